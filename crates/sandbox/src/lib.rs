@@ -1,0 +1,28 @@
+//! A real Kubernetes control plane on loopback, for `stallage dev`, the tests and the benchmarks.
+//!
+//! This crate is internal to Stallage: its API may change in any release.
+//!
+//! [`Programs`] finds or installs etcd and Kubernetes. A [`Sandbox`] runs etcd, kube-apiserver and
+//! kube-controller-manager from them, each as a [`Child`] that cannot outlive this process. There is no
+//! kubelet or scheduler, so pods stay Pending.
+//!
+//! Every call blocks. None needs a Tokio runtime, and none minds being made inside one.
+
+mod child;
+mod error;
+mod flags;
+mod folder;
+mod http;
+mod kubeconfig;
+mod pki;
+mod port;
+mod programs;
+mod readiness;
+mod sandbox;
+
+pub use child::Child;
+pub use error::Error;
+pub use flags::Storage;
+pub use port::free_port;
+pub use programs::{DEFAULT_KUBERNETES_VERSION, Programs};
+pub use sandbox::Sandbox;

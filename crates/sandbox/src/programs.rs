@@ -1,0 +1,107 @@
+//! Finding the programs of a control plane, and installing them on first use.
+
+mod cache;
+mod conda;
+mod progress;
+mod releases;
+
+use std::env;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{self, Path, PathBuf};
+
+use self::cache::Cache;
+use self::releases::Releases;
+use crate::error::{Error, IoContext};
+
+/// The version of Kubernetes to run unless the user asks for another.
+pub const DEFAULT_KUBERNETES_VERSION: &str = "1.34.3";
+
+/// Where etcd, kube-apiserver, kube-controller-manager, kubectl and Helm are on this machine.
+#[derive(Clone, Debug)]
+pub struct Programs {
+    pub(crate) etcd: PathBuf,
+    pub(crate) api_server: PathBuf,
+    pub(crate) controller_manager: PathBuf,
+    kubectl: PathBuf,
+    helm: PathBuf,
+}
+
+impl Programs {
+    /// Takes the programs from the first of these that has them:
+    ///
+    /// 1. the folder that `K8S_BIN` names, whichever version that holds;
+    /// 2. the cache, `$XDG_CACHE_HOME/stallage` or `~/.cache/stallage`, which the next two fill;
+    /// 3. conda-forge, through micromamba, mamba or conda;
+    /// 4. the projects' own release downloads, checked against their published checksums.
+    pub fn find(kubernetes_version: &str) -> Result<Self, Error> {
+        let version = supported(kubernetes_version)?;
+        if let Some(dir) = env::var_os("K8S_BIN").filter(|dir| !dir.is_empty()) {
+            return Self::in_dir(&path::absolute(&dir).cannot("resolve", &dir)?);
+        }
+        Cache::of_user()?.get(version, |prefix, log| {
+            install(version, prefix, log, &conda::installers(), &Releases::official())
+        })
+    }
+
+    /// The path of kubectl.
+    pub fn kubectl(&self) -> &Path {
+        &self.kubectl
+    }
+
+    /// The path of Helm.
+    pub fn helm(&self) -> &Path {
+        &self.helm
+    }
+
+    fn in_dir(dir: &Path) -> Result<Self, Error> {
+        let names = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm"];
+        let missing: Vec<_> = names.into_iter().filter(|name| !is_executable(&dir.join(name))).collect();
+        if !missing.is_empty() {
+            return Err(Error::ProgramsMissing { dir: dir.to_owned(), missing: missing.join(", ") });
+        }
+        let [etcd, api_server, controller_manager, kubectl, helm] = names.map(|name| dir.join(name));
+        Ok(Self { etcd, api_server, controller_manager, kubectl, helm })
+    }
+}
+
+/// Fills `prefix/bin` by the first route that works, or reports why each did not.
+fn install(
+    version: &str,
+    prefix: &Path,
+    log: &Path,
+    installers: &[PathBuf],
+    releases: &Releases,
+) -> Result<(), Error> {
+    let mut attempts = Vec::new();
+    if installers.is_empty() {
+        attempts.push("- from conda-forge: none of micromamba, mamba and conda is on PATH".to_owned());
+    }
+    for installer in installers {
+        match conda::install(installer, version, prefix, log) {
+            Ok(()) => return Ok(()),
+            Err(error) => attempts.push(format!("- from conda-forge: {error}")),
+        }
+        cache::clear(prefix)?;
+    }
+    releases.install(version, &prefix.join("bin")).map_err(|error| {
+        attempts.push(format!("- from the projects' releases: {error}"));
+        Error::Install { version: version.to_owned(), attempts: attempts.join("\n") }
+    })
+}
+
+/// The version without its optional `v`. It goes into paths and URLs, so only digits and dots pass.
+fn supported(requested: &str) -> Result<&str, Error> {
+    let version = requested.strip_prefix('v').unwrap_or(requested);
+    let number = |part: &str| part.parse::<u32>().ok().filter(|number| number.to_string() == part);
+    match version.split('.').map(number).collect::<Vec<_>>()[..] {
+        [Some(1), Some(30..), Some(_)] => Ok(version),
+        _ => Err(Error::Version(requested.to_owned())),
+    }
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,119 @@
+//! Waiting until a control plane can be used.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use reqwest::{Certificate, Client, Identity};
+
+use crate::error::Error;
+use crate::http;
+use crate::pki::{Pki, Subject};
+
+/// Long enough for a loaded machine that starts several at once. A program that dies is noticed at once.
+const PATIENCE: Duration = Duration::from_mins(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const INTERVAL: Duration = Duration::from_millis(25);
+
+/// Holds once a GET of `path` succeeds with all of `mentions` in its body.
+pub(crate) struct Condition {
+    awaited: &'static str,
+    path: &'static str,
+    mentions: &'static [&'static str],
+}
+
+pub(crate) const ETCD_READY: &[Condition] = &[Condition { awaited: "etcd", path: "/health", mentions: &[] }];
+
+pub(crate) const API_READY: &[Condition] = &[
+    Condition { awaited: "kube-apiserver", path: "/readyz", mentions: &[] },
+    Condition {
+        awaited: "Service default/kubernetes",
+        path: "/api/v1/namespaces/default/services/kubernetes",
+        mentions: &[],
+    },
+    Condition {
+        awaited: "the front proxy's published authority",
+        path: "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication",
+        mentions: &["requestheader-client-ca-file"],
+    },
+];
+
+pub(crate) const CONTROLLERS_READY: &[Condition] = &[
+    // It fills in steps: `view` flows into `edit`, and `edit` into `admin`. Each brings one of these.
+    Condition {
+        awaited: "ClusterRole admin to be aggregated",
+        path: "/apis/rbac.authorization.k8s.io/v1/clusterroles/admin",
+        mentions: &["\"pods/log\"", "\"pods/exec\"", "\"rolebindings\""],
+    },
+    Condition {
+        awaited: "the default ServiceAccount",
+        path: "/api/v1/namespaces/default/serviceaccounts/default",
+        mentions: &[],
+    },
+    Condition {
+        awaited: "ConfigMap kube-root-ca.crt",
+        path: "/api/v1/namespaces/default/configmaps/kube-root-ca.crt",
+        mentions: &[],
+    },
+];
+
+/// Polls one server.
+pub(crate) struct Probe {
+    client: Client,
+    server: String,
+    logs: PathBuf,
+}
+
+impl Probe {
+    /// A probe that trusts `authority` and calls as `caller`. Its errors point to `logs`.
+    pub(crate) fn new(
+        server: String,
+        pki: &Pki,
+        authority: Subject,
+        caller: Subject,
+        logs: PathBuf,
+    ) -> Result<Self, Error> {
+        let (authority, caller) = (pki.certificate_pem(authority)?, pki.identity(caller)?);
+        let client = || {
+            http::client_builder()
+                .no_proxy()
+                .timeout(REQUEST_TIMEOUT)
+                .tls_certs_only([Certificate::from_pem(authority.as_bytes())?])
+                .identity(Identity::from_pem(caller.as_bytes())?)
+                .build()
+        };
+        let client = client().map_err(|error| Error::HttpClient(http::describe(error)))?;
+        Ok(Self { client, server, logs })
+    }
+
+    /// Waits for each condition in turn, for as long as `alive` succeeds.
+    pub(crate) fn wait(
+        self,
+        conditions: &[Condition],
+        mut alive: impl FnMut() -> Result<(), Error> + Send,
+    ) -> Result<(), Error> {
+        let start = Instant::now();
+        http::block_on(async move {
+            for condition in conditions {
+                while let Err(last) = self.test(condition).await {
+                    alive()?;
+                    if start.elapsed() > PATIENCE {
+                        let awaited = condition.awaited;
+                        return Err(Error::NotReady { awaited, patience: PATIENCE, last, logs: self.logs });
+                    }
+                    tokio::time::sleep(INTERVAL).await;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    async fn test(&self, condition: &Condition) -> Result<(), String> {
+        let request = self.client.get(format!("{}{}", self.server, condition.path));
+        let body = async { request.send().await?.error_for_status()?.text().await };
+        let body = body.await.map_err(http::describe)?;
+        match condition.mentions.iter().find(|&&mention| !body.contains(mention)) {
+            Some(missing) => Err(format!("it lacks {missing}")),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Starting and stopping a control plane.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use time::OffsetDateTime;
+
+use crate::child::Child;
+use crate::error::Error;
+use crate::flags::{self, Ports, Storage};
+use crate::folder::Folder;
+use crate::kubeconfig::{self, Credential};
+use crate::pki::{ADMIN, CLUSTER_CA, CONTROLLER_MANAGER, ETCD_CA, ETCD_CLIENT, FRONT_PROXY, Pki};
+use crate::port::Port;
+use crate::programs::Programs;
+use crate::readiness::{API_READY, CONTROLLERS_READY, ETCD_READY, Probe};
+
+const ETCD_GRACE: Duration = Duration::from_secs(5);
+
+/// A running etcd, kube-apiserver and kube-controller-manager. Dropping it stops them.
+#[derive(Debug)]
+pub struct Sandbox {
+    // Dropped first: the ports and the folder stay claimed until the processes are gone.
+    processes: Mutex<Processes>,
+    site: Site,
+}
+
+impl Sandbox {
+    /// Starts a control plane in `dir`, or resumes the one that `dir` holds.
+    ///
+    /// Returns once the API is up, ClusterRole `admin` is aggregated and the default ServiceAccount exists.
+    pub fn start(programs: Programs, dir: &Path, storage: Storage) -> Result<Self, Error> {
+        let site = Site::prepare(programs, dir)?;
+        let mut etcd = site.start_etcd(storage)?;
+        let mut api_server = site.start_api_server(&mut etcd)?;
+        let controller_manager = site.start_controller_manager(&mut etcd, &mut api_server)?;
+        Ok(Self { processes: Mutex::new(Processes { etcd, api_server, controller_manager }), site })
+    }
+
+    /// The sandbox's folder, as an absolute path. Logs are in its `log` subfolder.
+    pub fn dir(&self) -> &Path {
+        self.site.folder.root()
+    }
+
+    /// The programs that it runs.
+    pub fn programs(&self) -> &Programs {
+        &self.site.programs
+    }
+
+    /// A self-contained kubeconfig for a member of `system:masters`.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.site.folder.kubeconfig()
+    }
+
+    /// Writes `<name>.kubeconfig`, for the bearer of `token`, into the sandbox's folder.
+    pub fn write_token_kubeconfig(&self, name: &str, token: &str) -> Result<PathBuf, Error> {
+        let path = self.site.folder.named_kubeconfig(name)?;
+        self.site.write_kubeconfig(&path, Credential::Token(token))?;
+        Ok(path)
+    }
+
+    /// The certificate and key, as PEM, that kube-apiserver shows to aggregated APIs.
+    pub fn front_proxy_identity(&self) -> Result<String, Error> {
+        self.site.pki.identity(FRONT_PROXY)
+    }
+
+    /// The sandbox's kubectl, acting as the administrator and blind to the user's own settings.
+    pub fn kubectl(&self) -> Command {
+        self.client(self.programs().kubectl())
+    }
+
+    /// The sandbox's Helm, acting as the administrator and blind to the user's own settings.
+    pub fn helm(&self) -> Command {
+        let home = self.site.folder.helm();
+        let mut command = self.client(self.programs().helm());
+        command
+            .env("HELM_CACHE_HOME", home.join("cache"))
+            .env("HELM_CONFIG_HOME", home.join("config"))
+            .env("HELM_DATA_HOME", home.join("data"));
+        command
+    }
+
+    /// Kills kube-apiserver, starts it again on the same port, and waits until it is ready.
+    pub fn restart_api_server(&self) -> Result<(), Error> {
+        let mut processes = self.processes.lock();
+        processes.api_server.kill();
+        processes.api_server = self.site.start_api_server(&mut processes.etcd)?;
+        Ok(())
+    }
+
+    /// Fails, naming the program and quoting the end of its log, if one has stopped.
+    pub fn check(&self) -> Result<(), Error> {
+        let mut processes = self.processes.lock();
+        processes.etcd.check()?;
+        processes.api_server.check()?;
+        processes.controller_manager.check()
+    }
+
+    fn client(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        for (name, _) in env::vars_os() {
+            let upper = name.to_string_lossy().to_uppercase();
+            if upper.ends_with("_PROXY") || upper.starts_with("HELM_") || upper.starts_with("KUBE") {
+                command.env_remove(name);
+            }
+        }
+        // Variables, not flags: kubectl finds a plugin only if its name is the first argument.
+        command
+            .env("KUBECONFIG", self.kubeconfig())
+            .env("KUBECACHEDIR", self.site.folder.cache())
+            .env("KUBERC", "off");
+        command
+    }
+}
+
+#[derive(Debug)]
+struct Processes {
+    etcd: Child,
+    api_server: Child,
+    controller_manager: Child,
+}
+
+impl Drop for Processes {
+    fn drop(&mut self) {
+        // Only etcd has anything to save. Asked politely, kube-apiserver waits a minute for open watches.
+        self.controller_manager.kill();
+        self.api_server.kill();
+        self.etcd.terminate(ETCD_GRACE);
+    }
+}
+
+/// All that the processes need in order to start.
+#[derive(Debug)]
+struct Site {
+    programs: Programs,
+    pki: Pki,
+    ports: Ports,
+    folder: Folder,
+}
+
+impl Site {
+    fn prepare(programs: Programs, dir: &Path) -> Result<Self, Error> {
+        let folder = Folder::open(dir)?;
+        let pki = Pki::ensure(folder.pki(), OffsetDateTime::now_utc())?;
+        let api_server = Port::preferring(folder.last_port())?;
+        folder.remember_port(api_server.number)?;
+        let ports = Ports { api_server, etcd: Port::any()?, etcd_peer: Port::any()? };
+        let site = Self { programs, pki, ports, folder };
+        site.write_kubeconfig(&site.folder.kubeconfig(), Credential::Certificate(ADMIN))?;
+        Ok(site)
+    }
+
+    fn start_etcd(&self, storage: Storage) -> Result<Child, Error> {
+        let command = flags::etcd(&self.programs.etcd, &self.folder, &self.pki, &self.ports, storage);
+        let mut etcd = self.spawn(command, "etcd.log")?;
+        Probe::new(self.ports.etcd.url(), &self.pki, ETCD_CA, ETCD_CLIENT, self.folder.logs())?
+            .wait(ETCD_READY, || etcd.check())?;
+        Ok(etcd)
+    }
+
+    fn start_api_server(&self, etcd: &mut Child) -> Result<Child, Error> {
+        let command = flags::api_server(&self.programs.api_server, &self.pki, &self.ports);
+        let mut api_server = self.spawn(command, "kube-apiserver.log")?;
+        self.api_probe()?.wait(API_READY, || etcd.check().and(api_server.check()))?;
+        Ok(api_server)
+    }
+
+    fn start_controller_manager(&self, etcd: &mut Child, api_server: &mut Child) -> Result<Child, Error> {
+        let kubeconfig = self.folder.pki().join("controller-manager.kubeconfig");
+        self.write_kubeconfig(&kubeconfig, Credential::Certificate(CONTROLLER_MANAGER))?;
+        let program = &self.programs.controller_manager;
+        let command = flags::controller_manager(program, &self.folder, &self.pki, &kubeconfig);
+        let mut manager = self.spawn(command, "kube-controller-manager.log")?;
+        self.api_probe()?
+            .wait(CONTROLLERS_READY, || etcd.check().and(api_server.check()).and(manager.check()))?;
+        Ok(manager)
+    }
+
+    fn spawn(&self, command: Command, log: &str) -> Result<Child, Error> {
+        Child::spawn(command, &self.folder.logs().join(log))
+    }
+
+    fn api_probe(&self) -> Result<Probe, Error> {
+        Probe::new(self.ports.api_server.url(), &self.pki, CLUSTER_CA, ADMIN, self.folder.logs())
+    }
+
+    fn write_kubeconfig(&self, path: &Path, credential: Credential) -> Result<(), Error> {
+        kubeconfig::write(path, &self.ports.api_server.url(), &self.pki, credential)
+    }
+}
+
+#[cfg(test)]
+mod tests;
