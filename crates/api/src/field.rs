@@ -1,0 +1,80 @@
+//! What is wrong with one field of an object.
+
+use std::fmt;
+
+/// A field that cannot be accepted, with the cause and the fix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FieldError {
+    /// The path of the field, such as `spec.subjects[0].kind`.
+    pub field: String,
+    /// The cause and the fix.
+    pub message: String,
+}
+
+impl FieldError {
+    /// Describes what is wrong with `field`.
+    pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { field: field.into(), message: message.into() }
+    }
+}
+
+impl fmt::Display for FieldError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.field, self.message)
+    }
+}
+
+impl std::error::Error for FieldError {}
+
+/// The rules of a kind that its schema cannot express.
+pub trait Validate {
+    /// Returns every fault of the object.
+    fn validate(&self) -> Vec<FieldError>;
+
+    /// Returns every fault of changing `old` into this object, beyond those of [`Self::validate`].
+    fn validate_change(&self, _old: &Self) -> Vec<FieldError> {
+        Vec::new()
+    }
+}
+
+/// Returns the candidate that `word` most likely misspells.
+pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Edit distance is quadratic, and no valid name is anywhere near this long.
+    if word.len() > 128 {
+        return None;
+    }
+    let word = word.to_lowercase();
+    let tolerance = (word.len() / 3).clamp(1, 3);
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::osa_distance(&word, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= tolerance)
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+/// Returns ` (did you mean "x"?)` for the candidate that `word` most likely misspells, or nothing.
+pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(word, candidates).map(|name| format!(" (did you mean {name:?}?)")).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suggests_only_close_names() {
+        let names = ["limit", "clusterRole", "namePrefix"];
+        for (word, expected) in [
+            ("limits", Some("limit")),
+            ("limti", Some("limit")),
+            ("clusterrole", Some("clusterRole")),
+            ("name_prefix", Some("namePrefix")),
+            ("colour", None),
+            ("", None),
+        ] {
+            assert_eq!(nearest(word, names), expected, "{word}");
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The resources that Stallage serves, and their validation.
+//!
+//! This is Stallage's one public crate. It does no I/O, so the server, the command line and other
+//! programs all judge an object by the same code.
+#![warn(missing_docs)]
+
+pub mod config;
+pub mod keys;
+pub mod schema;
+pub mod tenancy;
+
+mod field;
+mod pattern;
+mod quantity;
+mod syntax;
+
+pub use field::{FieldError, Validate, did_you_mean};
+pub use pattern::Pattern;
+pub use quantity::{Amounts, Quantity, QuantityError};
+pub use syntax::Syntax;

@@ -1,0 +1,132 @@
+//! Reading JSON against a kind's schema, with errors that name the field.
+
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::CustomResourceExt;
+use schemars::generate::SchemaSettings;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::FieldError;
+use crate::field::nearest;
+
+const ROOT: &str = "/spec/versions/0/schema/openAPIV3Schema";
+
+/// The CustomResourceDefinition of `K`.
+pub fn definition<K: CustomResourceExt>() -> Value {
+    let mut definition = json!(K::crd());
+    if let Some(Value::Object(root)) = definition.pointer_mut(ROOT) {
+        // kiosk takes objects without a spec. The default makes them readable as a `K`.
+        root.remove("required");
+        if let Some(spec) = root.get_mut("properties").and_then(|fields| fields.get_mut("spec"))
+            && spec["required"].is_null()
+        {
+            spec["default"] = json!({});
+        }
+    }
+    definition
+}
+
+/// The self-contained OpenAPI schema of `K`, with the fields that every object has.
+pub fn of<K: CustomResourceExt>() -> Value {
+    let inline = SchemaSettings::openapi3().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let mut schema = definition::<K>().pointer_mut(ROOT).map(Value::take).unwrap_or_default();
+    let fields = &mut schema["properties"];
+    fields["apiVersion"] = json!({ "type": "string", "description": "The group and version of this object." });
+    fields["kind"] = json!({ "type": "string", "description": "The kind of this object." });
+    fields["metadata"] = inline.into_generator().into_root_schema_for::<ObjectMeta>().to_value();
+    schema
+}
+
+/// Reads `object` as a `T`, naming the field that has the wrong type.
+pub fn decode<T: DeserializeOwned>(object: &Value) -> Result<T, FieldError> {
+    serde_path_to_error::deserialize(object)
+        .map_err(|error| FieldError::new(error.path().to_string(), error.inner().to_string()))
+}
+
+/// A field that the schema does not have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnknownField {
+    /// The path of the field.
+    pub field: String,
+    /// The valid name that it most likely misspells.
+    pub suggestion: Option<String>,
+}
+
+impl fmt::Display for UnknownField {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "unknown field {:?}", self.field)?;
+        self.suggestion.iter().try_for_each(|name| write!(f, " (did you mean {name:?}?)"))
+    }
+}
+
+/// Removes from `object` the fields that `schema` does not have, and returns them. Null fields go too:
+/// to Kubernetes they are absent.
+pub fn prune(schema: &Value, object: &mut Value) -> Vec<UnknownField> {
+    let mut unknown = Vec::new();
+    prune_at("", schema, object, &mut unknown);
+    unknown
+}
+
+fn prune_at(path: &str, schema: &Value, value: &mut Value, unknown: &mut Vec<UnknownField>) {
+    match (value, schema["properties"].as_object()) {
+        (Value::Array(items), _) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                prune_at(&format!("{path}[{index}]"), &schema["items"], item, unknown);
+            }
+        }
+        (Value::Object(fields), Some(known)) => fields.retain(|name, value| {
+            let field = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+            if let Some(schema) = known.get(name) {
+                prune_at(&field, schema, value, unknown);
+            } else {
+                let suggestion = nearest(name, known.keys().map(String::as_str)).map(str::to_owned);
+                unknown.push(UnknownField { field, suggestion });
+            }
+            known.contains_key(name) && !value.is_null()
+        }),
+        (Value::Object(entries), None) if schema["additionalProperties"].is_object() => {
+            for (key, value) in entries {
+                prune_at(&format!("{path}.{key}"), &schema["additionalProperties"], value, unknown);
+            }
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::Account;
+
+    #[test]
+    fn unknown_fields_are_removed_and_named() {
+        let mut account = json!({
+            "metadata": { "lables": {}, "labels": { "any": "key" } },
+            "spec": { "space": { "limits": 2 }, "subjects": [{ "kind": "User", "colour": "blue" }] },
+        });
+        let unknown: Vec<_> = prune(&of::<Account>(), &mut account).iter().map(ToString::to_string).collect();
+        assert_eq!(
+            unknown,
+            [
+                r#"unknown field "metadata.lables" (did you mean "labels"?)"#,
+                r#"unknown field "spec.space.limits" (did you mean "limit"?)"#,
+                r#"unknown field "spec.subjects[0].colour""#,
+            ]
+        );
+        assert_eq!(account["spec"], json!({ "space": {}, "subjects": [{ "kind": "User" }] }));
+    }
+
+    #[test]
+    fn a_wrong_type_names_its_field() {
+        let error = decode::<Account>(&json!({ "metadata": {}, "spec": { "space": { "limit": "two" } } })).unwrap_err();
+        assert_eq!(error.to_string(), r#"spec.space.limit: invalid type: string "two", expected i64"#);
+    }
+}

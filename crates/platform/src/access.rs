@@ -1,0 +1,77 @@
+//! Asking kube-apiserver what a caller may do.
+
+use serde::Deserialize;
+use serde_json::json;
+use stallage_serving::Caller;
+
+use crate::{Cluster, Error};
+
+/// A right on a resource. With neither namespace nor name, only rights held across the cluster satisfy it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Permission<'a> {
+    pub verb: &'a str,
+    pub group: &'a str,
+    pub resource: &'a str,
+    pub namespace: &'a str,
+    pub name: &'a str,
+}
+
+impl<'a> Permission<'a> {
+    pub fn on_all_namespaces(verb: &'a str) -> Self {
+        Self { verb, resource: "namespaces", ..Self::default() }
+    }
+
+    /// A Namespace is authorized as if it were inside itself, so a RoleBinding there can grant this.
+    pub fn on_namespace(verb: &'a str, name: &'a str) -> Self {
+        Self { namespace: name, name, ..Self::on_all_namespaces(verb) }
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Verdict {
+    pub allowed: bool,
+    reason: String,
+}
+
+impl Verdict {
+    /// Whether some authorizer other than RBAC, such as a cloud's IAM, grants the right.
+    pub fn is_granted_outside_rbac(&self) -> bool {
+        self.allowed && !self.reason.starts_with("RBAC:")
+    }
+}
+
+impl Cluster {
+    pub async fn authorize(&self, caller: &Caller, permission: Permission<'_>) -> Result<Verdict, Error> {
+        #[derive(Deserialize)]
+        struct Reviewed {
+            status: Verdict,
+        }
+        let Permission { verb, group, resource, namespace, name } = permission;
+        let review = json!({
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SubjectAccessReview",
+            "spec": {
+                "user": caller.name, "uid": caller.uid, "groups": caller.groups, "extra": caller.extra,
+                "resourceAttributes": {
+                    "verb": verb, "group": group, "resource": resource, "namespace": namespace, "name": name,
+                },
+            },
+        });
+        let reviewed: Reviewed = self.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).send().await?;
+        Ok(reviewed.status)
+    }
+
+    pub async fn allows(&self, caller: &Caller, permission: Permission<'_>) -> Result<bool, Error> {
+        Ok(self.authorize(caller, permission).await?.allowed)
+    }
+
+    /// The name of the user that this connection authenticates as.
+    pub async fn whoami(&self) -> Result<String, Error> {
+        let review = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview" });
+        let reviewed: serde_json::Value =
+            self.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review).send().await?;
+        let name = reviewed["status"]["userInfo"]["username"].as_str();
+        name.map(str::to_owned).ok_or_else(|| Error::Unreadable("a SelfSubjectReview named no user".into()))
+    }
+}

@@ -1,0 +1,46 @@
+//! A certificate in files, which are polled: a mounted Secret changes by swapping a link above them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{CertificateError, Certificates};
+
+const POLL: Duration = Duration::from_secs(1);
+
+/// The certificate, the key and the CA.
+type Paths = [PathBuf; 3];
+
+pub(super) async fn start(certificates: Arc<Certificates>, paths: Paths) -> Result<(), CertificateError> {
+    let mut loaded = Default::default();
+    reload(&certificates, &paths, &mut loaded).await?;
+    tokio::spawn(async move {
+        let mut complaint = None;
+        loop {
+            tokio::time::sleep(POLL).await;
+            let fault = reload(&certificates, &paths, &mut loaded).await.err().map(|error| error.to_string());
+            if let Some(error) = fault.as_ref().filter(|_| fault != complaint) {
+                tracing::warn!(error, "keeping the certificate in use");
+            }
+            complaint = fault;
+        }
+    });
+    Ok(())
+}
+
+async fn reload(certificates: &Certificates, paths: &Paths, loaded: &mut [String; 2]) -> Result<(), CertificateError> {
+    let read = async |path: &PathBuf| match tokio::fs::read_to_string(path).await {
+        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        Err(source) => Err(CertificateError::File { path: path.clone(), source }),
+    };
+    let [certificate, key, ca] = paths;
+    let pair = [read(certificate).await?, read(key).await?];
+    if pair != *loaded {
+        certificates.present(&pair[0], &pair[1])?;
+        *loaded = pair;
+    }
+    // Without a CA, the chain is its own anchor. Only certificates are taken: the file may hold the key too.
+    let anchors = read(ca).await.ok().filter(|ca| !ca.trim().is_empty());
+    certificates.trust(&super::authority::pem_blocks(anchors.as_ref().unwrap_or(&loaded[0]), "CERTIFICATE").concat());
+    Ok(())
+}

@@ -1,0 +1,186 @@
+//! What Stallage registers in a cluster. `serve` applies it and `manifests` prints it, from one source.
+
+mod guard;
+mod probe;
+mod registrar;
+mod webhook;
+
+use serde_json::{Value, json};
+use stallage_api::tenancy;
+
+pub use self::guard::Guard;
+pub use self::probe::ProbeResponder;
+pub use self::registrar::Registrar;
+pub use self::webhook::Webhook;
+
+/// The label on what Stallage creates for its own use.
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "stallage");
+
+const EXTERNAL_SERVICE: &str = "stallage-external";
+
+/// Where Stallage runs, and how kube-apiserver reaches it.
+#[derive(Clone, Debug)]
+pub struct Installation {
+    pub namespace: String,
+    /// The user that Stallage authenticates as.
+    pub identity: String,
+    pub address: Address,
+    /// Whether reviews that reserve are sent straight to Stallage, and so unauthenticated.
+    pub direct_reviews: bool,
+    /// The cert-manager Certificate, as `namespace/name`, whose CA is injected in place of Stallage's own.
+    pub inject_ca_from: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Address {
+    /// Port 443 of this Service in Stallage's namespace.
+    Service(String),
+    External { host: String, port: u16 },
+}
+
+impl Installation {
+    /// Whether `namespace` can never be an Account's.
+    pub fn reserves(&self, namespace: &str) -> bool {
+        namespace == "default" || namespace.starts_with("kube-") || namespace == self.namespace
+    }
+
+    /// [`Self::reserves`] in CEL, negated, for a request in or on a namespace.
+    fn unreserved_expression(&self) -> Value {
+        let expression = format!(
+            "!(request.namespace in ['default', '{}'] || request.namespace.startsWith('kube-'))",
+            self.namespace
+        );
+        json!({ "name": "unreserved-namespace", "expression": expression })
+    }
+
+    /// The names that the serving certificate must have.
+    pub(crate) fn host_names(&self) -> Vec<String> {
+        let service = |name: &str| format!("{name}.{}.svc", self.namespace);
+        match &self.address {
+            Address::Service(name) => vec![service(name)],
+            Address::External { host, .. } => vec![service(EXTERNAL_SERVICE), host.clone()],
+        }
+    }
+
+    /// Everything to register: what the platform needs, around the objects that capabilities bring.
+    pub fn manifests(&self, capabilities: Vec<Value>) -> Vec<Value> {
+        let mut objects = [self.flow_control(), capabilities, self.api_service()].concat();
+        objects.extend(probe::sentinel_guard(self, &objects));
+        objects.into_iter().map(|object| self.stamp(object)).collect()
+    }
+
+    /// Marks `object` as Stallage's, with a digest by which any change of it, even a removal, shows.
+    fn stamp(&self, mut object: Value) -> Value {
+        object["metadata"]["labels"][MANAGED_BY.0] = MANAGED_BY.1.into();
+        if let Some(certificate) = self.inject_ca_from.as_deref().filter(|_| !webhook::trust_slots(&mut object).is_empty()) {
+            object["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] = certificate.into();
+        }
+        object["metadata"]["annotations"][registrar::DIGEST] = digest(&object).into();
+        object["metadata"]["annotations"][registrar::RELEASE] = env!("CARGO_PKG_VERSION").into();
+        object
+    }
+
+    /// Requests wait on Stallage, and Stallage on its own requests. In a shared queue, both would starve.
+    fn flow_control(&self) -> Vec<Value> {
+        let api_version = "flowcontrol.apiserver.k8s.io/v1";
+        let queuing = json!({ "queues": 16, "handSize": 4, "queueLengthLimit": 250 });
+        let level = json!({
+            "apiVersion": api_version, "kind": "PriorityLevelConfiguration", "metadata": { "name": "stallage" },
+            "spec": {
+                "type": "Limited",
+                "limited": {
+                    "nominalConcurrencyShares": 40, "lendablePercent": 0,
+                    "limitResponse": { "type": "Queue", "queuing": queuing },
+                },
+            },
+        });
+        let schema = json!({
+            "apiVersion": api_version, "kind": "FlowSchema", "metadata": { "name": "stallage" },
+            "spec": {
+                "priorityLevelConfiguration": { "name": "stallage" },
+                "matchingPrecedence": 700,
+                "distinguisherMethod": { "type": "ByNamespace" },
+                "rules": [{
+                    "subjects": [{ "kind": "User", "user": { "name": self.identity } }],
+                    "resourceRules": [{
+                        "verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "clusterScope": true, "namespaces": ["*"],
+                    }],
+                    "nonResourceRules": [{ "verbs": ["*"], "nonResourceURLs": ["*"] }],
+                }],
+            },
+        });
+        vec![level, schema]
+    }
+
+    fn api_service(&self) -> Vec<Value> {
+        let mut objects = Vec::new();
+        let (name, port) = match &self.address {
+            Address::Service(name) => (name.as_str(), 443),
+            // An APIService can name only a Service, never a URL.
+            Address::External { host, port } => {
+                objects.push(json!({
+                    "apiVersion": "v1", "kind": "Service",
+                    "metadata": { "name": EXTERNAL_SERVICE, "namespace": self.namespace },
+                    "spec": { "type": "ExternalName", "externalName": host },
+                }));
+                (EXTERNAL_SERVICE, *port)
+            }
+        };
+        objects.push(json!({
+            "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
+            "metadata": { "name": format!("{}.{}", tenancy::VERSION, tenancy::GROUP) },
+            "spec": {
+                "group": tenancy::GROUP, "version": tenancy::VERSION,
+                // As in kiosk, so that plain `kubectl get accounts` means the view and not the CRD.
+                "groupPriorityMinimum": 10000, "versionPriority": 1000,
+                "service": { "namespace": self.namespace, "name": name, "port": port },
+            },
+        }));
+        objects
+    }
+}
+
+/// Selects the namespaces that bear an owner's label.
+fn owned_namespaces() -> Value {
+    let key = stallage_api::keys::ACCOUNT;
+    json!({ "matchExpressions": [{ "key": key, "operator": "Exists" }, { "key": key, "operator": "NotIn", "values": [""] }] })
+}
+
+/// A short fingerprint of `value` that can serve as a label's value.
+pub fn digest(value: &Value) -> String {
+    let hash = ring::digest::digest(&ring::digest::SHA256, value.to_string().as_bytes());
+    format!("{:032x}", hash.as_ref().iter().take(16).fold(0_u128, |sum, byte| sum << 8 | u128::from(*byte)))
+}
+
+/// Whether `live` has everything that `wanted` says. Kubernetes adds defaults and drops what is empty.
+pub fn contains(live: &Value, wanted: &Value) -> bool {
+    match (live, wanted) {
+        (Value::Object(_) | Value::Null, Value::Object(wanted)) => {
+            wanted.iter().all(|(field, wanted)| contains(&live[field], wanted))
+        }
+        (Value::Array(live), Value::Array(wanted)) => {
+            live.len() == wanted.len() && live.iter().zip(wanted).all(|(live, wanted)| contains(live, wanted))
+        }
+        (Value::Null, _) => *wanted == json!([]) || *wanted == "" || *wanted == false || wanted.is_null(),
+        (Value::Number(live), Value::Number(wanted)) => live.as_f64() == wanted.as_f64(),
+        _ => live == wanted,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn defaults_and_dropped_empties_are_no_drift() {
+        let live = json!({ "rules": [{ "verbs": ["get"], "scope": "*" }], "minimum": 0 });
+        for (wanted, expected) in [
+            (json!({ "rules": [{ "verbs": ["get"], "names": [] }], "labels": {}, "minimum": 0.0 }), true),
+            (json!({ "rules": [{ "verbs": ["list"] }] }), false),
+            (json!({ "rules": [] }), false),
+            (json!({ "labels": { "a": "b" } }), false),
+        ] {
+            assert_eq!(contains(&live, &wanted), expected, "{wanted}");
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Finding out when kube-apiserver enforces rules that have been stored.
+//!
+//! No one request could hit a rule on an arbitrary kind. So each set of rules ends with a sentinel that
+//! refuses ConfigMaps labelled with the set's digest, and a dry run of such a ConfigMap tests the set.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::{Value, json};
+use stallage_serving::Refusal;
+use stallage_serving::admission::{Admitted, Review, Reviewer};
+
+use super::{Installation, digest, guard};
+use crate::{Cluster, Error, path};
+
+const NAME: &str = "stallage-probe";
+const LABEL: &str = "stallage.dev/probe";
+const ANSWER: &str = "the probe reached its rule";
+const PATIENCE: Duration = Duration::from_secs(10);
+
+fn match_probe(installation: &Installation, rules: &[Value], target: &mut Value, rules_field: &str) {
+    target[rules_field] =
+        json!([{ "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"] }]);
+    target["namespaceSelector"] = json!({ "matchLabels": { "kubernetes.io/metadata.name": installation.namespace } });
+    target["objectSelector"] = json!({ "matchLabels": { LABEL: digest(&json!(rules)) } });
+}
+
+/// The policy and binding to store after all the guards among `objects`.
+pub(super) fn sentinel_guard(installation: &Installation, objects: &[Value]) -> Vec<Value> {
+    let guards: Vec<Value> = objects.iter().filter(|object| object["kind"] == "ValidatingAdmissionPolicy").cloned().collect();
+    let mut spec = json!({ "validations": [{ "expression": "false", "message": ANSWER }] });
+    match_probe(installation, &guards, &mut spec["matchConstraints"], "resourceRules");
+    guard::policy(NAME, &spec)
+}
+
+/// Makes `webhook` the sentinel of a configuration with these other `entries`.
+pub(super) fn sentinel_webhook(installation: &Installation, mut webhook: Value, entries: &[Value]) -> Value {
+    match_probe(installation, entries, &mut webhook, "rules");
+    webhook
+}
+
+/// Waits until the sentinel in `object`, if it has one, refuses a probe.
+pub(super) async fn confirm(cluster: &Cluster, namespace: &str, object: &Value) -> Result<(), Error> {
+    let last_webhook = object["webhooks"].as_array().and_then(|webhooks| webhooks.last());
+    let labels = &last_webhook.unwrap_or(&object["spec"]["matchConstraints"])["objectSelector"]["matchLabels"];
+    if labels[LABEL].is_null() {
+        return Ok(());
+    }
+    let probe = json!({ "metadata": { "name": NAME, "labels": labels } });
+    let deadline = tokio::time::Instant::now() + PATIENCE;
+    let mut pause = Duration::from_millis(5);
+    loop {
+        match cluster.create(&path::within::<ConfigMap>(namespace), &probe).dry_run(true).run().await {
+            Err(error) if error.to_string().contains(ANSWER) => return Ok(()),
+            _ if tokio::time::Instant::now() < deadline => tokio::time::sleep(pause).await,
+            Err(error) => return Err(error),
+            Ok(()) => return Err(Refusal::unavailable("kube-apiserver does not enforce the stored admission rules").into()),
+        }
+        pause = (pause * 2).min(Duration::from_millis(100));
+    }
+}
+
+/// Answers probes. It goes first on every endpoint whose configuration has a sentinel.
+pub struct ProbeResponder {
+    pub namespace: String,
+}
+
+#[async_trait]
+impl Reviewer for ProbeResponder {
+    async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        if review.namespace == self.namespace && review.name == NAME {
+            return Err(Refusal::forbidden(&review.group_resource(), NAME, ANSWER));
+        }
+        Ok(Admitted::default())
+    }
+}

@@ -1,0 +1,132 @@
+//! Applying Stallage's own objects, and putting them back when they drift.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use parking_lot::Mutex;
+use serde_json::Value;
+use stallage_api::config::GroupResource;
+use tokio::sync::watch;
+
+use super::{Installation, MANAGED_BY, contains, probe, webhook};
+use crate::watch::{Identity, Source};
+use crate::{Cache, Cluster, Controller, Error, Next, Queue, Reconciler, Term, path};
+
+pub(super) const DIGEST: &str = "stallage.dev/digest";
+pub(super) const RELEASE: &str = "stallage.dev/release";
+
+pub struct Registrar {
+    cluster: Cluster,
+    installation: Installation,
+    ca_bundle: watch::Receiver<String>,
+    wanted: Mutex<BTreeMap<String, Wanted>>,
+    queue: Queue,
+}
+
+#[derive(Clone)]
+struct Wanted {
+    collection: String,
+    /// As text, since a parsed CRD takes many times the memory.
+    json: Arc<str>,
+    /// Whether a controller derived it from other objects, so that it holds for one term only.
+    derived: bool,
+}
+
+impl Registrar {
+    pub(crate) fn new(cluster: Cluster, installation: Installation, ca_bundle: watch::Receiver<String>) -> Arc<Self> {
+        Arc::new(Self { cluster, installation, ca_bundle, wanted: Mutex::default(), queue: Queue::default() })
+    }
+
+    /// Whether `object` sends requests to Stallage, so that it must wait until Stallage listens.
+    pub fn routes_to_stallage(object: &Value) -> bool {
+        matches!(object["kind"].as_str(), Some("Service" | "APIService" | "ValidatingWebhookConfiguration"))
+    }
+
+    /// Applies `objects` in order, and waits until the guards among them are enforced.
+    pub async fn register(&self, objects: &[Value]) -> Result<(), Error> {
+        for object in objects {
+            self.apply(&self.remember(object, false), false).await?;
+        }
+        for object in objects {
+            probe::confirm(&self.cluster, &self.installation.namespace, object).await?;
+        }
+        Ok(())
+    }
+
+    /// Applies a configuration from [`Installation::webhooks`], and waits until it is enforced.
+    pub async fn publish(&self, configuration: &Value) -> Result<(), Error> {
+        self.apply(&self.remember(configuration, true), false).await?;
+        probe::confirm(&self.cluster, &self.installation.namespace, configuration).await
+    }
+
+    /// The controller that repairs what has been registered, and passes on a changed CA.
+    pub(crate) async fn controller(self: &Arc<Self>) -> Controller {
+        let collections: BTreeSet<String> = self.wanted.lock().values().map(|wanted| wanted.collection.clone()).collect();
+        for collection in collections {
+            let source = Source::new(collection.clone()).labelled(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
+            let cache = Cache::start(&self.cluster, source.metadata_only(), Identity::of, |_| Vec::new()).await;
+            let queue = self.queue.clone();
+            cache.subscribe(move |change| change.both().for_each(|object| queue.add(&path::item(&collection, &object.name))));
+        }
+        let (registrar, mut ca_bundle) = (self.clone(), self.ca_bundle.clone());
+        tokio::spawn(async move {
+            while ca_bundle.changed().await.is_ok() {
+                registrar.wanted.lock().keys().for_each(|path| registrar.queue.add(path));
+            }
+        });
+        Controller::new("registration", 1, self.queue.clone(), self.clone())
+    }
+
+    fn remember(&self, object: &Value, derived: bool) -> String {
+        let collection = collection_of(object);
+        let path = path::item(&collection, object["metadata"]["name"].as_str().unwrap_or_default());
+        self.wanted.lock().insert(path.clone(), Wanted { collection, json: object.to_string().into(), derived });
+        path
+    }
+
+    /// Writes the object at `path` unless it is as wanted already.
+    async fn apply(&self, path: &str, repairing: bool) -> Result<(), Error> {
+        let live: Value = self.cluster.get(path).optional().await?.unwrap_or_default();
+        let Some(wanted) = self.wanted.lock().get(path).cloned() else { return Ok(()) };
+        let mut object: Value = serde_json::from_str(&wanted.json)?;
+        if self.installation.inject_ca_from.is_none() {
+            let bundle = BASE64_STANDARD.encode(&*self.ca_bundle.borrow());
+            webhook::trust_slots(&mut object).into_iter().for_each(|slot| slot["caBundle"] = bundle.as_str().into());
+        }
+        // During an upgrade, the leader must not undo what a replica of the other release registered.
+        let release = &live["metadata"]["annotations"][RELEASE];
+        let foreign = repairing && !release.is_null() && *release != object["metadata"]["annotations"][RELEASE];
+        if foreign || contains(&live, &object) {
+            return Ok(());
+        }
+        tracing::info!(path, "registering");
+        self.cluster.apply(path, &object).metadata_only().run().await
+    }
+}
+
+#[async_trait]
+impl Reconciler for Registrar {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        self.wanted.lock().keys().cloned().collect()
+    }
+
+    async fn reconcile(&self, path: &str) -> Result<Next, Error> {
+        self.apply(path, true).await.map(|()| Next::OnChange)
+    }
+
+    fn end(&self) {
+        self.wanted.lock().retain(|_, wanted| !wanted.derived);
+    }
+}
+
+/// Good for the kinds that Stallage registers, whose plurals are all regular.
+fn collection_of(object: &Value) -> String {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let (api_version, kind) = (text(&object["apiVersion"]), text(&object["kind"]).to_lowercase());
+    let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
+    let resource = kind.strip_suffix('y').map_or_else(|| format!("{kind}s"), |stem| format!("{stem}ies"));
+    path::collection(&GroupResource { group: group.into(), resource }, version, &text(&object["metadata"]["namespace"]))
+}

@@ -1,0 +1,126 @@
+//! The ledger: one mechanism that makes the Space limit and quotas exact.
+//!
+//! Each Account has one [`Ledger`], which changes only by compare-and-swap. Any replica admits a request by
+//! writing a [`Reservation`] first. The leader counts what is stored, and moves a reservation into `used` in
+//! the same write that first counts its object.
+//!
+//! - `book` has the rules, as a pure state machine.
+//! - `desk` turns the requests that wait on one Account into one write.
+//! - `keeper` is the leader's part: opening ledgers, settling, and releasing what never happened.
+
+mod book;
+mod desk;
+mod keeper;
+mod store;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use stallage_serving::Refusal;
+use tokio::time::Instant;
+
+pub use self::book::{Charges, Claim, Count, Denial, Excess, Lapse, Ledger, Limit, Nearing, Reservation, Subject};
+use self::desk::{Desks, Job};
+pub(crate) use self::keeper::Keeper;
+use self::store::Store;
+use crate::{Cluster, Queue, Term};
+
+/// How long the leader gathers changes before it writes, unless an admission writes sooner.
+const SETTLE_DELAY: Duration = Duration::from_millis(100);
+/// How long a request that only reservations stand against waits for them to settle.
+const SETTLING_PATIENCE: Duration = Duration::from_millis(600);
+/// How long a request waits for the leader to count a new limit.
+const COUNTING_PATIENCE: Duration = Duration::from_secs(5);
+const RECHECK: Duration = Duration::from_millis(40);
+
+/// Counts, on the leader, what is stored against some limits. It must not block.
+pub trait Counter: Send + Sync {
+    fn count(&self, account: &str, reservations: &[Reservation], count: &mut Count);
+}
+
+/// What a request costs under an Account's current limits. It is asked again whenever they may have changed.
+pub type Price = Arc<dyn Fn(&BTreeMap<String, Limit>) -> Result<Charges, Denial> + Send + Sync>;
+
+/// Every Account's ledger.
+pub struct Ledgers {
+    store: Store,
+    desks: Desks,
+    counters: RwLock<Vec<Arc<dyn Counter>>>,
+    term: RwLock<Option<Term>>,
+    queue: Queue,
+}
+
+impl Ledgers {
+    pub(crate) async fn start(cluster: &Cluster, namespace: &str) -> Arc<Self> {
+        let store = Store::start(cluster, namespace).await;
+        let (desks, counters, term, queue) = Default::default();
+        Arc::new(Self { store, desks, counters, term, queue })
+    }
+
+    pub fn add_counter(&self, counter: Arc<dyn Counter>) {
+        self.counters.write().push(counter);
+    }
+
+    /// Usage has changed.
+    pub fn recount(&self, account: &str) {
+        self.queue.add_after(account, SETTLE_DELAY);
+    }
+
+    /// Limits have changed.
+    pub fn recount_now(&self, account: &str) {
+        self.queue.add(account);
+    }
+
+    /// The ledger as this replica last saw it: for reports, never for a verdict.
+    pub fn get(&self, account: &str) -> Option<Arc<Ledger>> {
+        self.store.cached(account).and_then(|stored| stored.ledger.clone())
+    }
+
+    /// Calls `listener` with the name of each Account whose limits or usage change.
+    pub fn subscribe(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
+        self.store.cache.subscribe(move |change| {
+            if change.alters(|stored| stored.ledger.as_ref().map(|ledger| (&ledger.limits, ledger.frozen))) {
+                change.both().take(1).for_each(|stored| listener(&stored.account));
+            }
+        });
+    }
+
+    /// Admits `claim` if it fits, holding its share until the leader has counted it.
+    pub async fn reserve(
+        self: &Arc<Self>,
+        account: &str,
+        claim: Claim,
+        price: Price,
+    ) -> Result<Result<Vec<Nearing>, Denial>, Refusal> {
+        let started = Instant::now();
+        loop {
+            let verdict = self.submit(account, Job::Reserve(claim.clone(), price.clone())).await?;
+            let patience = match &verdict {
+                Err(Denial::Exceeded(excess)) if excess.fits_once_settled => SETTLING_PATIENCE,
+                Err(Denial::Uncounted { .. } | Denial::NoLedger) => COUNTING_PATIENCE,
+                _ => Duration::ZERO,
+            };
+            if started.elapsed() >= patience {
+                return Ok(verdict);
+            }
+            tokio::time::sleep(RECHECK).await;
+        }
+    }
+
+    /// Gives back a claim whose write has certainly failed. If this fails too, the reservation lapses.
+    pub async fn cancel(self: &Arc<Self>, account: &str, claim: Claim) {
+        self.submit(account, Job::Cancel(claim)).await.ok();
+    }
+
+    /// Brings `ledger` up to date if this replica leads. Returns whether it could.
+    fn settle(&self, account: &str, ledger: &mut Ledger, lapses: &[Lapse]) -> bool {
+        let Some(epoch) = self.term.read().as_ref().filter(|term| term.holds()).map(|term| term.epoch) else {
+            return false;
+        };
+        let mut count = Count::default();
+        self.counters.read().iter().for_each(|counter| counter.count(account, &ledger.reservations, &mut count));
+        ledger.settle(epoch, count, lapses)
+    }
+}

@@ -1,0 +1,370 @@
+//! The rules of the ledger, with no I/O and no clock.
+//!
+//! The invariant: for every object, what `used` counts for it plus what is reserved for it is at least what it
+//! really uses, or will once the writes in flight have landed.
+
+use std::collections::BTreeMap;
+use std::ops::Not;
+
+use serde::{Deserialize, Serialize};
+use stallage_api::config::ScopeRequirement;
+use stallage_api::{Amounts, Quantity};
+
+use crate::Revision;
+
+/// Keeps the ledger small. Reservations normally settle within a tenth of a second.
+const MAX_RESERVATIONS: usize = 1000;
+/// How many attempts on one name are told apart.
+const MAX_ATTEMPTS: usize = 32;
+const WARN_ABOVE_PERCENT: u8 = 90;
+
+/// Amounts by the name of the limit that they count against.
+pub type Charges = BTreeMap<String, Amounts>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Ledger {
+    /// An Account that is deleted and made again starts afresh.
+    pub account_uid: String,
+    /// The latest term in which it was settled.
+    pub epoch: Revision,
+    /// It replaces a lost ledger, whose reservations may still be in flight.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub frozen: bool,
+    pub limits: BTreeMap<String, Limit>,
+    pub reservations: Vec<Reservation>,
+    /// By resource, the latest event for which a reservation was dropped. A leader that has not read that far
+    /// would count neither the object nor its reservation, so it must wait.
+    pub marks: BTreeMap<String, Revision>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Limit {
+    pub hard: Amounts,
+    /// Lacks the resources that have not been counted yet.
+    pub used: Amounts,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scopes: Vec<ScopeRequirement>,
+}
+
+/// A write that at most one request can make: the creation of a name, or the successor of one version.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Subject {
+    /// As in `deployments.apps`.
+    pub resource: String,
+    pub version: String,
+    pub namespace: String,
+    pub name: String,
+    /// The revision that an update replaces.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<Revision>,
+}
+
+/// One request for admission.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub subject: Subject,
+    /// By this the leader recognises the object: its UID, or for a Space, a mark on the namespace.
+    pub uid: String,
+    /// Unique to this request.
+    pub ticket: u32,
+    pub dry_run: bool,
+}
+
+/// The most that any request in flight for one subject would add.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reservation {
+    #[serde(flatten)]
+    pub subject: Subject,
+    /// Empty once there have been too many attempts to track; then it can only lapse.
+    pub uids: Vec<String>,
+    /// That of the latest attempt, so that each attempt starts the clock anew.
+    pub ticket: u32,
+    pub charges: Charges,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Denial {
+    Exceeded(Excess),
+    /// The request breaks a rule of the limit other than its size.
+    Unfit { limit: String, why: String },
+    /// The leader has yet to count these resources.
+    Uncounted { limit: String, resources: Vec<String> },
+    NoLedger,
+    Frozen,
+    TooManyReservations,
+}
+
+/// The resources of one limit that a request does not fit in.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Excess {
+    pub limit: String,
+    pub requested: Amounts,
+    /// What is stored and what is reserved, together.
+    pub used: Amounts,
+    pub reserved: Amounts,
+    pub hard: Amounts,
+    /// Whether it would fit if no reservation came to anything.
+    pub fits_once_settled: bool,
+}
+
+/// An admitted request has taken a resource close to its limit.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Nearing {
+    pub limit: String,
+    pub resource: String,
+    pub used: Quantity,
+    pub hard: Quantity,
+}
+
+/// What the leader knows of an Account at one moment.
+#[derive(Debug, Default)]
+pub struct Count {
+    pub limits: BTreeMap<String, Limit>,
+    /// By resource, how far the count has read at least; `None` while it is still listing.
+    pub progress: BTreeMap<String, Option<Revision>>,
+    /// By ticket, the reservations whose every attempt `limits` accounts for, with the events that show it.
+    pub seen: BTreeMap<u32, Vec<(String, Revision)>>,
+}
+
+/// A reservation so old that its request has ended, one way or the other.
+#[derive(Clone, Copy, Debug)]
+pub struct Lapse {
+    pub ticket: u32,
+    /// The revision of the object of that name in a consistent read since, if there was one.
+    pub stored: Option<Revision>,
+}
+
+impl Ledger {
+    /// Reserves all of `charges`, or nothing.
+    pub fn reserve(&mut self, claim: &Claim, mut charges: Charges) -> Result<Vec<Nearing>, Denial> {
+        for (name, amounts) in &mut charges {
+            let limited = |resource: &String| self.limits.get(name).is_some_and(|limit| limit.hard.contains_key(resource));
+            amounts.retain(|resource, amount| amount.is_positive() && limited(resource));
+        }
+        charges.retain(|_, amounts| !amounts.is_empty());
+        if charges.is_empty() {
+            return Ok(Vec::new());
+        }
+        if self.frozen {
+            return Err(Denial::Frozen);
+        }
+
+        let mut nearing = Vec::new();
+        let mut provisional = None;
+        for (name, limit) in &self.limits {
+            match charges.get(name).map(|amounts| self.check(name, limit, &claim.subject, amounts)) {
+                Some(Ok(near)) => nearing.extend(near),
+                // Another limit may refuse for good, which is the better answer.
+                Some(Err(Denial::Exceeded(excess))) if excess.fits_once_settled => drop(provisional.get_or_insert(excess)),
+                Some(Err(denial)) => return Err(denial),
+                None => {}
+            }
+        }
+        if let Some(excess) = provisional {
+            return Err(Denial::Exceeded(excess));
+        }
+        if !claim.dry_run {
+            self.record(claim, charges)?;
+        }
+        Ok(nearing)
+    }
+
+    fn check(&self, name: &str, limit: &Limit, subject: &Subject, amounts: &Amounts) -> Result<Vec<Nearing>, Denial> {
+        let uncounted: Vec<String> = amounts.keys().filter(|resource| !limit.used.contains_key(*resource)).cloned().collect();
+        if !uncounted.is_empty() {
+            return Err(Denial::Uncounted { limit: name.into(), resources: uncounted });
+        }
+        let mut excess = Excess { limit: name.into(), fits_once_settled: true, ..Excess::default() };
+        let mut nearing = Vec::new();
+        for (resource, &requested) in amounts {
+            let amount = |amounts: &Amounts| amounts.get(resource).copied().unwrap_or_default();
+            let (stored, hard) = (amount(&limit.used), amount(&limit.hard));
+            let others = self.reservations.iter().filter(|reservation| reservation.subject != *subject);
+            let reserved =
+                others.filter_map(|other| other.charges.get(name)).map(amount).fold(Quantity::ZERO, Quantity::saturating_add);
+            let used = stored.saturating_add(reserved);
+            let total = used.saturating_add(requested);
+            if total > hard {
+                excess.fits_once_settled &= stored.saturating_add(requested) <= hard;
+                excess.requested.insert(resource.clone(), requested);
+                excess.used.insert(resource.clone(), used);
+                excess.reserved.insert(resource.clone(), reserved);
+                excess.hard.insert(resource.clone(), hard);
+            } else if total.exceeds_percent_of(WARN_ABOVE_PERCENT, hard) {
+                nearing.push(Nearing { limit: name.into(), resource: resource.clone(), used: total, hard });
+            }
+        }
+        if excess.requested.is_empty() { Ok(nearing) } else { Err(Denial::Exceeded(excess)) }
+    }
+
+    fn record(&mut self, claim: &Claim, charges: Charges) -> Result<(), Denial> {
+        let Claim { subject, uid, ticket, .. } = claim.clone();
+        let Some(earlier) = self.reservations.iter_mut().find(|reservation| reservation.subject == subject) else {
+            if self.reservations.len() >= MAX_RESERVATIONS {
+                return Err(Denial::TooManyReservations);
+            }
+            self.reservations.push(Reservation { subject, uids: vec![uid], ticket, charges });
+            return Ok(());
+        };
+        earlier.ticket = ticket;
+        match earlier.uids.len() {
+            _ if earlier.uids.contains(&uid) => {}
+            1..MAX_ATTEMPTS => earlier.uids.push(uid),
+            _ => earlier.uids.clear(),
+        }
+        for (name, amounts) in charges {
+            let held = earlier.charges.entry(name).or_default();
+            for (resource, amount) in amounts {
+                held.entry(resource).and_modify(|held| *held = amount.max(*held)).or_insert(amount);
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets an attempt to create that has certainly failed.
+    pub fn cancel(&mut self, claim: &Claim) {
+        self.reservations.retain_mut(|reservation| {
+            let tracked = reservation.subject == claim.subject && reservation.uids.contains(&claim.uid);
+            reservation.uids.retain(|uid| *uid != claim.uid);
+            !(tracked && reservation.uids.is_empty())
+        });
+    }
+
+    /// Takes `count` as the truth, and drops the reservations that it accounts for.
+    ///
+    /// Returns false, and changes nothing, if a later leader has settled or `count` is too far behind.
+    pub fn settle(&mut self, epoch: Revision, mut count: Count, lapses: &[Lapse]) -> bool {
+        let read = |resource: &str| count.progress.get(resource).copied().flatten();
+        if epoch < self.epoch || self.marks.iter().any(|(resource, mark)| read(resource).is_some_and(|read| read < *mark)) {
+            return false;
+        }
+
+        let mut next = self.clone();
+        // What is still being counted keeps its last figure, and with it its reservations.
+        for (name, limit) in &mut count.limits {
+            let before = self.limits.get(name).filter(|before| before.scopes == limit.scopes);
+            for (resource, used) in before.iter().flat_map(|before| &before.used) {
+                if limit.hard.contains_key(resource) {
+                    limit.used.entry(resource.clone()).or_insert(*used);
+                }
+            }
+        }
+        next.reservations.retain(|reservation| {
+            let resource = &reservation.subject.resource;
+            let lapse = lapses.iter().find(|lapse| lapse.ticket == reservation.ticket);
+            let evidence = match (count.seen.get(&reservation.ticket), lapse.map(|lapse| lapse.stored)) {
+                (Some(events), _) => events.clone(),
+                (None, Some(Some(stored))) if read(resource) >= Some(stored) => vec![(resource.clone(), stored)],
+                (None, Some(None)) => Vec::new(),
+                _ if !count.progress.contains_key(resource) && lapse.is_some() => Vec::new(),
+                _ => return reservation.charges.keys().any(|name| count.limits.contains_key(name)),
+            };
+            for (resource, revision) in evidence {
+                next.marks.entry(resource).and_modify(|mark| *mark = revision.max(*mark)).or_insert(revision);
+            }
+            false
+        });
+        next.limits = count.limits;
+
+        // A new epoch alone is not worth a write: the marks already keep a stale leader out.
+        if (&next.limits, &next.reservations) != (&self.limits, &self.reservations) {
+            next.marks.retain(|resource, _| count.progress.contains_key(resource));
+            *self = Self { epoch, ..next };
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pods(count: u64) -> Amounts {
+        [("pods".into(), count.into())].into()
+    }
+
+    fn count(hard: u64, used: u64, read: Revision) -> Count {
+        let limit = Limit { hard: pods(hard), used: pods(used), scopes: Vec::new() };
+        Count { limits: [("q".into(), limit)].into(), progress: [("pods".into(), Some(read))].into(), seen: BTreeMap::new() }
+    }
+
+    fn ledger(hard: u64, used: u64) -> Ledger {
+        Ledger { limits: count(hard, used, 0).limits, ..Ledger::default() }
+    }
+
+    fn claim(name: &str, ticket: u32) -> Claim {
+        let subject = Subject { resource: "pods".into(), name: name.into(), ..Subject::default() };
+        Claim { subject, uid: format!("uid-{ticket}"), ticket, dry_run: false }
+    }
+
+    fn reserve(ledger: &mut Ledger, claim: &Claim) -> Result<Vec<Nearing>, Denial> {
+        let charges = ledger.limits.keys().map(|name| (name.clone(), pods(1))).collect();
+        ledger.reserve(claim, charges)
+    }
+
+    #[test]
+    fn a_refusal_tells_reservations_from_stored_usage() {
+        let mut ledger = ledger(2, 1);
+        assert_eq!(reserve(&mut ledger, &claim("a", 1)).unwrap().len(), 1, "2 of 2 is past 90%");
+        let Err(Denial::Exceeded(excess)) = reserve(&mut ledger, &claim("b", 2)) else { panic!("admitted") };
+        assert_eq!((excess.used, excess.reserved, excess.fits_once_settled), (pods(2), pods(1), true));
+    }
+
+    #[test]
+    fn retries_of_one_name_hold_one_reservation_and_dry_runs_none() {
+        let mut ledger = ledger(2, 0);
+        for ticket in 0..100 {
+            reserve(&mut ledger, &claim("a", ticket)).unwrap();
+            reserve(&mut ledger, &Claim { dry_run: true, ..claim("b", ticket) }).unwrap();
+        }
+        let [only] = &ledger.reservations[..] else { panic!("{:?}", ledger.reservations) };
+        assert_eq!((&only.charges["q"], only.ticket, only.uids.len()), (&pods(1), 99, 0));
+    }
+
+    #[test]
+    fn a_request_is_charged_to_all_limits_or_none() {
+        let mut ledger = ledger(5, 0);
+        ledger.limits.insert("z".into(), Limit { hard: pods(0), used: pods(0), scopes: Vec::new() });
+        assert!(matches!(reserve(&mut ledger, &claim("a", 1)), Err(Denial::Exceeded(excess)) if excess.limit == "z"));
+        assert_eq!(ledger.reservations, []);
+    }
+
+    #[test]
+    fn cancelling_one_attempt_keeps_the_others() {
+        let mut ledger = ledger(1, 0);
+        let attempts = [claim("a", 1), claim("a", 2)];
+        attempts.iter().for_each(|attempt| drop(reserve(&mut ledger, attempt).unwrap()));
+        ledger.cancel(&attempts[0]);
+        assert_eq!(ledger.reservations.len(), 1);
+        ledger.cancel(&attempts[1]);
+        assert_eq!(ledger.reservations, []);
+    }
+
+    #[test]
+    fn a_leader_that_is_older_or_behind_cannot_settle() {
+        let mut ledger = ledger(1, 0);
+        reserve(&mut ledger, &claim("a", 1)).unwrap();
+        let seen = Count { seen: [(1, vec![("pods".into(), 50)])].into(), ..count(1, 1, 50) };
+        assert!(ledger.settle(5, seen, &[]));
+        let settled = ledger.clone();
+
+        assert!(!ledger.settle(4, count(1, 0, 60), &[]));
+        assert!(!ledger.settle(6, count(1, 0, 49), &[]));
+        assert!(ledger.settle(6, count(1, 1, 60), &[]));
+        assert_eq!(ledger, settled, "a restart with nothing changed writes nothing");
+    }
+
+    #[test]
+    fn a_lapsed_reservation_waits_for_the_count_to_include_its_object() {
+        let mut ledger = ledger(1, 0);
+        reserve(&mut ledger, &claim("a", 1)).unwrap();
+        let lapse = [Lapse { ticket: 1, stored: Some(50) }];
+        ledger.settle(1, count(1, 0, 49), &lapse);
+        assert_eq!(ledger.reservations.len(), 1);
+        ledger.settle(1, count(1, 1, 50), &lapse);
+        assert_eq!((ledger.reservations.len(), ledger.marks["pods"]), (0, 50));
+    }
+}

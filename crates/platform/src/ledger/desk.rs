@@ -1,0 +1,140 @@
+//! One writer per Account and replica: all jobs that are waiting share its next write.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use stallage_serving::Refusal;
+use tokio::sync::oneshot;
+
+use super::store::Stored;
+use super::{Claim, Denial, Lapse, Ledger, Ledgers, Nearing, Price};
+use crate::Error;
+
+type Verdict = Result<Vec<Nearing>, Denial>;
+
+pub(super) enum Job {
+    Reserve(Claim, Price),
+    Cancel(Claim),
+    /// Denied with [`Denial::Uncounted`] if the leader's count is not recent enough.
+    Settle { lapses: Vec<Lapse>, thaw: bool },
+}
+
+struct Waiting {
+    job: Job,
+    reply: oneshot::Sender<Result<Verdict, Error>>,
+}
+
+#[derive(Default)]
+pub(super) struct Desks(Mutex<HashMap<String, Desk>>);
+
+#[derive(Default)]
+struct Desk {
+    waiting: Vec<Waiting>,
+    attended: bool,
+    /// What this replica last read or wrote, which is usually ahead of the cache.
+    latest: Option<Arc<Stored>>,
+}
+
+impl Desks {
+    pub(super) fn remember(&self, account: &str, latest: Option<Arc<Stored>>) {
+        self.0.lock().entry(account.to_owned()).or_default().latest = latest;
+    }
+
+    pub(super) fn forget(&self, account: &str) {
+        self.0.lock().retain(|name, desk| name != account || desk.attended);
+    }
+
+    /// Takes the waiting jobs. If there are none, the desk is left unattended.
+    fn take(&self, account: &str) -> Option<Vec<Waiting>> {
+        let mut desks = self.0.lock();
+        let desk = desks.get_mut(account)?;
+        desk.attended = !desk.waiting.is_empty();
+        desk.attended.then(|| std::mem::take(&mut desk.waiting))
+    }
+}
+
+impl Ledgers {
+    pub(super) async fn submit(self: &Arc<Self>, account: &str, job: Job) -> Result<Verdict, Error> {
+        let (reply, verdict) = oneshot::channel();
+        let was_attended = {
+            let mut desks = self.desks.0.lock();
+            let desk = desks.entry(account.to_owned()).or_default();
+            desk.waiting.push(Waiting { job, reply });
+            std::mem::replace(&mut desk.attended, true)
+        };
+        if !was_attended {
+            // On its own task, so that a caller who gives up does not take the others' write with it.
+            tokio::spawn(self.clone().attend(account.to_owned()));
+        }
+        verdict.await.unwrap_or_else(|_| Err(Refusal::unavailable("Stallage is shutting down; try again").into()))
+    }
+
+    /// The newest version of the ledger that this replica knows of.
+    pub(super) fn latest(&self, account: &str) -> Option<Arc<Stored>> {
+        let own = self.desks.0.lock().get(account).and_then(|desk| desk.latest.clone());
+        own.into_iter().chain(self.store.cached(account)).max_by_key(|stored| stored.revision)
+    }
+
+    async fn attend(self: Arc<Self>, account: String) {
+        while let Some(mut batch) = self.desks.take(&account) {
+            let verdicts = match self.commit(&account, &mut batch).await {
+                Ok(verdicts) => verdicts.into_iter().map(Ok).collect(),
+                Err(error) => vec![Err(error); batch.len()],
+            };
+            for (waiting, verdict) in batch.into_iter().zip(verdicts) {
+                waiting.reply.send(verdict).ok();
+            }
+        }
+    }
+
+    /// Every verdict rests on a successful compare-and-swap or on a consistent read, never on a cache.
+    async fn commit(&self, account: &str, batch: &mut Vec<Waiting>) -> Result<Vec<Verdict>, Error> {
+        let mut stored = self.latest(account);
+        let mut just_read = false;
+        loop {
+            // This also ends the loop under endless contention: callers have deadlines.
+            batch.retain(|waiting| !waiting.reply.is_closed());
+            let current = stored.as_ref().and_then(|stored| stored.ledger.as_deref());
+            let mut next = current.cloned();
+            let verdicts = match &mut next {
+                Some(ledger) => self.decide(account, ledger, batch),
+                None => vec![Err(Denial::NoLedger); batch.len()],
+            };
+            if let Some(next) = next.filter(|next| Some(next) != current) {
+                match self.store.write(account, stored.as_deref(), next).await {
+                    Ok(written) => {
+                        self.desks.remember(account, Some(written));
+                        return Ok(verdicts);
+                    }
+                    Err(error) if matches!(error.code(), Some(404 | 409)) => {}
+                    Err(error) => return Err(error),
+                }
+            } else if just_read || batch.iter().all(|waiting| matches!(waiting.job, Job::Settle { .. })) {
+                return Ok(verdicts);
+            }
+            // Only jobs that were waiting before the read may be answered from it.
+            batch.extend(self.desks.0.lock().get_mut(account).into_iter().flat_map(|desk| desk.waiting.drain(..)));
+            stored = self.store.read(account).await?;
+            self.desks.remember(account, stored.clone());
+            just_read = true;
+        }
+    }
+
+    fn decide(&self, account: &str, ledger: &mut Ledger, batch: &[Waiting]) -> Vec<Verdict> {
+        let settled = self.settle(account, ledger, &[]);
+        let decide = |waiting: &Waiting| match &waiting.job {
+            Job::Reserve(claim, price) => ledger.reserve(claim, price(&ledger.limits)?),
+            Job::Cancel(claim) => {
+                ledger.cancel(claim);
+                Ok(Vec::new())
+            }
+            Job::Settle { lapses, thaw } if settled && (lapses.is_empty() || self.settle(account, ledger, lapses)) => {
+                ledger.frozen &= !thaw;
+                Ok(Vec::new())
+            }
+            Job::Settle { .. } => Err(Denial::Uncounted { limit: String::new(), resources: Vec::new() }),
+        };
+        batch.iter().map(decide).collect()
+    }
+}

@@ -1,0 +1,154 @@
+//! The leader's part: opening and closing ledgers, settling them, and releasing what never happened.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::desk::Job;
+use super::store::Stored;
+use super::{Lapse, Ledger, Ledgers, Reservation, SETTLE_DELAY};
+use crate::{AccountRecord, Cache, Controller, Error, NamespaceRecord, Next, Reconciler, Term, path, revision_of};
+
+/// kube-apiserver gives up on a write after 34 s, so by now a reservation's request has ended.
+const LAPSE_AFTER: Duration = Duration::from_mins(1);
+const RECHECK_LAPSED: Duration = Duration::from_secs(1);
+
+pub(crate) struct Keeper {
+    ledgers: Arc<Ledgers>,
+    accounts: Cache<AccountRecord>,
+    namespaces: Cache<NamespaceRecord>,
+    clocks: Mutex<HashMap<String, Clocks>>,
+}
+
+/// When this leader first saw what it waits on. Only its own monotonic clock is trusted.
+#[derive(Clone, Default)]
+struct Clocks {
+    reservations: HashMap<u32, Instant>,
+    frozen: Option<Instant>,
+}
+
+impl Clocks {
+    fn observe(&mut self, ledger: &Ledger, now: Instant) {
+        let since = |reservation: &Reservation| self.reservations.get(&reservation.ticket).copied().unwrap_or(now);
+        self.reservations = ledger.reservations.iter().map(|reservation| (reservation.ticket, since(reservation))).collect();
+        self.frozen = ledger.frozen.then(|| self.frozen.unwrap_or(now));
+    }
+
+    fn next(&self, now: Instant) -> Next {
+        let oldest = self.reservations.values().chain(&self.frozen).min();
+        oldest.map_or(Next::OnChange, |since| Next::After((*since + LAPSE_AFTER - now).max(RECHECK_LAPSED)))
+    }
+}
+
+impl Keeper {
+    pub(crate) fn controller(
+        ledgers: &Arc<Ledgers>,
+        accounts: &Cache<AccountRecord>,
+        namespaces: &Cache<NamespaceRecord>,
+    ) -> Controller {
+        let queue = ledgers.queue.clone();
+        accounts.subscribe(move |change| {
+            if change.alters(|account| (&account.uid, account.spec.space.limit)) {
+                change.both().for_each(|account| queue.add(&account.name));
+            }
+        });
+        let queue = ledgers.queue.clone();
+        ledgers.store.cache.subscribe(move |change| {
+            change.both().for_each(|stored| queue.add_after(&stored.account, SETTLE_DELAY));
+        });
+        let keeper =
+            Self { ledgers: ledgers.clone(), accounts: accounts.clone(), namespaces: namespaces.clone(), clocks: Mutex::default() };
+        Controller::new("ledgers", 8, ledgers.queue.clone(), Arc::new(keeper))
+    }
+
+    /// Returns the Account's ledger, writing a new one if there is none.
+    async fn open(&self, account: &AccountRecord) -> Result<Arc<Ledger>, Error> {
+        let own = |stored: &Option<Arc<Stored>>| {
+            stored.as_ref().and_then(|stored| stored.ledger.clone()).filter(|ledger| ledger.account_uid == account.uid)
+        };
+        let remembered = own(&self.ledgers.latest(&account.name));
+        if let Some(ledger) = remembered.clone().filter(|_| self.ledgers.store.cached(&account.name).is_some()) {
+            return Ok(ledger);
+        }
+        let stored = self.ledgers.store.read(&account.name).await?;
+        self.ledgers.desks.remember(&account.name, stored.clone());
+        if let Some(ledger) = own(&stored) {
+            return Ok(ledger);
+        }
+
+        let mut ledger = Ledger { account_uid: account.uid.clone(), ..Ledger::default() };
+        self.ledgers.settle(&account.name, &mut ledger, &[]);
+        let lost = remembered.is_some() || account.status.as_ref().is_some_and(|status| status.ledger_opened);
+        ledger.frozen = lost && !ledger.limits.is_empty();
+        if ledger.frozen {
+            tracing::warn!(account = account.name, "the ledger was lost; refusing growth until it is rebuilt");
+            self.clocks.lock().remove(&account.name);
+        }
+        let written = self.ledgers.store.write(&account.name, stored.as_deref(), ledger.clone()).await?;
+        self.ledgers.desks.remember(&account.name, Some(written));
+        Ok(Arc::new(ledger))
+    }
+
+    async fn close(&self, account: &str) -> Result<(), Error> {
+        if let Some(stored) = self.ledgers.store.cached(account) {
+            self.ledgers.store.delete(&stored).await?;
+        }
+        self.ledgers.desks.forget(account);
+        self.clocks.lock().remove(account);
+        Ok(())
+    }
+
+    /// Finds out by a consistent read what became of a reservation's object.
+    async fn lapse(&self, reservation: &Reservation) -> Result<Option<Lapse>, Error> {
+        let subject = &reservation.subject;
+        let collection = path::collection(&subject.resource.as_str().into(), &subject.version, &subject.namespace);
+        let call = self.ledgers.store.cluster.get(&path::item(&collection, &subject.name));
+        let stored = call.metadata_only().optional::<Value>().await?.as_ref().map(revision_of);
+        // An object in a namespace that the leader has not heard of is not in its count.
+        let countable = stored.is_none() || subject.namespace.is_empty() || self.namespaces.get(&subject.namespace).is_some();
+        Ok(countable.then_some(Lapse { ticket: reservation.ticket, stored }))
+    }
+}
+
+#[async_trait]
+impl Reconciler for Keeper {
+    fn begin(&self, term: &Term) -> Vec<String> {
+        *self.ledgers.term.write() = Some(term.clone());
+        let stored = self.ledgers.store.cache.all();
+        stored.iter().map(|stored| stored.account.clone()).chain(self.accounts.keys()).collect()
+    }
+
+    async fn reconcile(&self, name: &str) -> Result<Next, Error> {
+        let Some(account) = self.accounts.get(name) else { return self.close(name).await.map(|()| Next::OnChange) };
+        let ledger = self.open(&account).await?;
+        let now = Instant::now();
+        let clocks = {
+            let mut all = self.clocks.lock();
+            let clocks = all.entry(name.to_owned()).or_default();
+            clocks.observe(&ledger, now);
+            clocks.clone()
+        };
+
+        let is_over = |since: Option<&Instant>| since.is_some_and(|since| now - *since >= LAPSE_AFTER);
+        let mut lapses = Vec::new();
+        for reservation in ledger.reservations.iter().filter(|r| is_over(clocks.reservations.get(&r.ticket))) {
+            // One kind that cannot be read must not keep the rest of the ledger from settling.
+            match self.lapse(reservation).await {
+                Ok(lapse) => lapses.extend(lapse),
+                Err(error) => tracing::warn!(account = name, %error, "cannot check an old reservation"),
+            }
+        }
+        let settled = self.ledgers.submit(name, Job::Settle { lapses, thaw: is_over(clocks.frozen.as_ref()) }).await?;
+        Ok(if settled.is_ok() { clocks.next(Instant::now()) } else { Next::After(SETTLE_DELAY) })
+    }
+
+    fn end(&self) {
+        *self.ledgers.term.write() = None;
+        self.clocks.lock().clear();
+    }
+}

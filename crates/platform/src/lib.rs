@@ -1,0 +1,53 @@
+//! What Stallage's capabilities share.
+//!
+//! Internal to Stallage: nothing here is a stable interface.
+//!
+//! Watches fill [`Cache`]s, whose listeners put keys on [`Queue`]s, which the leader's [`Controller`]s work
+//! off. A capability gets a [`Platform`] and hands back a [`Capability`].
+
+pub mod install;
+pub mod ledger;
+pub mod path;
+pub mod status;
+pub mod watch;
+
+mod access;
+mod cache;
+mod certificates;
+mod cluster;
+mod controller;
+mod directory;
+mod front_proxy;
+mod leader;
+mod lease;
+mod platform;
+mod queue;
+mod replicas;
+
+pub use access::{Permission, Verdict};
+pub use cache::{Cache, Change};
+pub use certificates::{CertificateError, CertificateSource};
+pub use cluster::{Call, Cluster, Error};
+pub use controller::{Controller, Next, Reconciler};
+pub use directory::{AccountRecord, NamespaceRecord, Principal};
+pub use leader::Term;
+pub use platform::{Capability, Platform, StartError};
+pub use queue::Queue;
+pub use replicas::Replicas;
+
+/// A resourceVersion. Those of one resource are ordered.
+pub type Revision = u64;
+
+/// The resourceVersion of `object`, or 0 if it has none.
+pub fn revision_of(object: &serde_json::Value) -> Revision {
+    object["metadata"]["resourceVersion"].as_str().and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
+/// `length` random characters that are valid in any name, and spell no words.
+pub fn random_suffix(length: usize) -> String {
+    std::iter::repeat_with(|| fastrand::choice(b"bcdfghjklmnpqrstvwxz2456789"))
+        .flatten()
+        .map(|letter| char::from(*letter))
+        .take(length)
+        .collect()
+}

@@ -1,0 +1,174 @@
+//! The shared parts of one running replica, and the order in which they start and stop.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Namespace;
+use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use rustls::server::ResolvesServerCert;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use stallage_api::config::Account;
+use stallage_serving::admission::{Endpoint, Reviewer};
+use stallage_serving::rest::View;
+use stallage_serving::{FrontProxy, FrontProxyError};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::certificates::Certificates;
+use crate::controller::Controllers;
+use crate::install::{Installation, Registrar};
+use crate::lease::Leases;
+use crate::ledger::{Keeper, Ledgers};
+use crate::watch::Source;
+use crate::{
+    AccountRecord, Cache, CertificateError, CertificateSource, Cluster, Controller, Error, NamespaceRecord, Replicas,
+    front_proxy, leader, path,
+};
+
+/// A replica whose watches fail for longer than this serves stale answers, and says that it is not ready.
+const OUTAGE_TOLERANCE: Duration = Duration::from_secs(20);
+
+/// What a capability adds to a running replica.
+#[derive(Default)]
+pub struct Capability {
+    pub views: Vec<Arc<dyn View>>,
+    pub reviewers: Vec<(Endpoint, Arc<dyn Reviewer>)>,
+    pub controllers: Vec<Controller>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot register Stallage's objects in the cluster: {0}")]
+    Register(#[from] Error),
+    #[error(transparent)]
+    Certificate(#[from] CertificateError),
+    #[error("ConfigMap kube-system/extension-apiserver-authentication is unusable: {0}")]
+    FrontProxy(#[from] FrontProxyError),
+}
+
+pub struct Platform {
+    pub cluster: Cluster,
+    pub installation: Installation,
+    /// Indexed by owning Account.
+    pub namespaces: Cache<NamespaceRecord>,
+    /// Indexed by member.
+    pub accounts: Cache<AccountRecord>,
+    pub ledgers: Arc<Ledgers>,
+    pub replicas: Arc<Replicas>,
+    pub registrar: Arc<Registrar>,
+    pub metrics: Mutex<Registry>,
+    pub certificate: Arc<dyn ResolvesServerCert>,
+    pub front_proxy: watch::Receiver<Option<Arc<FrontProxy>>>,
+    leases: Leases,
+    controllers: Controllers,
+}
+
+impl Platform {
+    /// Registers `manifests`, waits until their guards bind, and fills the shared caches.
+    ///
+    /// None of the manifests may route to Stallage, which does not listen yet.
+    pub async fn start(
+        cluster: Cluster,
+        installation: Installation,
+        certificates: CertificateSource,
+        manifests: &[Value],
+    ) -> Result<Arc<Self>, StartError> {
+        create_namespace(&cluster, &installation.namespace).await?;
+        let certificates = Certificates::start(certificates, &cluster, &installation).await?;
+        let registrar = Registrar::new(cluster.clone(), installation.clone(), certificates.bundle.subscribe());
+        registrar.register(manifests).await?;
+
+        let reserving = installation.clone();
+        let parse_namespace = move |object: &RawValue| NamespaceRecord::parse(object, &reserving);
+        let (namespaces, accounts, ledgers, leases, front_proxy) = tokio::join!(
+            Cache::start(&cluster, Source::new(path::all::<Namespace>()), parse_namespace, NamespaceRecord::index_terms),
+            Cache::start(&cluster, Source::new(path::all::<Account>()), AccountRecord::parse, AccountRecord::index_terms),
+            Ledgers::start(&cluster, &installation.namespace),
+            Leases::start(&cluster, &installation.namespace),
+            front_proxy::follow(&cluster),
+        );
+
+        let controllers = Controllers::default();
+        let mut metrics = Registry::with_prefix("stallage");
+        let help = "When the serving certificate expires";
+        metrics.register("certificate_expiry_timestamp_seconds", help, certificates.expiry.clone());
+        metrics.register_collector(Box::new(controllers.clone()));
+        Ok(Arc::new(Self {
+            replicas: Replicas::new(leases.clone()),
+            metrics: Mutex::new(metrics),
+            certificate: certificates,
+            front_proxy: front_proxy?,
+            cluster,
+            installation,
+            namespaces,
+            accounts,
+            ledgers,
+            registrar,
+            leases,
+            controllers,
+        }))
+    }
+
+    /// Makes this replica known to the others, and keeps it so until `stopped`. Call it before serving.
+    pub async fn join(&self, stopped: CancellationToken) -> Result<impl Future<Output = ()> + use<>, Error> {
+        self.replicas.announce().await?;
+        let replicas = self.replicas.clone();
+        Ok(async move { replicas.report(stopped).await })
+    }
+
+    /// Runs `controllers` whenever this replica leads. After `shutdown` it hands over and returns.
+    pub async fn lead(&self, mut controllers: Vec<Controller>, shutdown: CancellationToken) {
+        let Some(registration) = shutdown.run_until_cancelled(self.registrar.controller()).await else { return };
+        controllers.extend([registration, Keeper::controller(&self.ledgers, &self.accounts, &self.namespaces)]);
+        *self.controllers.0.lock() = controllers.into_iter().map(Arc::new).collect();
+        let leading = Gauge::default();
+        self.metrics.lock().register("leader", "1 while this replica runs the controllers", leading.clone());
+        leader::campaign(self.leases.clone(), self.controllers.clone(), leading, shutdown).await;
+    }
+
+    /// The Account that owns `namespace`. If the cache knows of none, kube-apiserver is asked.
+    pub async fn owner_of(&self, namespace: &str) -> Result<Option<String>, Error> {
+        match self.namespaces.get(namespace).and_then(|record| record.account.clone()) {
+            Some(account) => Ok(Some(account)),
+            None => Ok(self.read_namespace(namespace).await?.and_then(|record| record.account)),
+        }
+    }
+
+    /// A consistent read of a namespace.
+    pub async fn read_namespace(&self, name: &str) -> Result<Option<NamespaceRecord>, Error> {
+        let object: Option<Box<RawValue>> = self.cluster.get(&path::of::<Namespace>(name)).optional().await?;
+        Ok(object.map(|object| NamespaceRecord::parse(&object, &self.installation)).transpose()?)
+    }
+
+    /// A consistent read of an Account.
+    pub async fn read_account(&self, name: &str) -> Result<Option<AccountRecord>, Error> {
+        let object: Option<Box<RawValue>> = self.cluster.get(&path::of::<Account>(name)).optional().await?;
+        Ok(object.as_deref().map(AccountRecord::parse).transpose()?)
+    }
+
+    /// Why this replica's answers cannot be trusted now, if so.
+    pub fn staleness(&self) -> Option<String> {
+        // Only the leader follows other resources, and a broken one of those is no reason to stop serving.
+        let vital = [path::all::<Namespace>(), path::all::<Account>()];
+        let failing = self.cluster.outages.longer_than(OUTAGE_TOLERANCE);
+        failing.into_iter().find(|path| vital.contains(path)).map(|path| format!("cannot watch {path}"))
+    }
+
+    /// Why this replica should be restarted, if so.
+    pub fn stall(&self) -> Option<String> {
+        self.controllers.stalled().first().map(|name| format!("the {name} controller has stalled"))
+    }
+}
+
+async fn create_namespace(cluster: &Cluster, name: &str) -> Result<(), Error> {
+    if cluster.get(&path::of::<Namespace>(name)).optional::<Value>().await?.is_some() {
+        return Ok(());
+    }
+    match cluster.create(&path::all::<Namespace>(), &json!({ "metadata": { "name": name } })).run().await {
+        Err(error) if error.code() == Some(409) => Ok(()),
+        outcome => outcome,
+    }
+}

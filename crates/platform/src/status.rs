@@ -1,0 +1,127 @@
+//! Conditions, status and Events.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::{Resource, ResourceExt};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use crate::{Cluster, Error, path};
+
+/// What a controller has found out about one aspect of an object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub kind: &'static str,
+    pub holds: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Finding {
+    pub fn ready(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { kind: "Ready", holds: true, reason, message: message.into() }
+    }
+
+    pub fn not_ready(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { holds: false, ..Self::ready(reason, message) }
+    }
+
+    /// An abnormal state, which has a condition only while it lasts.
+    pub fn abnormal(kind: &'static str, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { kind, ..Self::ready(reason, message) }
+    }
+}
+
+/// The conditions for `findings`, keeping the transition times of those in `old` that still stand.
+pub fn conditions(old: &[Condition], findings: Vec<Finding>, generation: Option<i64>, now: Timestamp) -> Vec<Condition> {
+    let condition = |finding: Finding| {
+        let status = if finding.holds { "True" } else { "False" };
+        let standing = old.iter().find(|old| old.type_ == finding.kind && old.status == status);
+        Condition {
+            type_: finding.kind.into(),
+            status: status.into(),
+            reason: finding.reason.into(),
+            message: finding.message,
+            observed_generation: generation,
+            last_transition_time: standing.map_or(Time(now), |old| old.last_transition_time.clone()),
+        }
+    };
+    findings.into_iter().map(condition).collect()
+}
+
+/// Writes what differs between `old` and `new` to the status of `object`, with an Event for each condition
+/// that has news. Fields that are equal in both are left alone, so they can belong to another controller.
+pub async fn report<K, S>(cluster: &Cluster, object: &K, old: &S, new: &S) -> Result<(), Error>
+where
+    K: Resource<DynamicType = ()>,
+    S: Serialize,
+{
+    let collection = object.namespace().map_or_else(path::all::<K>, |namespace| path::within::<K>(&namespace));
+    let path = path::item(&collection, &object.name_any());
+    write(cluster, &path, json!(object.object_ref(&())), json!(old), json!(new)).await
+}
+
+async fn write(cluster: &Cluster, path: &str, reference: Value, old: Value, new: Value) -> Result<(), Error> {
+    if old == new {
+        return Ok(());
+    }
+    // The difference is only right for the version that it was computed from.
+    let metadata = json!({ "resourceVersion": reference["resourceVersion"] });
+    let patch = json!({ "metadata": metadata, "status": merge_patch(&old, &new) });
+    cluster.merge(&format!("{path}/status"), &patch).metadata_only().run().await?;
+
+    let listed = |status: &Value| status["conditions"].as_array().cloned().unwrap_or_default();
+    let known = |new: &Value| listed(&old).iter().any(|old| old["type"] == new["type"] && old["reason"] == new["reason"]);
+    for condition in listed(&new).iter().filter(|condition| !known(condition)) {
+        if let Err(error) = record_event(cluster, &reference, condition).await {
+            tracing::debug!(%error, "cannot record an Event");
+        }
+    }
+    Ok(())
+}
+
+async fn record_event(cluster: &Cluster, reference: &Value, condition: &Value) -> Result<(), Error> {
+    let normal = condition["type"] == "Ready" && condition["status"] == "True";
+    let now = Time(Timestamp::now());
+    let event = json!({
+        "metadata": { "generateName": format!("{}-", reference["name"].as_str().unwrap_or("stallage")) },
+        "involvedObject": reference,
+        "type": if normal { "Normal" } else { "Warning" },
+        "reason": condition["reason"],
+        "message": condition["message"],
+        "source": { "component": "stallage" },
+        "firstTimestamp": now, "lastTimestamp": now, "count": 1,
+    });
+    let namespace = reference["namespace"].as_str().unwrap_or("default");
+    cluster.create(&path::within::<Event>(namespace), &event).metadata_only().run().await
+}
+
+/// The JSON merge patch that turns `old` into `new`.
+pub fn merge_patch(old: &Value, new: &Value) -> Value {
+    let (Value::Object(before), Value::Object(after)) = (old, new) else { return new.clone() };
+    let removed = before.keys().filter(|key| !after.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = after.iter().filter(|(key, value)| old[key] != **value);
+    Value::Object(removed.chain(changed.map(|(key, value)| (key.clone(), merge_patch(&old[key], value)))).collect::<Map<_, _>>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_merge_patch_holds_only_the_difference() {
+        let old = json!({ "same": 1, "gone": 1, "map": { "a": 1, "b": 1 }, "list": [1] });
+        let new = json!({ "same": 1, "map": { "a": 1, "c": 1 }, "list": [1, 2] });
+        assert_eq!(merge_patch(&old, &new), json!({ "gone": null, "map": { "b": null, "c": 1 }, "list": [1, 2] }));
+    }
+
+    #[test]
+    fn the_transition_time_moves_only_with_the_status() {
+        let [first, second, third] = [1, 2, 3].map(|second| Timestamp::from_second(second).unwrap());
+        let failing = conditions(&[], vec![Finding::not_ready("A", "")], None, first);
+        let still = conditions(&failing, vec![Finding::not_ready("B", "")], None, second);
+        let mended = conditions(&still, vec![Finding::ready("C", "")], None, third);
+        assert_eq!([&still, &mended].map(|list| list[0].last_transition_time.0), [first, third]);
+    }
+}

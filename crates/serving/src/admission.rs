@@ -1,0 +1,168 @@
+//! AdmissionReview v1.
+
+use std::marker::PhantomData;
+use std::time::Instant;
+
+use async_trait::async_trait;
+use axum::body::Body;
+use axum::response::Response;
+use http::StatusCode;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use stallage_api::config::GroupResource;
+use stallage_api::{Validate, schema};
+
+use crate::metrics::{Handler, Metrics};
+use crate::{Refusal, body};
+
+/// An update of the largest object, escaped, carries 12 MB.
+const MAX_REVIEW_MIB: usize = 16;
+
+/// A path that answers reviews.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub name: &'static str,
+    /// Whether a review has effects, so that only kube-apiserver may submit one.
+    pub authenticated: bool,
+}
+
+/// Where reviews that only judge are answered.
+pub const VALIDATE: Endpoint = Endpoint { name: "validate", authenticated: false };
+
+/// Judges requests. Several can share an endpoint, so each lets pass what is not its concern.
+#[async_trait]
+pub trait Reviewer: Send + Sync {
+    async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal>;
+}
+
+/// A request may proceed.
+#[derive(Debug, Default)]
+pub struct Admitted {
+    pub warnings: Vec<String>,
+}
+
+/// A request awaiting a verdict. It is not `Debug`, since its objects may be Secrets.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Review<'a> {
+    uid: String,
+    pub resource: ReviewedResource,
+    #[serde(default)]
+    pub sub_resource: String,
+    #[serde(default)]
+    pub namespace: String,
+    #[serde(default)]
+    pub name: String,
+    pub operation: Operation,
+    #[serde(default)]
+    pub dry_run: bool,
+    /// Left unparsed, so that a reviewer reads only the fields it needs.
+    #[serde(borrow)]
+    pub object: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub old_object: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+pub struct ReviewedResource {
+    #[serde(default)]
+    pub group: String,
+    pub version: String,
+    pub resource: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Operation {
+    Create,
+    Update,
+    Delete,
+    Connect,
+}
+
+impl Review<'_> {
+    pub fn group_resource(&self) -> GroupResource {
+        GroupResource { group: self.resource.group.clone(), resource: self.resource.resource.clone() }
+    }
+
+    /// Whether the request is about the resource of `K`.
+    pub fn concerns<K: kube::Resource<DynamicType = ()>>(&self) -> bool {
+        self.resource.group == K::group(&()) && self.resource.resource == K::plural(&())
+    }
+}
+
+pub(crate) async fn handle(
+    endpoint: Endpoint,
+    reviewers: Vec<&dyn Reviewer>,
+    body: Body,
+    metrics: &Metrics,
+) -> Result<Response, Refusal> {
+    #[derive(Deserialize)]
+    struct Envelope<'a> {
+        #[serde(borrow)]
+        request: Review<'a>,
+    }
+
+    let started = Instant::now();
+    let bytes = body::read(body, MAX_REVIEW_MIB).await?;
+    let Envelope { request: review } = serde_json::from_slice(&bytes)
+        .map_err(|error| Refusal::bad_request(format!("the body is not an AdmissionReview v1: {error}")))?;
+
+    let mut warnings = Vec::new();
+    let mut refusal = None;
+    for reviewer in reviewers {
+        match reviewer.review(&review).await {
+            Ok(admitted) => warnings.extend(admitted.warnings),
+            Err(refused) => {
+                refusal = Some(refused);
+                break;
+            }
+        }
+    }
+    let code = refusal.as_ref().map_or(200, Refusal::code);
+    metrics.record(Handler { handler: endpoint.name, verb: "review" }, code, started);
+    let (resource, namespace, name) = (&review.resource.resource, &review.namespace, &review.name);
+    tracing::debug!(endpoint = endpoint.name, resource, namespace, name, code, "reviewed");
+
+    let mut response = json!({ "uid": review.uid, "allowed": refusal.is_none(), "warnings": warnings });
+    if let Some(refusal) = refusal {
+        response["status"] = refusal.to_json();
+    }
+    let envelope = json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response });
+    Ok(body::json(StatusCode::OK, &envelope))
+}
+
+/// Refuses objects of kind `K` that break its [`Validate`] rules.
+pub struct Validator<K>(PhantomData<fn() -> K>);
+
+impl<K> Default for Validator<K> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+#[async_trait]
+impl<K: kube::Resource<DynamicType = ()> + Validate + DeserializeOwned> Reviewer for Validator<K> {
+    async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        let Some(new) = review.object.filter(|_| review.concerns::<K>()) else { return Ok(Admitted::default()) };
+        let parse = |raw: &RawValue| {
+            serde_json::from_str::<Value>(raw.get())
+                .map_err(|error| Refusal::bad_request(format!("cannot read the object: {error}")))
+        };
+        let (new, old) = (parse(new)?, review.old_object.map(parse).transpose()?);
+        let errors = match schema::decode::<K>(&new) {
+            Ok(new) => {
+                let old = old.and_then(|old| schema::decode::<K>(&old).ok());
+                [new.validate(), old.map(|old| new.validate_change(&old)).unwrap_or_default()].concat()
+            }
+            Err(error) => vec![error],
+        };
+        if errors.is_empty() {
+            Ok(Admitted::default())
+        } else {
+            Err(Refusal::invalid(&K::group(&()), &K::kind(&()), &review.name, &errors))
+        }
+    }
+}

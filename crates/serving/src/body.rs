@@ -1,0 +1,37 @@
+//! Reading bodies within limits, and writing JSON.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::{StatusCode, header};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use kube::core::response::reason;
+use serde_json::Value;
+
+use crate::Refusal;
+
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Reads a whole body of at most `limit_mib` MiB. One that announces more is refused unread.
+pub(crate) async fn read(body: Body, limit_mib: usize) -> Result<Bytes, Refusal> {
+    let limit = limit_mib << 20;
+    let too_large = || {
+        let message = format!("the request body is larger than the limit of {limit_mib} MiB: send a smaller object");
+        Refusal::new(413, reason::REQUEST_ENTITY_TOO_LARGE, message)
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(READ_TIMEOUT, Limited::new(body, limit).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(error)) => Err(Refusal::bad_request(format!("the request body broke off: {error}"))),
+        Err(_) => Err(Refusal::new(408, reason::TIMEOUT, "the request body took more than 30 s to arrive")),
+    }
+}
+
+pub(crate) fn json(code: StatusCode, value: &Value) -> Response {
+    (code, [(header::CONTENT_TYPE, "application/json")], value.to_string()).into_response()
+}

@@ -1,0 +1,30 @@
+//! The two protocols that kube-apiserver speaks to Stallage, free of any capability.
+//!
+//! Internal to Stallage: nothing here is a stable interface.
+//!
+//! - [`rest`]: an aggregated API. A capability supplies a [`rest::View`], and gets discovery, OpenAPI,
+//!   tables, selectors, paging, watches, patches and field validation.
+//! - [`admission`]: AdmissionReview. A capability supplies an [`admission::Reviewer`].
+//!
+//! Both are served on one TLS port by [`serve`].
+
+pub mod admission;
+pub mod rest;
+
+mod body;
+mod front_proxy;
+mod listener;
+mod metrics;
+mod refusal;
+mod router;
+
+pub use front_proxy::{Caller, FrontProxy, FrontProxyError};
+pub use listener::serve;
+pub use refusal::Refusal;
+pub use router::{Routes, reviews_path};
+
+/// The cryptography behind every TLS connection.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but its alternative is 150,000 lines of C")]
+pub fn crypto_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}

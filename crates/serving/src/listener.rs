@@ -1,0 +1,167 @@
+//! The TLS port: accepting connections, authenticating each request, and draining.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use parking_lot::Mutex;
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::ResolvesServerCert;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::TaskTracker;
+
+use crate::{Caller, FrontProxy, Routes};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long one verification of a connection's certificate holds, unless the settings change.
+const TRUST_LIFETIME: Duration = Duration::from_secs(10);
+
+type Settings = watch::Receiver<Option<Arc<FrontProxy>>>;
+
+/// Serves `routes` until they are told to shut down, then lets requests in flight finish.
+pub async fn serve(
+    listener: TcpListener,
+    certificate: Arc<dyn ResolvesServerCert>,
+    front_proxy: Settings,
+    routes: Routes,
+) -> Result<(), rustls::Error> {
+    let provider = crate::crypto_provider();
+    let key_holder = Arc::new(AnyKeyHolder(provider.signature_verification_algorithms));
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(key_holder)
+        .with_cert_resolver(certificate);
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    let acceptor = TlsAcceptor::from(Arc::new(config));
+
+    let routes = Arc::new(routes);
+    let connections = TaskTracker::new();
+    while let Some(accepted) = routes.shutdown.run_until_cancelled(listener.accept()).await {
+        match accepted {
+            Ok((socket, _)) => {
+                connections.spawn(serve_connection(socket, acceptor.clone(), front_proxy.clone(), routes.clone()));
+            }
+            Err(error) => {
+                // Usually out of descriptors; spinning would not free any.
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+    drop(listener);
+    connections.close();
+    if timeout(DRAIN_TIMEOUT, connections.wait()).await.is_err() {
+        tracing::warn!(connections = connections.len(), "closing connections that did not finish in time");
+    }
+    Ok(())
+}
+
+async fn serve_connection(socket: TcpStream, acceptor: TlsAcceptor, settings: Settings, routes: Arc<Routes>) {
+    // Without it replies are only slower.
+    socket.set_nodelay(true).ok();
+    let stream = match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await {
+        Ok(Ok(stream)) => stream,
+        Ok(Err(error)) => return tracing::debug!(%error, "TLS handshake failed"),
+        Err(_) => return tracing::debug!("TLS handshake timed out"),
+    };
+    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+    let peer = Peer { chain, settings, trusted: Mutex::new(None) };
+    let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
+        let (caller, routes) = (peer.authenticate(request.headers()), routes.clone());
+        async move { Ok::<_, Infallible>(routes.handle(caller, request.map(Body::new)).await) }
+    });
+
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    // Longer than the 90 s for which Go clients keep an idle connection, so that they close it first.
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(120));
+    builder.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30)).max_concurrent_streams(1000);
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let outcome = tokio::select! {
+        outcome = connection.as_mut() => outcome,
+        () = routes.shutdown.cancelled() => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = outcome {
+        tracing::debug!(%error, "connection ended");
+    }
+}
+
+/// The other end of a connection. Connections outlive certificates and settings, so trust is renewed.
+struct Peer {
+    chain: Vec<CertificateDer<'static>>,
+    settings: Settings,
+    trusted: Mutex<Option<(Arc<FrontProxy>, Instant)>>,
+}
+
+impl Peer {
+    fn authenticate(&self, headers: &http::HeaderMap) -> Option<Caller> {
+        let proxy = self.settings.borrow().clone()?;
+        let mut trusted = self.trusted.lock();
+        if !trusted.as_ref().is_some_and(|(by, at)| Arc::ptr_eq(by, &proxy) && at.elapsed() < TRUST_LIFETIME) {
+            *trusted = proxy.trusts(&self.chain).then(|| (proxy.clone(), Instant::now()));
+        }
+        trusted.as_ref().and_then(|_| proxy.caller(headers))
+    }
+}
+
+/// Lets any client connect, proving only that one with a certificate holds its key.
+///
+/// Webhook calls bring no certificate, and an untrusted one should get a 401 rather than a broken
+/// handshake. [`Peer`] decides whom a certificate vouches for.
+#[derive(Debug)]
+struct AnyKeyHolder(WebPkiSupportedAlgorithms);
+
+impl ClientCertVerifier for AnyKeyHolder {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}

@@ -1,0 +1,46 @@
+//! Counts and latencies of what the TLS port serves.
+
+use std::time::Instant;
+
+use prometheus_client::encoding::EncodeLabelSet;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+/// Label values are fixed names, so that no caller can multiply the series.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+pub(crate) struct Handler {
+    pub(crate) handler: &'static str,
+    pub(crate) verb: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Outcome {
+    code: u16,
+    #[prometheus(flatten)]
+    handler: Handler,
+}
+
+#[derive(Clone)]
+pub(crate) struct Metrics {
+    requests: Family<Outcome, Counter>,
+    durations: Family<Handler, Histogram>,
+}
+
+impl Metrics {
+    pub(crate) fn register(registry: &mut Registry) -> Self {
+        let metrics = Self {
+            requests: Family::default(),
+            durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 4.0, 9))),
+        };
+        registry.register("requests", "API requests and admission reviews, by verdict", metrics.requests.clone());
+        registry.register("request_duration_seconds", "Time to answer", metrics.durations.clone());
+        metrics
+    }
+
+    pub(crate) fn record(&self, handler: Handler, code: u16, started: Instant) {
+        self.durations.get_or_create(&handler).observe(started.elapsed().as_secs_f64());
+        self.requests.get_or_create(&Outcome { code, handler }).inc();
+    }
+}

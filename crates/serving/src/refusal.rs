@@ -1,0 +1,152 @@
+//! Errors as Kubernetes clients expect them.
+
+use std::fmt;
+
+use axum::response::{IntoResponse, Response};
+use http::{HeaderValue, StatusCode, header};
+use kube::core::Status;
+use kube::core::response::{StatusCause, StatusDetails, reason};
+use serde_json::{Value, json};
+use stallage_api::FieldError;
+use stallage_api::config::GroupResource;
+
+use crate::body;
+
+/// A failed request: a `Status` whose message names the cause and the fix.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal(pub Box<Status>);
+
+impl Refusal {
+    pub(crate) fn new(code: u16, reason: &str, message: impl fmt::Display) -> Self {
+        Self(Status::failure(&message.to_string(), reason).with_code(code).boxed())
+    }
+
+    pub fn bad_request(message: impl fmt::Display) -> Self {
+        Self::new(400, reason::BAD_REQUEST, message)
+    }
+
+    pub fn forbidden(resource: &GroupResource, name: &str, why: impl fmt::Display) -> Self {
+        Self::new(403, reason::FORBIDDEN, format!("{resource} {name:?} is forbidden: {why}")).about(resource, name)
+    }
+
+    pub fn not_found(resource: &GroupResource, name: &str) -> Self {
+        Self::new(404, reason::NOT_FOUND, format!("{resource} {name:?} not found")).about(resource, name)
+    }
+
+    pub fn already_exists(resource: &GroupResource, name: &str) -> Self {
+        Self::new(409, reason::ALREADY_EXISTS, format!("{resource} {name:?} already exists")).about(resource, name)
+    }
+
+    /// The object changed since the caller read it.
+    pub fn conflict(resource: &GroupResource, name: &str) -> Self {
+        let message = format!(
+            "Operation cannot be fulfilled on {resource} {name:?}: the object has been modified; please apply \
+             your changes to the latest version and try again"
+        );
+        Self::new(409, reason::CONFLICT, message).about(resource, name)
+    }
+
+    /// The requested version is older than the server remembers.
+    pub fn expired(message: impl fmt::Display) -> Self {
+        Self::new(410, reason::EXPIRED, message)
+    }
+
+    /// The requested version is newer than the server has seen.
+    pub fn version_too_large(requested: u64, current: u64) -> Self {
+        let message = format!("Timeout: Too large resource version: {requested}, current: {current}");
+        let mut refusal = Self::new(504, reason::TIMEOUT, message).retry_soon();
+        refusal.details().causes.push(StatusCause {
+            reason: "ResourceVersionTooLarge".into(),
+            message: "Too large resource version".into(),
+            field: String::new(),
+        });
+        refusal
+    }
+
+    pub fn invalid(group: &str, kind: &str, name: &str, errors: &[FieldError]) -> Self {
+        let subject = GroupResource { group: group.into(), resource: kind.into() };
+        let listed = errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
+        let mut refusal =
+            Self::new(422, reason::INVALID, format!("{subject} {name:?} is invalid: {listed}")).about(&subject, name);
+        refusal.details().causes.extend(errors.iter().map(|error| StatusCause {
+            reason: "FieldValueInvalid".into(),
+            message: error.message.clone(),
+            field: error.field.clone(),
+        }));
+        refusal
+    }
+
+    /// The caller is over a limit on rate or concurrency. Clients retry by themselves.
+    pub fn too_many_requests(message: impl fmt::Display) -> Self {
+        Self::new(429, reason::TOO_MANY_REQUESTS, message).retry_soon()
+    }
+
+    pub fn internal(message: impl fmt::Display) -> Self {
+        Self::new(500, reason::INTERNAL_ERROR, message)
+    }
+
+    /// A passing fault. Clients retry by themselves.
+    pub fn unavailable(message: impl fmt::Display) -> Self {
+        Self::new(503, reason::SERVICE_UNAVAILABLE, message).retry_soon()
+    }
+
+    pub fn code(&self) -> u16 {
+        self.0.code
+    }
+
+    /// Whether a write lost a race with another, so that reading again and repeating it may succeed.
+    pub fn is_lost_race(&self) -> bool {
+        // A clash between field managers has the same reason, but lists its causes.
+        self.0.reason == reason::CONFLICT && self.0.details.as_ref().is_none_or(|details| details.causes.is_empty())
+    }
+
+    pub(crate) fn to_json(&self) -> Value {
+        let mut status = json!(self.0);
+        status["kind"] = "Status".into();
+        status["apiVersion"] = "v1".into();
+        status["metadata"] = json!({});
+        status
+    }
+
+    fn about(mut self, resource: &GroupResource, name: &str) -> Self {
+        let details = self.details();
+        (details.group, details.kind) = (resource.group.clone(), resource.resource.clone());
+        details.name = name.into();
+        self
+    }
+
+    fn retry_soon(mut self) -> Self {
+        self.details().retry_after_seconds = 1;
+        self
+    }
+
+    fn details(&mut self) -> &mut StatusDetails {
+        self.0.details.get_or_insert_with(|| StatusDetails {
+            name: String::new(),
+            group: String::new(),
+            kind: String::new(),
+            uid: String::new(),
+            causes: Vec::new(),
+            retry_after_seconds: 0,
+        })
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let code = StatusCode::from_u16(self.code()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = body::json(code, &self.to_json());
+        if let Some(seconds @ 1..) = self.0.details.map(|details| details.retry_after_seconds) {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(seconds));
+        }
+        response
+    }
+}

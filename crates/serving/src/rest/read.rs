@@ -1,0 +1,210 @@
+//! Get, list and watch.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use futures::{StreamExt, future, stream};
+use http::{StatusCode, header};
+use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::params::{self, Params};
+use super::render::Form;
+use super::{Call, ListQuery, Resource, Selection, WatchEvent, WatchQuery, WatchStart};
+use crate::{Refusal, body};
+
+const MAX_WATCHES_PER_USER: usize = 500;
+/// Permission to watch is checked only at the start, so no watch lasts for ever.
+const MAX_WATCH_TIME: Duration = Duration::from_hours(1);
+
+impl Call<'_> {
+    pub(super) async fn get(&self, name: &str) -> Result<Response, Refusal> {
+        let object = self.view.get(&self.caller, name).await?;
+        Ok(body::json(StatusCode::OK, &self.form.object(self.view.resource(), object)))
+    }
+
+    pub(super) async fn list(&self) -> Result<Response, Refusal> {
+        let resumed = self.params.get("continue").map(Continuation::decode).transpose()?;
+        let requested: Option<u64> = self.params.number("resourceVersion")?;
+        let query = ListQuery {
+            selection: self.selection()?,
+            not_older_than: requested.unwrap_or(0),
+            after: resumed.as_ref().map(|token| token.after.clone()),
+            limit: self.params.number("limit")?.filter(|limit| *limit > 0).unwrap_or(usize::MAX),
+        };
+        let page = self.view.list(&self.caller, query).await?;
+        if self.params.get("resourceVersionMatch") == Some("Exact") && requested != Some(page.resource_version) {
+            return Err(Refusal::expired("only the latest version can be listed: leave out resourceVersionMatch"));
+        }
+
+        // Later pages may be newer than the first. A watch from the first one's version covers the difference.
+        let resource_version = resumed.map_or(page.resource_version, |token| token.resource_version);
+        let mut metadata = json!({ "resourceVersion": resource_version.to_string() });
+        if let Some(last) = page.items.last().filter(|_| page.remaining > 0) {
+            let after = last["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+            metadata["continue"] = Continuation { resource_version, after }.encode().into();
+            metadata["remainingItemCount"] = page.remaining.into();
+        }
+        Ok(body::json(StatusCode::OK, &self.form.list(self.view.resource(), page.items, metadata)))
+    }
+
+    pub(super) async fn watch(&self, name: Option<&str>, watchers: &Watchers) -> Result<Response, Refusal> {
+        let mut selection = self.selection()?;
+        if let Some(name) = name {
+            selection.require_name(name);
+        }
+        let start = watch_start(&self.params)?;
+        let seconds = self.params.number("timeoutSeconds")?.filter(|seconds| *seconds > 0);
+        let lifetime = seconds.map_or(MAX_WATCH_TIME, |seconds| Duration::from_secs(seconds).min(MAX_WATCH_TIME));
+        let seat = watchers.seat(&self.caller.name)?;
+
+        let events = match self.view.watch(&self.caller, WatchQuery { selection, start }).await {
+            // Clients expect this one as an event in a successful response.
+            Err(refusal) if refusal.code() == 410 => stream::once(future::ready(Err(refusal))).boxed(),
+            other => other?,
+        };
+        let mut encoder = EventEncoder {
+            form: self.form,
+            bookmarks: self.params.flag("allowWatchBookmarks"),
+            mark_synced: self.params.flag("sendInitialEvents"),
+            columns_sent: false,
+        };
+        let (view, shutdown) = (self.view.clone(), watchers.shutdown.clone());
+        let lines = events
+            .take_until(async move {
+                let _seat = seat;
+                shutdown.run_until_cancelled(tokio::time::sleep(lifetime)).await
+            })
+            .filter_map(move |event| future::ready(encoder.encode(view.resource(), event)))
+            .map(Ok::<_, Infallible>);
+        Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(lines)).into_response())
+    }
+
+    fn selection(&self) -> Result<Selection, Refusal> {
+        let selector = |name| self.params.get(name).unwrap_or_default();
+        Selection::parse(selector("labelSelector"), selector("fieldSelector"), self.view.resource().selectable)
+    }
+}
+
+fn watch_start(params: &Params) -> Result<WatchStart, Refusal> {
+    let version = params.number("resourceVersion")?.unwrap_or(0);
+    let initial_events = params.optional_flag("sendInitialEvents");
+    if initial_events.is_some() && params.get("resourceVersionMatch") != Some("NotOlderThan") {
+        let message = "Forbidden: sendInitialEvents requires setting resourceVersionMatch to NotOlderThan";
+        return Err(params::invalid("ListOptions", "resourceVersionMatch", message));
+    }
+    Ok(match (initial_events, version) {
+        (Some(true), _) | (None, 0) => WatchStart::Snapshot { not_older_than: version },
+        (Some(false), 0) => WatchStart::Now,
+        (Some(false) | None, _) => WatchStart::After(version),
+    })
+}
+
+/// Where the next page starts. It names only an object that the caller was just sent.
+struct Continuation {
+    resource_version: u64,
+    after: String,
+}
+
+impl Continuation {
+    fn encode(&self) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(format!("{}/{}", self.resource_version, self.after))
+    }
+
+    fn decode(token: &str) -> Result<Self, Refusal> {
+        let parse = || {
+            let text = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
+            let (version, after) = text.split_once('/')?;
+            Some(Self { resource_version: version.parse().ok()?, after: after.into() })
+        };
+        parse().ok_or_else(|| Refusal::bad_request("invalid continue token: list again without it"))
+    }
+}
+
+struct EventEncoder {
+    form: Form,
+    bookmarks: bool,
+    mark_synced: bool,
+    columns_sent: bool,
+}
+
+impl EventEncoder {
+    /// The line to send, if the client asked for this sort of event.
+    fn encode(&mut self, resource: &Resource, event: Result<WatchEvent, Refusal>) -> Option<String> {
+        let (kind, mut object) = match event {
+            Ok(WatchEvent::Added(object)) => ("ADDED", self.form.object(resource, object)),
+            Ok(WatchEvent::Modified(object)) => ("MODIFIED", self.form.object(resource, object)),
+            Ok(WatchEvent::Deleted(object)) => ("DELETED", self.form.object(resource, object)),
+            Ok(WatchEvent::Synced(version)) if self.mark_synced => {
+                let annotations = json!({ "k8s.io/initial-events-end": "true" });
+                let metadata = json!({ "resourceVersion": version.to_string(), "annotations": annotations });
+                ("BOOKMARK", self.form.empty(resource, metadata))
+            }
+            Ok(WatchEvent::Bookmark(version)) if self.bookmarks => {
+                ("BOOKMARK", self.form.empty(resource, json!({ "resourceVersion": version.to_string() })))
+            }
+            Ok(WatchEvent::Synced(_) | WatchEvent::Bookmark(_)) => return None,
+            Err(refusal) => ("ERROR", refusal.to_json()),
+        };
+        if let Some(columns) = object.get_mut("columnDefinitions")
+            && std::mem::replace(&mut self.columns_sent, true)
+        {
+            *columns = Value::Null;
+        }
+        Some(format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n"))
+    }
+}
+
+/// Counts open watches by user.
+#[derive(Clone)]
+pub(super) struct Watchers {
+    by_user: Arc<Mutex<HashMap<String, usize>>>,
+    total: Gauge,
+    shutdown: CancellationToken,
+}
+
+/// One open watch.
+struct Seat {
+    watchers: Watchers,
+    user: String,
+}
+
+impl Watchers {
+    pub(super) fn new(shutdown: CancellationToken, registry: &mut Registry) -> Self {
+        let total = Gauge::default();
+        registry.register("open_watches", "Watches that clients hold on the views", total.clone());
+        Self { by_user: Arc::default(), total, shutdown }
+    }
+
+    fn seat(&self, user: &str) -> Result<Seat, Refusal> {
+        let mut by_user = self.by_user.lock();
+        let open = by_user.entry(user.to_owned()).or_default();
+        if *open >= MAX_WATCHES_PER_USER {
+            let message = format!("user {user:?} has {open} watches open, which is the limit: close some");
+            return Err(Refusal::too_many_requests(message));
+        }
+        *open += 1;
+        self.total.inc();
+        Ok(Seat { watchers: self.clone(), user: user.to_owned() })
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let mut by_user = self.watchers.by_user.lock();
+        match by_user.get_mut(&self.user) {
+            Some(open @ 2..) => *open -= 1,
+            _ => drop(by_user.remove(&self.user)),
+        }
+        self.watchers.total.dec();
+    }
+}

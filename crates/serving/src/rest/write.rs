@@ -1,0 +1,169 @@
+//! Create, update, patch and delete.
+
+use axum::body::Body;
+use axum::response::Response;
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Request, StatusCode, header};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::DeleteOptions;
+use serde_json::Value;
+use stallage_api::{FieldError, schema};
+
+use super::decode::{self, FieldValidation};
+use super::params;
+use super::patch::Patch;
+use super::{Call, WriteOptions, Written};
+use crate::{Refusal, body};
+
+/// The limit of kube-apiserver itself.
+const MAX_BODY_MIB: usize = 3;
+/// How often a patch is computed again after another write got in first.
+const PATCH_ATTEMPTS: usize = 20;
+
+struct Submission {
+    media_type: String,
+    bytes: Bytes,
+    options: WriteOptions,
+    validation: FieldValidation,
+}
+
+impl Submission {
+    fn object(&self) -> Result<Value, Refusal> {
+        match self.media_type.as_str() {
+            "" | "application/json" => decode::json(&self.bytes),
+            "application/yaml" => decode::yaml(&self.bytes),
+            other => Err(decode::unsupported_media_type(other, "application/json or application/yaml")),
+        }
+    }
+}
+
+impl Call<'_> {
+    pub(super) async fn create(&self, request: Request<Body>) -> Result<Response, Refusal> {
+        let submission = self.receive(request).await?;
+        let mut object = submission.object()?;
+        let warnings = decode::conform(self.view.resource(), None, &mut object, submission.validation)?;
+        Ok(self.reply(self.view.create(&self.caller, object, &submission.options).await?, warnings))
+    }
+
+    pub(super) async fn replace(&self, name: &str, request: Request<Body>) -> Result<Response, Refusal> {
+        let submission = self.receive(request).await?;
+        let object = submission.object()?;
+        let current = self.view.get(&self.caller, name).await?;
+        self.replace_current(name, &current, object, &submission).await
+    }
+
+    pub(super) async fn patch(&self, name: &str, request: Request<Body>) -> Result<Response, Refusal> {
+        let submission = self.receive(request).await?;
+        if submission.media_type == "application/apply-patch+yaml" {
+            return self.apply(name, &submission).await;
+        }
+        let patch = Patch::parse(&submission.media_type, &submission.bytes)?;
+        retry_lost_races(|| async {
+            let current = self.view.get(&self.caller, name).await?;
+            let mut object = patch.apply_to(&current)?;
+            if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+                metadata.entry("resourceVersion").or_insert_with(|| current["metadata"]["resourceVersion"].clone());
+            }
+            self.replace_current(name, &current, object, &submission).await
+        })
+        .await
+    }
+
+    pub(super) async fn delete(&self, name: &str, request: Request<Body>) -> Result<Response, Refusal> {
+        let submission = self.receive(request).await?;
+        let mut options: DeleteOptions = if submission.bytes.is_empty() {
+            DeleteOptions::default()
+        } else {
+            let mut body = submission.object()?;
+            // Clients send these options under the resource's own group, or under none.
+            body.as_object_mut().into_iter().for_each(|body| body.retain(|key, _| key != "apiVersion" && key != "kind"));
+            schema::decode(&body).map_err(|error| Refusal::bad_request(format!("invalid DeleteOptions: {error}")))?
+        };
+        // kubectl asks for a dry run in the body, other clients in the query.
+        let dry_run = is_dry_run(options.dry_run.iter().flatten().map(String::as_str))? || submission.options.dry_run;
+        options.dry_run = dry_run.then(|| vec!["All".into()]);
+        let policy = self.params.get("propagationPolicy").map(str::to_owned);
+        options.propagation_policy = options.propagation_policy.or(policy);
+
+        let object = self.view.delete(&self.caller, name, &options).await?;
+        Ok(self.reply(Written { object, created: false, warnings: Vec::new() }, Vec::new()))
+    }
+
+    async fn apply(&self, name: &str, submission: &Submission) -> Result<Response, Refusal> {
+        if self.params.get("fieldManager").is_none() {
+            return Err(params::invalid("PatchOptions", "fieldManager", "Required value: is required for apply patch"));
+        }
+        let mut configuration = decode::yaml(&submission.bytes)?;
+        let warnings = decode::conform(self.view.resource(), Some(name), &mut configuration, submission.validation)?;
+        let apply = || self.view.apply(&self.caller, name, configuration.clone(), &submission.options);
+        Ok(self.reply(retry_lost_races(apply).await?, warnings))
+    }
+
+    async fn replace_current(
+        &self,
+        name: &str,
+        current: &Value,
+        mut object: Value,
+        submission: &Submission,
+    ) -> Result<Response, Refusal> {
+        let resource = self.view.resource();
+        let warnings = decode::conform(resource, Some(name), &mut object, submission.validation)?;
+        let version = &object["metadata"]["resourceVersion"];
+        if version.is_null() {
+            let error = FieldError::new("metadata.resourceVersion", "Invalid value: must be specified for an update");
+            return Err(resource.invalid(name, &[error]));
+        }
+        if *version != current["metadata"]["resourceVersion"] {
+            return Err(Refusal::conflict(&resource.group_resource(), name));
+        }
+        Ok(self.reply(self.view.replace(&self.caller, current, object, &submission.options).await?, warnings))
+    }
+
+    async fn receive(&self, request: Request<Body>) -> Result<Submission, Refusal> {
+        let (parts, body) = request.into_parts();
+        let default_manager = || header_until(&parts.headers, header::USER_AGENT, '/').chars().take(128).collect();
+        Ok(Submission {
+            media_type: header_until(&parts.headers, header::CONTENT_TYPE, ';').to_owned(),
+            options: WriteOptions {
+                dry_run: is_dry_run(self.params.all("dryRun"))?,
+                field_manager: self.params.get("fieldManager").map_or_else(default_manager, str::to_owned),
+                force: self.params.flag("force"),
+            },
+            validation: FieldValidation::requested(&self.params)?,
+            bytes: body::read(body, MAX_BODY_MIB).await?,
+        })
+    }
+
+    fn reply(&self, written: Written, warnings: Vec<String>) -> Response {
+        let code = if written.created { StatusCode::CREATED } else { StatusCode::OK };
+        let mut response = body::json(code, &self.form.object(self.view.resource(), written.object));
+        for warning in warnings.into_iter().chain(written.warnings) {
+            let text: String = warning.chars().filter(|c| !c.is_control()).take(256).collect();
+            let quoted = text.replace('\\', r"\\").replace('"', r#"\""#);
+            if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()) {
+                response.headers_mut().append(header::WARNING, value);
+            }
+        }
+        response
+    }
+}
+
+async fn retry_lost_races<T, F: Future<Output = Result<T, Refusal>>>(attempt: impl Fn() -> F) -> Result<T, Refusal> {
+    for _ in 1..PATCH_ATTEMPTS {
+        match attempt().await {
+            Err(refusal) if refusal.is_lost_race() => {}
+            outcome => return outcome,
+        }
+    }
+    attempt().await
+}
+
+fn header_until(headers: &HeaderMap, name: header::HeaderName, end: char) -> &str {
+    headers.get(name).and_then(|value| value.to_str().ok()?.split(end).next()).unwrap_or_default().trim()
+}
+
+fn is_dry_run<'a>(mut values: impl Iterator<Item = &'a str>) -> Result<bool, Refusal> {
+    values.try_fold(false, |_, value| match value {
+        "All" => Ok(true),
+        other => Err(params::invalid("WriteOptions", "dryRun", format!("Unsupported value: {other:?}: use \"All\""))),
+    })
+}

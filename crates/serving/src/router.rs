@@ -1,0 +1,79 @@
+//! Which path leads where, and who may take it.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use http::{Method, Request};
+use kube::core::response::reason;
+use prometheus_client::registry::Registry;
+use stallage_api::tenancy::{GROUP, VERSION};
+use tokio_util::sync::CancellationToken;
+
+use crate::admission::{self, Endpoint, Reviewer};
+use crate::metrics::Metrics;
+use crate::rest::{Api, View};
+use crate::{Caller, Refusal};
+
+/// The identity with which kube-apiserver calls itself.
+const API_SERVER: &str = "system:apiserver";
+
+/// Where a webhook reaches `endpoint` through kube-apiserver's own front proxy, and so authenticated.
+pub fn reviews_path(endpoint: Endpoint) -> String {
+    format!("/apis/{GROUP}/{VERSION}/reviews/{}", endpoint.name)
+}
+
+/// Everything that the TLS port serves.
+pub struct Routes {
+    api: Api,
+    reviewers: Vec<(Endpoint, Arc<dyn Reviewer>)>,
+    direct_reviews: bool,
+    metrics: Metrics,
+    pub(crate) shutdown: CancellationToken,
+}
+
+impl Routes {
+    /// With `direct_reviews`, endpoints that need authentication also answer without it.
+    pub fn new(
+        views: Vec<Arc<dyn View>>,
+        reviewers: Vec<(Endpoint, Arc<dyn Reviewer>)>,
+        direct_reviews: bool,
+        registry: &mut Registry,
+        shutdown: CancellationToken,
+    ) -> Self {
+        let metrics = Metrics::register(registry);
+        let api = Api::new(views, metrics.clone(), shutdown.clone(), registry);
+        Self { api, reviewers, direct_reviews, metrics, shutdown }
+    }
+
+    pub(crate) async fn handle(&self, caller: Option<Caller>, request: Request<Body>) -> Response {
+        self.route(caller, request).await.unwrap_or_else(IntoResponse::into_response)
+    }
+
+    async fn route(&self, caller: Option<Caller>, request: Request<Body>) -> Result<Response, Refusal> {
+        let path = request.uri().path().to_owned();
+        let segments: Vec<&str> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+        let endpoint = |name: &str| self.reviewers.iter().map(|(endpoint, _)| *endpoint).find(|e| e.name == name);
+        let endpoint = match (&segments[..], caller) {
+            ([name], _) if let Some(endpoint) = endpoint(name) && (!endpoint.authenticated || self.direct_reviews) => {
+                endpoint
+            }
+            (_, None) => {
+                let message = "Unauthorized: call this API through kube-apiserver, which authenticates you";
+                return Err(Refusal::new(401, reason::UNAUTHORIZED, message));
+            }
+            (["apis", GROUP, VERSION, "reviews", name], Some(caller)) if let Some(endpoint) = endpoint(name) => {
+                if caller.name != API_SERVER {
+                    return Err(Refusal::new(403, reason::FORBIDDEN, "only kube-apiserver may submit reviews"));
+                }
+                endpoint
+            }
+            (segments, Some(caller)) => return self.api.handle(caller, segments, request).await,
+        };
+        if request.method() != Method::POST {
+            return Err(Refusal::new(405, reason::METHOD_NOT_ALLOWED, "send an AdmissionReview with POST"));
+        }
+        let reviewers = self.reviewers.iter().filter(|(at, _)| *at == endpoint).map(|(_, reviewer)| &**reviewer);
+        admission::handle(endpoint, reviewers.collect(), request.into_body(), &self.metrics).await
+    }
+}
