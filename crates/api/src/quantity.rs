@@ -167,11 +167,13 @@ fn scale(whole: &str, fraction: &str, factor: i128, tens: i64) -> Option<i128> {
     // Long multiplication of the digits after the point, from the right, noting any remainder.
     let after_point = digits().rev().take(whole.len() + fraction.len() - before_point);
     let leading_zeros = usize::try_from((-point).clamp(0, 40)).ok()?;
-    let (carry, inexact) =
-        after_point.chain(std::iter::repeat_n(0, leading_zeros)).fold((0, false), |(carry, inexact), digit| {
+    let (carry, inexact) = after_point.chain(std::iter::repeat_n(0, leading_zeros)).fold(
+        (0, false),
+        |(carry, inexact), digit| {
             let product = digit * factor + carry;
             (product / 10, inexact || product % 10 != 0)
-        });
+        },
+    );
     integer.checked_mul(factor)?.checked_add(carry + i128::from(inexact))
 }
 
@@ -302,7 +304,8 @@ mod tests {
 
     #[test]
     fn refuses_what_is_no_quantity() {
-        for text in ["", "Gi", ".", "1.2.3", "1 Gi", "1K", "1gi", "1GB", "1e", "1e1.5", "--1", "0x10", "１"] {
+        for text in ["", "Gi", ".", "1.2.3", "1 Gi", "1K", "1gi", "1GB", "1e", "1e1.5", "--1", "0x10", "１"]
+        {
             assert_eq!(text.parse::<Quantity>(), Err(QuantityError::Malformed(text.into())));
         }
         for text in ["1e22", "1001E", "1e2000000000"] {

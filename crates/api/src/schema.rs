@@ -36,7 +36,8 @@ pub fn of<K: CustomResourceExt>() -> Value {
     });
     let mut schema = definition::<K>().pointer_mut(ROOT).map(Value::take).unwrap_or_default();
     let fields = &mut schema["properties"];
-    fields["apiVersion"] = json!({ "type": "string", "description": "The group and version of this object." });
+    fields["apiVersion"] =
+        json!({ "type": "string", "description": "The group and version of this object." });
     fields["kind"] = json!({ "type": "string", "description": "The kind of this object." });
     fields["metadata"] = inline.into_generator().into_root_schema_for::<ObjectMeta>().to_value();
     schema
@@ -126,7 +127,8 @@ mod tests {
 
     #[test]
     fn a_wrong_type_names_its_field() {
-        let error = decode::<Account>(&json!({ "metadata": {}, "spec": { "space": { "limit": "two" } } })).unwrap_err();
+        let error = decode::<Account>(&json!({ "metadata": {}, "spec": { "space": { "limit": "two" } } }))
+            .unwrap_err();
         assert_eq!(error.to_string(), r#"spec.space.limit: invalid type: string "two", expected i64"#);
     }
 }

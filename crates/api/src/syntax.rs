@@ -35,7 +35,8 @@ impl Syntax {
 
     /// Returns the fault of `field` if `text` does not belong to the class.
     pub fn check(self, field: impl Into<String>, text: &str) -> Option<FieldError> {
-        (!self.accepts(text)).then(|| FieldError::new(field, format!("Invalid value: {text:?}: {}", self.rule())))
+        (!self.accepts(text))
+            .then(|| FieldError::new(field, format!("Invalid value: {text:?}: {}", self.rule())))
     }
 
     fn rule(self) -> &'static str {

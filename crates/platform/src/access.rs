@@ -58,7 +58,8 @@ impl Cluster {
                 },
             },
         });
-        let reviewed: Reviewed = self.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).send().await?;
+        let reviewed: Reviewed =
+            self.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).send().await?;
         Ok(reviewed.status)
     }
 

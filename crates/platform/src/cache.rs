@@ -132,7 +132,9 @@ impl<T: Send + Sync + 'static> Cache<T> {
         project: &dyn Fn(&RawValue) -> serde_json::Result<T>,
         unlisted: &mut Option<HashSet<String>>,
     ) {
-        let key = |namespace: &str, name: String| if namespace.is_empty() { name } else { format!("{namespace}/{name}") };
+        let key = |namespace: &str, name: String| {
+            if namespace.is_empty() { name } else { format!("{namespace}/{name}") }
+        };
         let position = match event {
             Event::Listing => return *unlisted = Some(self.keys().into_iter().collect()),
             Event::Put(identity, object) => {
@@ -142,7 +144,9 @@ impl<T: Send + Sync + 'static> Cache<T> {
                 if known != Some(identity.revision) {
                     match project(object) {
                         Ok(record) => self.change(&key, Some(&Arc::new(record)), identity.revision),
-                        Err(error) => tracing::warn!(key, error = %crate::Error::from(error), "ignoring an object"),
+                        Err(error) => {
+                            tracing::warn!(key, error = %crate::Error::from(error), "ignoring an object")
+                        }
                     }
                 }
                 identity.revision

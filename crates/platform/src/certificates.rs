@@ -72,11 +72,14 @@ impl Certificates {
         fn unusable(error: impl std::fmt::Display) -> CertificateError {
             CertificateError::Unusable(error.to_string())
         }
-        let chain: Vec<_> = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>().map_err(unusable)?;
+        let chain: Vec<_> =
+            CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>().map_err(unusable)?;
         let leaf = chain.first().ok_or_else(|| unusable("there is no certificate"))?;
         let not_after = x509_parser::parse_x509_certificate(leaf).map_err(unusable)?.1.validity().not_after;
-        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| unusable("there is no private key"))?;
-        let pair = CertifiedKey::from_der(chain, key, &stallage_serving::crypto_provider()).map_err(unusable)?;
+        let key =
+            PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| unusable("there is no private key"))?;
+        let pair =
+            CertifiedKey::from_der(chain, key, &stallage_serving::crypto_provider()).map_err(unusable)?;
         *self.serving.write() = Some(Arc::new(pair));
         self.expiry.set(not_after.timestamp());
         tracing::info!(expires = %not_after, "serving a new certificate");

@@ -53,9 +53,22 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub fn new(name: &'static str, concurrency: usize, queue: Queue, reconciler: Arc<dyn Reconciler>) -> Self {
+    pub fn new(
+        name: &'static str,
+        concurrency: usize,
+        queue: Queue,
+        reconciler: Arc<dyn Reconciler>,
+    ) -> Self {
         let (reconciliations, errors) = Default::default();
-        Self { name, concurrency, queue, reconciler, reconciliations, errors, last_progress: Mutex::new(Instant::now()) }
+        Self {
+            name,
+            concurrency,
+            queue,
+            reconciler,
+            reconciliations,
+            errors,
+            last_progress: Mutex::new(Instant::now()),
+        }
     }
 
     /// Works until the term ends, abandoning whatever is under way then.
@@ -71,7 +84,7 @@ impl Controller {
                 () = term.ended() => break,
                 Some((key, outcome)) = running.next() => self.conclude(key, outcome, &mut retries),
                 key = self.queue.take(), if running.len() < self.concurrency => {
-                    running.push(async { 
+                    running.push(async {
                         let outcome = self.reconciler.reconcile(&key).await;
                         (key, outcome)
                     });
@@ -116,7 +129,12 @@ pub(crate) struct Controllers(pub(crate) Arc<Mutex<Vec<Arc<Controller>>>>);
 
 impl Controllers {
     pub(crate) fn stalled(&self) -> Vec<&'static str> {
-        self.0.lock().iter().filter(|controller| controller.is_stalled()).map(|controller| controller.name).collect()
+        self.0
+            .lock()
+            .iter()
+            .filter(|controller| controller.is_stalled())
+            .map(|controller| controller.name)
+            .collect()
     }
 }
 
@@ -130,10 +148,18 @@ impl Collector for Controllers {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         type Series = (&'static str, &'static str, MetricType, fn(&Controller) -> u64);
         let series: [Series; 4] = [
-            ("reconciliations", "Reconciliations finished", MetricType::Counter, |c| c.reconciliations.load(Relaxed)),
-            ("reconcile_errors", "Reconciliations that failed", MetricType::Counter, |c| c.errors.load(Relaxed)),
-            ("controller_backlog", "Keys waiting to be reconciled", MetricType::Gauge, |c| c.queue.backlog().0 as u64),
-            ("controller_stalled", "1 if work waits and none finishes", MetricType::Gauge, |c| c.is_stalled().into()),
+            ("reconciliations", "Reconciliations finished", MetricType::Counter, |c| {
+                c.reconciliations.load(Relaxed)
+            }),
+            ("reconcile_errors", "Reconciliations that failed", MetricType::Counter, |c| {
+                c.errors.load(Relaxed)
+            }),
+            ("controller_backlog", "Keys waiting to be reconciled", MetricType::Gauge, |c| {
+                c.queue.backlog().0 as u64
+            }),
+            ("controller_stalled", "1 if work waits and none finishes", MetricType::Gauge, |c| {
+                c.is_stalled().into()
+            }),
         ];
         for (name, help, kind, read) in series {
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
@@ -141,7 +167,9 @@ impl Collector for Controllers {
                 let labels = [("controller", controller.name)];
                 let mut metric = family.encode_family(&labels)?;
                 match kind {
-                    MetricType::Counter => metric.encode_counter::<[(&str, &str); 0], _, u64>(&read(controller), None)?,
+                    MetricType::Counter => {
+                        metric.encode_counter::<[(&str, &str); 0], _, u64>(&read(controller), None)?
+                    }
                     _ => metric.encode_gauge(&read(controller))?,
                 }
             }

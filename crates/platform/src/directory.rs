@@ -87,7 +87,12 @@ impl AccountRecord {
         Ok(Self {
             name: account.metadata.name.clone().unwrap_or_default(),
             uid: account.metadata.uid.clone().unwrap_or_default(),
-            members: account.spec.subjects.iter().filter_map(|subject| Principal::named_by(subject, "")).collect(),
+            members: account
+                .spec
+                .subjects
+                .iter()
+                .filter_map(|subject| Principal::named_by(subject, ""))
+                .collect(),
             json: object.to_owned(),
             account,
         })
@@ -129,7 +134,8 @@ impl Principal {
             "User" => Some(Self::User(subject.name.clone())),
             "Group" => Some(Self::Group(subject.name.clone())),
             "ServiceAccount" => {
-                let namespace = subject.namespace.as_deref().filter(|own| !own.is_empty()).unwrap_or(binding_namespace);
+                let namespace =
+                    subject.namespace.as_deref().filter(|own| !own.is_empty()).unwrap_or(binding_namespace);
                 Some(Self::User(format!("system:serviceaccount:{namespace}:{}", subject.name)))
             }
             _ => None,

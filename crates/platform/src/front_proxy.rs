@@ -13,9 +13,12 @@ const NAMESPACE: &str = "kube-system";
 const NAME: &str = "extension-apiserver-authentication";
 
 /// Fails if the settings are unusable now. If they become so later, nobody is trusted until they are mended.
-pub(crate) async fn follow(cluster: &Cluster) -> Result<watch::Receiver<Option<Arc<FrontProxy>>>, FrontProxyError> {
+pub(crate) async fn follow(
+    cluster: &Cluster,
+) -> Result<watch::Receiver<Option<Arc<FrontProxy>>>, FrontProxyError> {
     let source = Source::new(path::within::<ConfigMap>(NAMESPACE)).named(NAME);
-    let cache: Cache<ConfigMap> = Cache::start(cluster, source, |map| serde_json::from_str(map.get()), |_| Vec::new()).await;
+    let cache: Cache<ConfigMap> =
+        Cache::start(cluster, source, |map| serde_json::from_str(map.get()), |_| Vec::new()).await;
     let read = |map: Option<&Arc<ConfigMap>>| {
         FrontProxy::from_config_map(&map.and_then(|map| map.data.clone()).unwrap_or_default()).map(Arc::new)
     };
@@ -23,7 +26,8 @@ pub(crate) async fn follow(cluster: &Cluster) -> Result<watch::Receiver<Option<A
     let (sender, settings) = watch::channel(None);
     let updates = sender.clone();
     cache.subscribe(move |change| {
-        let settings = read(change.new).inspect_err(|error| tracing::error!(%error, "ConfigMap {NAME} is unusable"));
+        let settings =
+            read(change.new).inspect_err(|error| tracing::error!(%error, "ConfigMap {NAME} is unusable"));
         updates.send_replace(settings.ok());
     });
     let initial = read(cache.all().first())?;

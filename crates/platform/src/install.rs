@@ -35,7 +35,10 @@ pub struct Installation {
 pub enum Address {
     /// Port 443 of this Service in Stallage's namespace.
     Service(String),
-    External { host: String, port: u16 },
+    External {
+        host: String,
+        port: u16,
+    },
 }
 
 impl Installation {
@@ -72,7 +75,9 @@ impl Installation {
     /// Marks `object` as Stallage's, with a digest by which any change of it, even a removal, shows.
     fn stamp(&self, mut object: Value) -> Value {
         object["metadata"]["labels"][MANAGED_BY.0] = MANAGED_BY.1.into();
-        if let Some(certificate) = self.inject_ca_from.as_deref().filter(|_| !webhook::trust_slots(&mut object).is_empty()) {
+        if let Some(certificate) =
+            self.inject_ca_from.as_deref().filter(|_| !webhook::trust_slots(&mut object).is_empty())
+        {
             object["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] = certificate.into();
         }
         object["metadata"]["annotations"][registrar::DIGEST] = digest(&object).into();

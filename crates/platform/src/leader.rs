@@ -42,7 +42,12 @@ impl Term {
 }
 
 /// Stands for election until `shutdown`, running `controllers` during each term, then hands over.
-pub(crate) async fn campaign(leases: Leases, controllers: Controllers, leading: Gauge, shutdown: CancellationToken) {
+pub(crate) async fn campaign(
+    leases: Leases,
+    controllers: Controllers,
+    leading: Gauge,
+    shutdown: CancellationToken,
+) {
     while let Some((mut revision, since)) = shutdown.run_until_cancelled(acquire(&leases)).await {
         let deadline = Arc::new(Mutex::new(since + RENEW_DEADLINE));
         let term = Term { epoch: revision, deadline, over: CancellationToken::new() };
@@ -135,7 +140,9 @@ async fn release(leases: &Leases) -> Result<(), Error> {
 
 async fn own_version(leases: &Leases) -> Result<Option<String>, Error> {
     let lease: Option<Lease> = leases.cluster.get(&leases.path(NAME)).optional().await?;
-    Ok(lease.filter(|lease| lease::holder(lease) == leases.identity).and_then(|lease| lease.metadata.resource_version))
+    Ok(lease
+        .filter(|lease| lease::holder(lease) == leases.identity)
+        .and_then(|lease| lease.metadata.resource_version))
 }
 
 async fn write(leases: &Leases, mut lease: Value, version: Option<String>) -> Result<Revision, Error> {

@@ -32,7 +32,8 @@ impl Leases {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "stallage".into());
         Self {
             cluster: cluster.clone(),
-            cache: Cache::start(cluster, source, |lease| serde_json::from_str(lease.get()), |_| Vec::new()).await,
+            cache: Cache::start(cluster, source, |lease| serde_json::from_str(lease.get()), |_| Vec::new())
+                .await,
             collection,
             identity: format!("{host}_{}", crate::random_suffix(8)),
             namespace: namespace.to_owned(),

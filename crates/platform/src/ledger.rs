@@ -21,7 +21,9 @@ use parking_lot::RwLock;
 use stallage_serving::Refusal;
 use tokio::time::Instant;
 
-pub use self::book::{Charges, Claim, Count, Denial, Excess, Lapse, Ledger, Limit, Nearing, Reservation, Subject};
+pub use self::book::{
+    Charges, Claim, Count, Denial, Excess, Lapse, Ledger, Limit, Nearing, Reservation, Subject,
+};
 use self::desk::{Desks, Job};
 pub(crate) use self::keeper::Keeper;
 use self::store::Store;
@@ -120,7 +122,10 @@ impl Ledgers {
             return false;
         };
         let mut count = Count::default();
-        self.counters.read().iter().for_each(|counter| counter.count(account, &ledger.reservations, &mut count));
+        self.counters
+            .read()
+            .iter()
+            .for_each(|counter| counter.count(account, &ledger.reservations, &mut count));
         ledger.settle(epoch, count, lapses)
     }
 }

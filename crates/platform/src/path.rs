@@ -50,7 +50,10 @@ mod tests {
     #[test]
     fn a_name_stays_one_segment() {
         let roles = collection(&"roles.rbac.authorization.k8s.io".into(), "v1", "a/b");
-        assert_eq!(item(&roles, "x?y=1"), "/apis/rbac.authorization.k8s.io/v1/namespaces/a%2Fb/roles/x%3Fy%3D1");
+        assert_eq!(
+            item(&roles, "x?y=1"),
+            "/apis/rbac.authorization.k8s.io/v1/namespaces/a%2Fb/roles/x%3Fy%3D1"
+        );
         assert_eq!(collection(&"pods".into(), "v1", ""), "/api/v1/pods");
     }
 }

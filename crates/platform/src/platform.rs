@@ -24,8 +24,8 @@ use crate::lease::Leases;
 use crate::ledger::{Keeper, Ledgers};
 use crate::watch::Source;
 use crate::{
-    AccountRecord, Cache, CertificateError, CertificateSource, Cluster, Controller, Error, NamespaceRecord, Replicas,
-    front_proxy, leader, path,
+    AccountRecord, Cache, CertificateError, CertificateSource, Cluster, Controller, Error, NamespaceRecord,
+    Replicas, front_proxy, leader, path,
 };
 
 /// A replica whose watches fail for longer than this serves stale answers, and says that it is not ready.
@@ -78,14 +78,25 @@ impl Platform {
     ) -> Result<Arc<Self>, StartError> {
         create_namespace(&cluster, &installation.namespace).await?;
         let certificates = Certificates::start(certificates, &cluster, &installation).await?;
-        let registrar = Registrar::new(cluster.clone(), installation.clone(), certificates.bundle.subscribe());
+        let registrar =
+            Registrar::new(cluster.clone(), installation.clone(), certificates.bundle.subscribe());
         registrar.register(manifests).await?;
 
         let reserving = installation.clone();
         let parse_namespace = move |object: &RawValue| NamespaceRecord::parse(object, &reserving);
         let (namespaces, accounts, ledgers, leases, front_proxy) = tokio::join!(
-            Cache::start(&cluster, Source::new(path::all::<Namespace>()), parse_namespace, NamespaceRecord::index_terms),
-            Cache::start(&cluster, Source::new(path::all::<Account>()), AccountRecord::parse, AccountRecord::index_terms),
+            Cache::start(
+                &cluster,
+                Source::new(path::all::<Namespace>()),
+                parse_namespace,
+                NamespaceRecord::index_terms
+            ),
+            Cache::start(
+                &cluster,
+                Source::new(path::all::<Account>()),
+                AccountRecord::parse,
+                AccountRecord::index_terms
+            ),
             Ledgers::start(&cluster, &installation.namespace),
             Leases::start(&cluster, &installation.namespace),
             front_proxy::follow(&cluster),
@@ -121,8 +132,11 @@ impl Platform {
 
     /// Runs `controllers` whenever this replica leads. After `shutdown` it hands over and returns.
     pub async fn lead(&self, mut controllers: Vec<Controller>, shutdown: CancellationToken) {
-        let Some(registration) = shutdown.run_until_cancelled(self.registrar.controller()).await else { return };
-        controllers.extend([registration, Keeper::controller(&self.ledgers, &self.accounts, &self.namespaces)]);
+        let Some(registration) = shutdown.run_until_cancelled(self.registrar.controller()).await else {
+            return;
+        };
+        controllers
+            .extend([registration, Keeper::controller(&self.ledgers, &self.accounts, &self.namespaces)]);
         *self.controllers.0.lock() = controllers.into_iter().map(Arc::new).collect();
         let leading = Gauge::default();
         self.metrics.lock().register("leader", "1 while this replica runs the controllers", leading.clone());

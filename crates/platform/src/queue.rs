@@ -47,7 +47,8 @@ impl Queue {
     /// Waits for a key to come due. The caller must [`Self::finish`] it.
     pub(crate) async fn take(&self) -> String {
         loop {
-            let next = self.0.schedule.lock().as_mut().map_or(Err(None), |schedule| schedule.take(Instant::now()));
+            let next =
+                self.0.schedule.lock().as_mut().map_or(Err(None), |schedule| schedule.take(Instant::now()));
             match next {
                 Ok(key) => return key,
                 Err(Some(due)) => drop(tokio::time::timeout_at(due, self.0.changed.notified()).await),

@@ -46,7 +46,13 @@ struct Topic {
 impl Replicas {
     pub(crate) fn new(leases: Leases) -> Arc<Self> {
         let name = format!("{PREFIX}{}", crate::random_suffix(10));
-        Arc::new(Self { leases, name, topics: Mutex::default(), news: Notify::new(), silent: Mutex::default() })
+        Arc::new(Self {
+            leases,
+            name,
+            topics: Mutex::default(),
+            news: Notify::new(),
+            silent: Mutex::default(),
+        })
     }
 
     /// Reports the progress of `cache` as `topic`, promptly after each change that is `notable`.
@@ -102,7 +108,8 @@ impl Replicas {
 
     /// Makes this replica known. It must not serve before.
     pub(crate) async fn announce(&self) -> Result<(), Error> {
-        let progress: BTreeMap<_, _> = self.topics.lock().iter().map(|(name, t)| (*name, *t.position.borrow())).collect();
+        let progress: BTreeMap<_, _> =
+            self.topics.lock().iter().map(|(name, t)| (*name, *t.position.borrow())).collect();
         let mut lease = self.leases.held(&self.name);
         lease["metadata"]["annotations"] = json!({ PROGRESS: json!(progress).to_string() });
         self.leases.cluster.apply(&self.leases.path(&self.name), &lease).metadata_only().run().await
@@ -115,7 +122,8 @@ impl Replicas {
                 if timeout(HEARTBEAT, self.news.notified()).await.is_err() {
                     self.forget_the_dead().await;
                 }
-                let awaited: Vec<_> = self.topics.lock().iter().map(|(name, topic)| (*name, topic.awaited)).collect();
+                let awaited: Vec<_> =
+                    self.topics.lock().iter().map(|(name, topic)| (*name, topic.awaited)).collect();
                 self.catch_up(&awaited, Instant::now() + PATIENCE).await;
                 if let Err(error) = self.announce().await {
                     tracing::debug!(%error, "cannot renew this replica's Lease");
@@ -124,7 +132,9 @@ impl Replicas {
         };
         stopped.run_until_cancelled(report).await;
         // If this fails, the Lease expires.
-        timeout(PATIENCE, self.leases.cluster.delete(&self.leases.path(&self.name), &json!({})).run()).await.ok();
+        timeout(PATIENCE, self.leases.cluster.delete(&self.leases.path(&self.name), &json!({})).run())
+            .await
+            .ok();
     }
 
     async fn forget_the_dead(&self) {
@@ -141,7 +151,11 @@ impl Replicas {
 
     fn others(&self) -> impl Iterator<Item = Arc<Lease>> {
         let is_other = |name: &str| name.starts_with(PREFIX) && name != self.name;
-        self.leases.cache.all().into_iter().filter(move |lease| lease.metadata.name.as_deref().is_some_and(is_other))
+        self.leases
+            .cache
+            .all()
+            .into_iter()
+            .filter(move |lease| lease.metadata.name.as_deref().is_some_and(is_other))
     }
 }
 

@@ -34,7 +34,12 @@ impl Finding {
 }
 
 /// The conditions for `findings`, keeping the transition times of those in `old` that still stand.
-pub fn conditions(old: &[Condition], findings: Vec<Finding>, generation: Option<i64>, now: Timestamp) -> Vec<Condition> {
+pub fn conditions(
+    old: &[Condition],
+    findings: Vec<Finding>,
+    generation: Option<i64>,
+    now: Timestamp,
+) -> Vec<Condition> {
     let condition = |finding: Finding| {
         let status = if finding.holds { "True" } else { "False" };
         let standing = old.iter().find(|old| old.type_ == finding.kind && old.status == status);
@@ -57,7 +62,8 @@ where
     K: Resource<DynamicType = ()>,
     S: Serialize,
 {
-    let collection = object.namespace().map_or_else(path::all::<K>, |namespace| path::within::<K>(&namespace));
+    let collection =
+        object.namespace().map_or_else(path::all::<K>, |namespace| path::within::<K>(&namespace));
     let path = path::item(&collection, &object.name_any());
     write(cluster, &path, json!(object.object_ref(&())), json!(old), json!(new)).await
 }
@@ -72,7 +78,9 @@ async fn write(cluster: &Cluster, path: &str, reference: Value, old: Value, new:
     cluster.merge(&format!("{path}/status"), &patch).metadata_only().run().await?;
 
     let listed = |status: &Value| status["conditions"].as_array().cloned().unwrap_or_default();
-    let known = |new: &Value| listed(&old).iter().any(|old| old["type"] == new["type"] && old["reason"] == new["reason"]);
+    let known = |new: &Value| {
+        listed(&old).iter().any(|old| old["type"] == new["type"] && old["reason"] == new["reason"])
+    };
     for condition in listed(&new).iter().filter(|condition| !known(condition)) {
         if let Err(error) = record_event(cluster, &reference, condition).await {
             tracing::debug!(%error, "cannot record an Event");
@@ -102,7 +110,11 @@ pub fn merge_patch(old: &Value, new: &Value) -> Value {
     let (Value::Object(before), Value::Object(after)) = (old, new) else { return new.clone() };
     let removed = before.keys().filter(|key| !after.contains_key(*key)).map(|key| (key.clone(), Value::Null));
     let changed = after.iter().filter(|(key, value)| old[key] != **value);
-    Value::Object(removed.chain(changed.map(|(key, value)| (key.clone(), merge_patch(&old[key], value)))).collect::<Map<_, _>>())
+    Value::Object(
+        removed
+            .chain(changed.map(|(key, value)| (key.clone(), merge_patch(&old[key], value))))
+            .collect::<Map<_, _>>(),
+    )
 }
 
 #[cfg(test)]
@@ -113,7 +125,10 @@ mod tests {
     fn a_merge_patch_holds_only_the_difference() {
         let old = json!({ "same": 1, "gone": 1, "map": { "a": 1, "b": 1 }, "list": [1] });
         let new = json!({ "same": 1, "map": { "a": 1, "c": 1 }, "list": [1, 2] });
-        assert_eq!(merge_patch(&old, &new), json!({ "gone": null, "map": { "b": null, "c": 1 }, "list": [1, 2] }));
+        assert_eq!(
+            merge_patch(&old, &new),
+            json!({ "gone": null, "map": { "b": null, "c": 1 }, "list": [1, 2] })
+        );
     }
 
     #[test]

@@ -47,7 +47,10 @@ impl Source {
     }
 
     fn request<'a>(&self, cluster: &'a Cluster) -> Call<'a> {
-        cluster.get(&self.path).query("labelSelector", &self.label_selector).query("fieldSelector", &self.field_selector)
+        cluster
+            .get(&self.path)
+            .query("labelSelector", &self.label_selector)
+            .query("fieldSelector", &self.field_selector)
     }
 }
 
@@ -114,7 +117,11 @@ pub async fn follow(cluster: &Cluster, source: &Source, sink: &mut (dyn FnMut(Ev
     }
 }
 
-async fn list(cluster: &Cluster, source: &Source, sink: &mut (dyn FnMut(Event<'_>) + Send)) -> Result<Revision, Error> {
+async fn list(
+    cluster: &Cluster,
+    source: &Source,
+    sink: &mut (dyn FnMut(Event<'_>) + Send),
+) -> Result<Revision, Error> {
     #[derive(Deserialize)]
     struct Page<'a> {
         metadata: PageMetadata,
@@ -134,7 +141,8 @@ async fn list(cluster: &Cluster, source: &Source, sink: &mut (dyn FnMut(Event<'_
     loop {
         let mut call = source.request(cluster).query("limit", PAGE_SIZE).query("continue", next);
         if source.metadata_only {
-            call = call.accept("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json");
+            call = call
+                .accept("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json");
         }
         let text = call.text().await?;
         let Page { metadata, items } = serde_json::from_str(&text)?;
@@ -200,7 +208,11 @@ impl Outages {
     /// The paths of the watches that have failed for longer than `tolerance`.
     pub(crate) fn longer_than(&self, tolerance: Duration) -> Vec<String> {
         let outages = self.0.lock();
-        outages.iter().filter(|(_, since)| since.elapsed() > tolerance).map(|(path, _)| path.clone()).collect()
+        outages
+            .iter()
+            .filter(|(_, since)| since.elapsed() > tolerance)
+            .map(|(path, _)| path.clone())
+            .collect()
     }
 }
 

@@ -130,7 +130,8 @@ pub(crate) async fn handle(
     if let Some(refusal) = refusal {
         response["status"] = refusal.to_json();
     }
-    let envelope = json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response });
+    let envelope =
+        json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response });
     Ok(body::json(StatusCode::OK, &envelope))
 }
 
@@ -146,7 +147,9 @@ impl<K> Default for Validator<K> {
 #[async_trait]
 impl<K: kube::Resource<DynamicType = ()> + Validate + DeserializeOwned> Reviewer for Validator<K> {
     async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
-        let Some(new) = review.object.filter(|_| review.concerns::<K>()) else { return Ok(Admitted::default()) };
+        let Some(new) = review.object.filter(|_| review.concerns::<K>()) else {
+            return Ok(Admitted::default());
+        };
         let parse = |raw: &RawValue| {
             serde_json::from_str::<Value>(raw.get())
                 .map_err(|error| Refusal::bad_request(format!("cannot read the object: {error}")))

@@ -18,7 +18,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) async fn read(body: Body, limit_mib: usize) -> Result<Bytes, Refusal> {
     let limit = limit_mib << 20;
     let too_large = || {
-        let message = format!("the request body is larger than the limit of {limit_mib} MiB: send a smaller object");
+        let message =
+            format!("the request body is larger than the limit of {limit_mib} MiB: send a smaller object");
         Refusal::new(413, reason::REQUEST_ENTITY_TOO_LARGE, message)
     };
     if body.size_hint().lower() > limit as u64 {

@@ -26,7 +26,9 @@ pub struct Caller {
 /// Why the cluster's front-proxy settings cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum FrontProxyError {
-    #[error("it has no usable requestheader-client-ca-file: start kube-apiserver with the --requestheader-* flags")]
+    #[error(
+        "it has no usable requestheader-client-ca-file: start kube-apiserver with the --requestheader-* flags"
+    )]
     NoAuthority,
     #[error("its {0} is not a JSON list of strings")]
     NotAList(&'static str),
@@ -71,7 +73,8 @@ impl FrontProxy {
     pub(crate) fn trusts(&self, chain: &[CertificateDer<'_>]) -> bool {
         let Some((leaf, intermediates)) = chain.split_first() else { return false };
         self.verifier.verify_client_cert(leaf, intermediates, UnixTime::now()).is_ok()
-            && (self.allowed_names.is_empty() || common_name(leaf).is_some_and(|name| self.allowed_names.contains(&name)))
+            && (self.allowed_names.is_empty()
+                || common_name(leaf).is_some_and(|name| self.allowed_names.contains(&name)))
     }
 
     /// The identity in the headers of a request that came from a trusted proxy.
@@ -98,7 +101,12 @@ impl IdentityHeaders {
         // Values are raw UTF-8, one per header line: a comma is part of the value.
         let text = |value: &http::HeaderValue| String::from_utf8(value.as_bytes().to_vec()).ok();
         let values = |names: &[String]| -> Vec<String> {
-            names.iter().flat_map(|name| headers.get_all(name)).filter_map(text).filter(|v| !v.is_empty()).collect()
+            names
+                .iter()
+                .flat_map(|name| headers.get_all(name))
+                .filter_map(text)
+                .filter(|v| !v.is_empty())
+                .collect()
         };
         let mut caller = Caller {
             name: values(&self.user).into_iter().next()?,

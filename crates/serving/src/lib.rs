@@ -24,7 +24,10 @@ pub use refusal::Refusal;
 pub use router::{Routes, reviews_path};
 
 /// The cryptography behind every TLS connection.
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but its alternative is 150,000 lines of C")]
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but its alternative is 150,000 lines of C"
+)]
 pub fn crypto_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }

@@ -51,7 +51,12 @@ pub async fn serve(
     while let Some(accepted) = routes.shutdown.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((socket, _)) => {
-                connections.spawn(serve_connection(socket, acceptor.clone(), front_proxy.clone(), routes.clone()));
+                connections.spawn(serve_connection(
+                    socket,
+                    acceptor.clone(),
+                    front_proxy.clone(),
+                    routes.clone(),
+                ));
             }
             Err(error) => {
                 // Usually out of descriptors; spinning would not free any.
@@ -86,7 +91,11 @@ async fn serve_connection(socket: TcpStream, acceptor: TlsAcceptor, settings: Se
     let mut builder = auto::Builder::new(TokioExecutor::new());
     // Longer than the 90 s for which Go clients keep an idle connection, so that they close it first.
     builder.http1().timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(120));
-    builder.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30)).max_concurrent_streams(1000);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(Duration::from_secs(30))
+        .max_concurrent_streams(1000);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
     let outcome = tokio::select! {
         outcome = connection.as_mut() => outcome,
@@ -111,7 +120,8 @@ impl Peer {
     fn authenticate(&self, headers: &http::HeaderMap) -> Option<Caller> {
         let proxy = self.settings.borrow().clone()?;
         let mut trusted = self.trusted.lock();
-        if !trusted.as_ref().is_some_and(|(by, at)| Arc::ptr_eq(by, &proxy) && at.elapsed() < TRUST_LIFETIME) {
+        if !trusted.as_ref().is_some_and(|(by, at)| Arc::ptr_eq(by, &proxy) && at.elapsed() < TRUST_LIFETIME)
+        {
             *trusted = proxy.trusts(&self.chain).then(|| (proxy.clone(), Instant::now()));
         }
         trusted.as_ref().and_then(|_| proxy.caller(headers))

@@ -34,7 +34,11 @@ impl Metrics {
             requests: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 4.0, 9))),
         };
-        registry.register("requests", "API requests and admission reviews, by verdict", metrics.requests.clone());
+        registry.register(
+            "requests",
+            "API requests and admission reviews, by verdict",
+            metrics.requests.clone(),
+        );
         registry.register("request_duration_seconds", "Time to answer", metrics.durations.clone());
         metrics
     }

@@ -26,7 +26,8 @@ impl Refusal {
     }
 
     pub fn forbidden(resource: &GroupResource, name: &str, why: impl fmt::Display) -> Self {
-        Self::new(403, reason::FORBIDDEN, format!("{resource} {name:?} is forbidden: {why}")).about(resource, name)
+        Self::new(403, reason::FORBIDDEN, format!("{resource} {name:?} is forbidden: {why}"))
+            .about(resource, name)
     }
 
     pub fn not_found(resource: &GroupResource, name: &str) -> Self {
@@ -34,7 +35,8 @@ impl Refusal {
     }
 
     pub fn already_exists(resource: &GroupResource, name: &str) -> Self {
-        Self::new(409, reason::ALREADY_EXISTS, format!("{resource} {name:?} already exists")).about(resource, name)
+        Self::new(409, reason::ALREADY_EXISTS, format!("{resource} {name:?} already exists"))
+            .about(resource, name)
     }
 
     /// The object changed since the caller read it.
@@ -66,8 +68,8 @@ impl Refusal {
     pub fn invalid(group: &str, kind: &str, name: &str, errors: &[FieldError]) -> Self {
         let subject = GroupResource { group: group.into(), resource: kind.into() };
         let listed = errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
-        let mut refusal =
-            Self::new(422, reason::INVALID, format!("{subject} {name:?} is invalid: {listed}")).about(&subject, name);
+        let mut refusal = Self::new(422, reason::INVALID, format!("{subject} {name:?} is invalid: {listed}"))
+            .about(&subject, name);
         refusal.details().causes.extend(errors.iter().map(|error| StatusCause {
             reason: "FieldValueInvalid".into(),
             message: error.message.clone(),
@@ -97,7 +99,8 @@ impl Refusal {
     /// Whether a write lost a race with another, so that reading again and repeating it may succeed.
     pub fn is_lost_race(&self) -> bool {
         // A clash between field managers has the same reason, but lists its causes.
-        self.0.reason == reason::CONFLICT && self.0.details.as_ref().is_none_or(|details| details.causes.is_empty())
+        self.0.reason == reason::CONFLICT
+            && self.0.details.as_ref().is_none_or(|details| details.causes.is_empty())
     }
 
     pub(crate) fn to_json(&self) -> Value {

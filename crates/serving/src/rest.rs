@@ -26,13 +26,14 @@ use prometheus_client::registry::Registry;
 use stallage_api::Syntax;
 use tokio_util::sync::CancellationToken;
 
-pub use self::selector::Selection;
-pub use self::view::{
-    Column, ListQuery, Page, Resource, View, WatchEvent, WatchQuery, WatchStart, WatchStream, WriteOptions, Written,
-};
 use self::params::Params;
 use self::read::Watchers;
 use self::render::Form;
+pub use self::selector::Selection;
+pub use self::view::{
+    Column, ListQuery, Page, Resource, View, WatchEvent, WatchQuery, WatchStart, WatchStream, WriteOptions,
+    Written,
+};
 use crate::metrics::{Handler, Metrics};
 use crate::{Caller, Refusal, body};
 
@@ -71,7 +72,9 @@ impl Api {
             ["apis", group, version, plural, name] => (group, version, plural, Some(name)),
             _ => return self.describe(path, &request).ok_or_else(no_such_path),
         };
-        let serves = |resource: &Resource| (resource.group, resource.version, resource.plural) == (group, version, plural);
+        let serves = |resource: &Resource| {
+            (resource.group, resource.version, resource.plural) == (group, version, plural)
+        };
         let view = self.views.iter().find(|view| serves(view.resource())).ok_or_else(no_such_path)?;
         let name = name.map(parse_name).transpose()?;
         let params = Params::parse(request.uri().query().unwrap_or_default());
@@ -80,7 +83,9 @@ impl Api {
 
         let started = Instant::now();
         let (verb, outcome) = match (request.method().clone(), name.as_deref()) {
-            (Method::GET, name) if call.params.flag("watch") => ("watch", call.watch(name, &self.watchers).await),
+            (Method::GET, name) if call.params.flag("watch") => {
+                ("watch", call.watch(name, &self.watchers).await)
+            }
             (Method::GET, None) => ("list", call.list().await),
             (Method::GET, Some(name)) => ("get", call.get(name).await),
             (Method::POST, None) => ("create", call.create(request).await),
@@ -103,7 +108,8 @@ impl Api {
     fn describe(&self, path: &[&str], request: &Request<Body>) -> Option<Response> {
         let all: Vec<&Resource> = self.views.iter().map(|view| view.resource()).collect();
         let within = |group: &str, version: Option<&str>| {
-            let wanted = |r: &&Resource| r.group == group && version.is_none_or(|version| r.version == version);
+            let wanted =
+                |r: &&Resource| r.group == group && version.is_none_or(|version| r.version == version);
             Some(all.iter().copied().filter(wanted).collect::<Vec<_>>()).filter(|found| !found.is_empty())
         };
         let document = match *path {
@@ -126,5 +132,7 @@ fn no_such_path() -> Refusal {
 
 fn parse_name(segment: &str) -> Result<String, Refusal> {
     let name = percent_decode_str(segment).decode_utf8_lossy();
-    Syntax::PathSegment.check("name", &name).map_or(Ok(name.into_owned()), |error| Err(Refusal::bad_request(error)))
+    Syntax::PathSegment
+        .check("name", &name)
+        .map_or(Ok(name.into_owned()), |error| Err(Refusal::bad_request(error)))
 }

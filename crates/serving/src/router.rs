@@ -53,18 +53,28 @@ impl Routes {
     async fn route(&self, caller: Option<Caller>, request: Request<Body>) -> Result<Response, Refusal> {
         let path = request.uri().path().to_owned();
         let segments: Vec<&str> = path.split('/').filter(|segment| !segment.is_empty()).collect();
-        let endpoint = |name: &str| self.reviewers.iter().map(|(endpoint, _)| *endpoint).find(|e| e.name == name);
+        let endpoint =
+            |name: &str| self.reviewers.iter().map(|(endpoint, _)| *endpoint).find(|e| e.name == name);
         let endpoint = match (&segments[..], caller) {
-            ([name], _) if let Some(endpoint) = endpoint(name) && (!endpoint.authenticated || self.direct_reviews) => {
+            ([name], _)
+                if let Some(endpoint) = endpoint(name)
+                    && (!endpoint.authenticated || self.direct_reviews) =>
+            {
                 endpoint
             }
             (_, None) => {
                 let message = "Unauthorized: call this API through kube-apiserver, which authenticates you";
                 return Err(Refusal::new(401, reason::UNAUTHORIZED, message));
             }
-            (["apis", GROUP, VERSION, "reviews", name], Some(caller)) if let Some(endpoint) = endpoint(name) => {
+            (["apis", GROUP, VERSION, "reviews", name], Some(caller))
+                if let Some(endpoint) = endpoint(name) =>
+            {
                 if caller.name != API_SERVER {
-                    return Err(Refusal::new(403, reason::FORBIDDEN, "only kube-apiserver may submit reviews"));
+                    return Err(Refusal::new(
+                        403,
+                        reason::FORBIDDEN,
+                        "only kube-apiserver may submit reviews",
+                    ));
                 }
                 endpoint
             }
@@ -73,7 +83,8 @@ impl Routes {
         if request.method() != Method::POST {
             return Err(Refusal::new(405, reason::METHOD_NOT_ALLOWED, "send an AdmissionReview with POST"));
         }
-        let reviewers = self.reviewers.iter().filter(|(at, _)| *at == endpoint).map(|(_, reviewer)| &**reviewer);
+        let reviewers =
+            self.reviewers.iter().filter(|(at, _)| *at == endpoint).map(|(_, reviewer)| &**reviewer);
         admission::handle(endpoint, reviewers.collect(), request.into_body(), &self.metrics).await
     }
 }

@@ -24,7 +24,11 @@ const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
     doc = "An Account is a team: who belongs to it, and what its Spaces are like.",
     printcolumn(name = "Spaces", type_ = "integer", json_path = ".status.spaces"),
     printcolumn(name = "Limit", type_ = "integer", json_path = ".spec.space.limit"),
-    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].status"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type=='Ready')].status"
+    ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
@@ -204,7 +208,9 @@ fn check_space(space: &AccountSpace, errors: &mut Vec<FieldError>) {
         let message = format!("Invalid value: {limit}: must be 0 or more; leave it out for no limit");
         errors.push(FieldError::new("spec.space.limit", message));
     }
-    errors.extend(space.member_role().and_then(|role| Syntax::PathSegment.check("spec.space.clusterRole", role)));
+    errors.extend(
+        space.member_role().and_then(|role| Syntax::PathSegment.check("spec.space.clusterRole", role)),
+    );
     if !Syntax::DnsLabel.accepts(&format!("{}x", space.name_prefix)) {
         let message = format!(
             "Invalid value: {:?}: no namespace can start like this; use at most 62 lower case letters, digits \
@@ -220,12 +226,17 @@ fn check_space(space: &AccountSpace, errors: &mut Vec<FieldError>) {
         for key in entries.keys() {
             errors.extend(Syntax::Key.check(&field, key));
             if keys::is_internal(key) || key == "kubernetes.io/metadata.name" {
-                errors.push(FieldError::new(&field, format!("Forbidden: {key} is set automatically; remove it")));
+                errors.push(FieldError::new(
+                    &field,
+                    format!("Forbidden: {key} is set automatically; remove it"),
+                ));
             }
         }
     }
     for (key, value) in &template.labels {
-        errors.extend(Syntax::LabelValue.check(format!("spec.space.spaceTemplate.metadata.labels[{key}]"), value));
+        errors.extend(
+            Syntax::LabelValue.check(format!("spec.space.spaceTemplate.metadata.labels[{key}]"), value),
+        );
     }
 
     for (list, patterns) in
@@ -257,21 +268,25 @@ fn check_subjects(list: &str, subjects: &[Subject], errors: &mut Vec<FieldError>
             "ServiceAccount" => {
                 errors.extend(Syntax::DnsSubdomain.check(field("name"), &subject.name));
                 errors.extend(match subject.namespace.as_deref() {
-                    None | Some("") => {
-                        Some(FieldError::new(field("namespace"), "Required value: name the ServiceAccount's namespace"))
-                    }
+                    None | Some("") => Some(FieldError::new(
+                        field("namespace"),
+                        "Required value: name the ServiceAccount's namespace",
+                    )),
                     Some(namespace) => Syntax::DnsLabel.check(field("namespace"), namespace),
                 });
                 ""
             }
             other => {
                 let hint = did_you_mean(other, ["User", "Group", "ServiceAccount"]);
-                let message = format!("Unsupported value: {other:?}{hint}: use User, Group or ServiceAccount");
+                let message =
+                    format!("Unsupported value: {other:?}{hint}: use User, Group or ServiceAccount");
                 errors.push(FieldError::new(field("kind"), message));
                 continue;
             }
         };
-        if let Some(given) = subject.api_group.as_deref().filter(|given| !given.is_empty() && *given != api_group) {
+        if let Some(given) =
+            subject.api_group.as_deref().filter(|given| !given.is_empty() && *given != api_group)
+        {
             let message = format!("Unsupported value: {given:?}: leave it out, or write {api_group:?}");
             errors.push(FieldError::new(field("apiGroup"), message));
         }
@@ -285,7 +300,8 @@ mod tests {
     use super::*;
 
     fn faults(spec: &Value) -> Vec<String> {
-        let account: Account = serde_json::from_value(json!({ "metadata": { "name": "a" }, "spec": spec })).unwrap();
+        let account: Account =
+            serde_json::from_value(json!({ "metadata": { "name": "a" }, "spec": spec })).unwrap();
         account.validate().iter().map(ToString::to_string).collect()
     }
 
@@ -314,9 +330,15 @@ mod tests {
             (labels(json!({ "team": "a b" })), "labels[team]: Invalid value"),
             (json!({ "subjects": [{ "kind": "user", "name": "a" }] }), r#"(did you mean "User"?)"#),
             (json!({ "subjects": [{ "kind": "User", "name": "" }] }), "subjects[0].name: Required"),
-            (json!({ "subjects": [{ "kind": "User", "name": "a", "apiGroup": "v1" }] }), "apiGroup: Unsupported"),
+            (
+                json!({ "subjects": [{ "kind": "User", "name": "a", "apiGroup": "v1" }] }),
+                "apiGroup: Unsupported",
+            ),
             (json!({ "subjects": [{ "kind": "ServiceAccount", "name": "a" }] }), "namespace: Required"),
-            (json!({ "roleBindings": [{ "clusterRole": "", "subjects": [] }] }), "roleBindings[0].clusterRole"),
+            (
+                json!({ "roleBindings": [{ "clusterRole": "", "subjects": [] }] }),
+                "roleBindings[0].clusterRole",
+            ),
         ] {
             let faults = faults(&spec);
             assert!(faults.len() == 1 && faults[0].contains(expected), "{spec}: {faults:?}");

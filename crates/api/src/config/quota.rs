@@ -22,7 +22,11 @@ use crate::{Amounts, FieldError, Quantity, Syntax, Validate};
     derive = "PartialEq",
     doc = "An AccountQuota is a ResourceQuota over all of an Account's Spaces together.",
     printcolumn(name = "Account", type_ = "string", json_path = ".spec.account"),
-    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].status"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type=='Ready')].status"
+    ),
     printcolumn(name = "Usage", type_ = "string", json_path = ".status.summary"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
@@ -54,7 +58,8 @@ pub struct Quota {
 impl Quota {
     /// The conditions of `scopes` and `scopeSelector`, in one list.
     pub fn requirements(&self) -> Vec<ScopeRequirement> {
-        let exists = |&scope_name| ScopeRequirement { scope_name, operator: ScopeOperator::Exists, values: vec![] };
+        let exists =
+            |&scope_name| ScopeRequirement { scope_name, operator: ScopeOperator::Exists, values: vec![] };
         self.scopes.iter().map(exists).chain(self.scope_selector.match_expressions.iter().cloned()).collect()
     }
 }
@@ -113,10 +118,13 @@ impl Validate for AccountQuota {
         }
         for (index, requirement) in quota.scope_selector.match_expressions.iter().enumerate() {
             let field = format!("spec.quota.scopeSelector.matchExpressions[{index}]");
-            errors.extend(check_requirement(requirement).err().map(|message| FieldError::new(field, message)));
+            errors
+                .extend(check_requirement(requirement).err().map(|message| FieldError::new(field, message)));
         }
         let has = |scope| requirements.iter().any(|requirement| requirement.scope_name == scope);
-        for (one, other) in [(Scope::Terminating, Scope::NotTerminating), (Scope::BestEffort, Scope::NotBestEffort)] {
+        for (one, other) in
+            [(Scope::Terminating, Scope::NotTerminating), (Scope::BestEffort, Scope::NotBestEffort)]
+        {
             if has(one) && has(other) {
                 let message = format!("conflicting scopes: no pod is both {one} and {other}; keep one");
                 errors.push(FieldError::new("spec.quota.scopes", message));
@@ -127,14 +135,19 @@ impl Validate for AccountQuota {
 
     fn validate_change(&self, old: &Self) -> Vec<FieldError> {
         let message = "field is immutable: create another AccountQuota for the other Account";
-        Vec::from_iter((self.spec.account != old.spec.account).then(|| FieldError::new("spec.account", message)))
+        Vec::from_iter(
+            (self.spec.account != old.spec.account).then(|| FieldError::new("spec.account", message)),
+        )
     }
 }
 
 fn check_limit(name: &str, limit: Quantity, requirements: &[ScopeRequirement]) -> Result<(), String> {
     let resource = ResourceName::parse(name)?;
     if limit < Quantity::ZERO || limit >= Quantity::MAX {
-        return Err(format!("Invalid value: \"{limit}\": must be at least 0 and less than {}", Quantity::MAX));
+        return Err(format!(
+            "Invalid value: \"{limit}\": must be at least 0 and less than {}",
+            Quantity::MAX
+        ));
     }
     if resource.whole && !limit.is_whole() {
         return Err(format!("Invalid value: \"{limit}\": must be an integer"));
@@ -202,7 +215,10 @@ mod tests {
     #[test]
     fn refuses_what_could_never_bind() {
         for (quota, expected) in [
-            (json!({ "hard": { "pod": 1 } }), r#"hard[pod]: must be a standard resource for quota (did you mean "pods"?)"#),
+            (
+                json!({ "hard": { "pod": 1 } }),
+                r#"hard[pod]: must be a standard resource for quota (did you mean "pods"?)"#,
+            ),
             (json!({ "hard": { "pods": "1.5" } }), "must be an integer"),
             (json!({ "hard": { "cpu": "-1" } }), "must be at least 0"),
             (json!({ "hard": { "cpu": 1 }, "scopes": ["BestEffort"] }), "BestEffort cannot narrow cpu"),

@@ -4,8 +4,10 @@ use std::fmt;
 
 use crate::{Syntax, did_you_mean};
 
-const POD_COMPUTE: [&str; 6] = ["cpu", "memory", "requests.cpu", "requests.memory", "limits.cpu", "limits.memory"];
-const POD_STORAGE: [&str; 3] = ["ephemeral-storage", "requests.ephemeral-storage", "limits.ephemeral-storage"];
+const POD_COMPUTE: [&str; 6] =
+    ["cpu", "memory", "requests.cpu", "requests.memory", "limits.cpu", "limits.memory"];
+const POD_STORAGE: [&str; 3] =
+    ["ephemeral-storage", "requests.ephemeral-storage", "limits.ephemeral-storage"];
 const CLAIM_NAMES: [&str; 2] = ["persistentvolumeclaims", "requests.storage"];
 const SERVICE_PARTS: [&str; 2] = ["services.loadbalancers", "services.nodeports"];
 const PLAIN_COUNTS: [&str; 6] =
@@ -66,7 +68,9 @@ impl ResourceName {
             _ if CLAIM_NAMES.contains(&by_class.unwrap_or(name)) => {
                 known("persistentvolumeclaims", name.ends_with("persistentvolumeclaims"))
             }
-            _ if by_class.is_some() => Err("a storage class limits requests.storage or persistentvolumeclaims".into()),
+            _ if by_class.is_some() => {
+                Err("a storage class limits requests.storage or persistentvolumeclaims".into())
+            }
             _ if name.ends_with(".deviceclass.resource.k8s.io/devices") => {
                 known("resourceclaims.resource.k8s.io", true)
             }
@@ -78,7 +82,8 @@ impl ResourceName {
                 Err(format!("an extended resource is charged only as requests.{extended}; write that"))
             }
             _ => {
-                let names = [&POD_COMPUTE[..], &POD_STORAGE, &CLAIM_NAMES, &SERVICE_PARTS, &PLAIN_COUNTS].concat();
+                let names =
+                    [&POD_COMPUTE[..], &POD_STORAGE, &CLAIM_NAMES, &SERVICE_PARTS, &PLAIN_COUNTS].concat();
                 Err(format!(
                     "must be a standard resource for quota{}; to count objects, write count/<resource>.<group>",
                     did_you_mean(name, names)

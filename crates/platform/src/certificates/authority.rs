@@ -6,7 +6,8 @@
 use std::time::Duration;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
 };
 use time::OffsetDateTime;
 
@@ -53,7 +54,8 @@ impl Authorities {
 
     /// The set as it should be at `now`: without the expired, and with a successor if one is due.
     pub(super) fn at(&self, now: OffsetDateTime, lifetime: Duration) -> Result<Self, rcgen::Error> {
-        let mut current: Vec<Authority> = self.0.iter().filter(|authority| authority.expires > now).cloned().collect();
+        let mut current: Vec<Authority> =
+            self.0.iter().filter(|authority| authority.expires > now).cloned().collect();
         if current.last().is_none_or(|newest| now >= newest.expires - newest.lifetime() / 3) {
             current.push(Authority::generate(now, lifetime)?);
         }
@@ -70,7 +72,8 @@ impl Authority {
     fn new(certificate: String, key: String) -> Option<Self> {
         let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.as_bytes()).ok()?;
         let validity = pem.parse_x509().ok()?.validity().clone();
-        let (issued, expires) = (validity.not_before.to_datetime() + CLOCK_SKEW, validity.not_after.to_datetime());
+        let (issued, expires) =
+            (validity.not_before.to_datetime() + CLOCK_SKEW, validity.not_after.to_datetime());
         Some(Self { certificate, key, issued, expires })
     }
 
@@ -79,7 +82,8 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
         let key = KeyPair::generate()?;
-        Self::new(params.self_signed(&key)?.pem(), key.serialize_pem()).ok_or(rcgen::Error::CouldNotParseCertificate)
+        Self::new(params.self_signed(&key)?.pem(), key.serialize_pem())
+            .ok_or(rcgen::Error::CouldNotParseCertificate)
     }
 
     pub(super) fn issue(&self, names: &[String], now: OffsetDateTime) -> Result<Leaf, rcgen::Error> {

@@ -28,7 +28,11 @@ pub(super) async fn start(certificates: Arc<Certificates>, paths: Paths) -> Resu
     Ok(())
 }
 
-async fn reload(certificates: &Certificates, paths: &Paths, loaded: &mut [String; 2]) -> Result<(), CertificateError> {
+async fn reload(
+    certificates: &Certificates,
+    paths: &Paths,
+    loaded: &mut [String; 2],
+) -> Result<(), CertificateError> {
     let read = async |path: &PathBuf| match tokio::fs::read_to_string(path).await {
         Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
         Err(source) => Err(CertificateError::File { path: path.clone(), source }),
@@ -41,6 +45,7 @@ async fn reload(certificates: &Certificates, paths: &Paths, loaded: &mut [String
     }
     // Without a CA, the chain is its own anchor. Only certificates are taken: the file may hold the key too.
     let anchors = read(ca).await.ok().filter(|ca| !ca.trim().is_empty());
-    certificates.trust(&super::authority::pem_blocks(anchors.as_ref().unwrap_or(&loaded[0]), "CERTIFICATE").concat());
+    certificates
+        .trust(&super::authority::pem_blocks(anchors.as_ref().unwrap_or(&loaded[0]), "CERTIFICATE").concat());
     Ok(())
 }

@@ -36,10 +36,12 @@ pub(super) async fn start(
 ) -> Result<(), CertificateError> {
     let collection = path::within::<Secret>(&installation.namespace);
     let source = Source::new(collection.clone()).named(SECRET);
-    let secret = Cache::start(cluster, source, |secret| serde_json::from_str(secret.get()), |_| Vec::new()).await;
+    let secret =
+        Cache::start(cluster, source, |secret| serde_json::from_str(secret.get()), |_| Vec::new()).await;
     let mut changes = secret.positions();
     let (cluster, names, authorities) = (cluster.clone(), installation.host_names(), Authorities::default());
-    let mut issuer = Issuer { certificates, cluster, collection, secret, names, ca_lifetime, authorities, leaf: None };
+    let mut issuer =
+        Issuer { certificates, cluster, collection, secret, names, ca_lifetime, authorities, leaf: None };
 
     issuer.refresh().await?;
     while issuer.leaf.is_none() {
@@ -65,7 +67,8 @@ impl Issuer {
         let secret = self.secret.all().pop();
         if let Some(secret) = &secret {
             let entry = |key: &str| String::from_utf8(secret.data.as_ref()?.get(key)?.0.clone()).ok();
-            let stored = entry("ca.crt").zip(entry("ca.key")).and_then(|(crt, key)| Authorities::parse(&crt, &key));
+            let stored =
+                entry("ca.crt").zip(entry("ca.key")).and_then(|(crt, key)| Authorities::parse(&crt, &key));
             self.authorities = stored.ok_or(CertificateError::CorruptSecret(SECRET))?;
         }
         let wanted = self.authorities.at(now, self.ca_lifetime)?;

@@ -20,15 +20,16 @@ const ANSWER: &str = "the probe reached its rule";
 const PATIENCE: Duration = Duration::from_secs(10);
 
 fn match_probe(installation: &Installation, rules: &[Value], target: &mut Value, rules_field: &str) {
-    target[rules_field] =
-        json!([{ "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"] }]);
-    target["namespaceSelector"] = json!({ "matchLabels": { "kubernetes.io/metadata.name": installation.namespace } });
+    target[rules_field] = json!([{ "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"] }]);
+    target["namespaceSelector"] =
+        json!({ "matchLabels": { "kubernetes.io/metadata.name": installation.namespace } });
     target["objectSelector"] = json!({ "matchLabels": { LABEL: digest(&json!(rules)) } });
 }
 
 /// The policy and binding to store after all the guards among `objects`.
 pub(super) fn sentinel_guard(installation: &Installation, objects: &[Value]) -> Vec<Value> {
-    let guards: Vec<Value> = objects.iter().filter(|object| object["kind"] == "ValidatingAdmissionPolicy").cloned().collect();
+    let guards: Vec<Value> =
+        objects.iter().filter(|object| object["kind"] == "ValidatingAdmissionPolicy").cloned().collect();
     let mut spec = json!({ "validations": [{ "expression": "false", "message": ANSWER }] });
     match_probe(installation, &guards, &mut spec["matchConstraints"], "resourceRules");
     guard::policy(NAME, &spec)
@@ -43,7 +44,8 @@ pub(super) fn sentinel_webhook(installation: &Installation, mut webhook: Value, 
 /// Waits until the sentinel in `object`, if it has one, refuses a probe.
 pub(super) async fn confirm(cluster: &Cluster, namespace: &str, object: &Value) -> Result<(), Error> {
     let last_webhook = object["webhooks"].as_array().and_then(|webhooks| webhooks.last());
-    let labels = &last_webhook.unwrap_or(&object["spec"]["matchConstraints"])["objectSelector"]["matchLabels"];
+    let labels =
+        &last_webhook.unwrap_or(&object["spec"]["matchConstraints"])["objectSelector"]["matchLabels"];
     if labels[LABEL].is_null() {
         return Ok(());
     }
@@ -55,7 +57,12 @@ pub(super) async fn confirm(cluster: &Cluster, namespace: &str, object: &Value) 
             Err(error) if error.to_string().contains(ANSWER) => return Ok(()),
             _ if tokio::time::Instant::now() < deadline => tokio::time::sleep(pause).await,
             Err(error) => return Err(error),
-            Ok(()) => return Err(Refusal::unavailable("kube-apiserver does not enforce the stored admission rules").into()),
+            Ok(()) => {
+                return Err(Refusal::unavailable(
+                    "kube-apiserver does not enforce the stored admission rules",
+                )
+                .into());
+            }
         }
         pause = (pause * 2).min(Duration::from_millis(100));
     }

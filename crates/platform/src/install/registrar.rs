@@ -36,7 +36,11 @@ struct Wanted {
 }
 
 impl Registrar {
-    pub(crate) fn new(cluster: Cluster, installation: Installation, ca_bundle: watch::Receiver<String>) -> Arc<Self> {
+    pub(crate) fn new(
+        cluster: Cluster,
+        installation: Installation,
+        ca_bundle: watch::Receiver<String>,
+    ) -> Arc<Self> {
         Arc::new(Self { cluster, installation, ca_bundle, wanted: Mutex::default(), queue: Queue::default() })
     }
 
@@ -64,12 +68,17 @@ impl Registrar {
 
     /// The controller that repairs what has been registered, and passes on a changed CA.
     pub(crate) async fn controller(self: &Arc<Self>) -> Controller {
-        let collections: BTreeSet<String> = self.wanted.lock().values().map(|wanted| wanted.collection.clone()).collect();
+        let collections: BTreeSet<String> =
+            self.wanted.lock().values().map(|wanted| wanted.collection.clone()).collect();
         for collection in collections {
-            let source = Source::new(collection.clone()).labelled(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
-            let cache = Cache::start(&self.cluster, source.metadata_only(), Identity::of, |_| Vec::new()).await;
+            let source =
+                Source::new(collection.clone()).labelled(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
+            let cache =
+                Cache::start(&self.cluster, source.metadata_only(), Identity::of, |_| Vec::new()).await;
             let queue = self.queue.clone();
-            cache.subscribe(move |change| change.both().for_each(|object| queue.add(&path::item(&collection, &object.name))));
+            cache.subscribe(move |change| {
+                change.both().for_each(|object| queue.add(&path::item(&collection, &object.name)))
+            });
         }
         let (registrar, mut ca_bundle) = (self.clone(), self.ca_bundle.clone());
         tokio::spawn(async move {
@@ -83,7 +92,9 @@ impl Registrar {
     fn remember(&self, object: &Value, derived: bool) -> String {
         let collection = collection_of(object);
         let path = path::item(&collection, object["metadata"]["name"].as_str().unwrap_or_default());
-        self.wanted.lock().insert(path.clone(), Wanted { collection, json: object.to_string().into(), derived });
+        self.wanted
+            .lock()
+            .insert(path.clone(), Wanted { collection, json: object.to_string().into(), derived });
         path
     }
 
@@ -94,11 +105,14 @@ impl Registrar {
         let mut object: Value = serde_json::from_str(&wanted.json)?;
         if self.installation.inject_ca_from.is_none() {
             let bundle = BASE64_STANDARD.encode(&*self.ca_bundle.borrow());
-            webhook::trust_slots(&mut object).into_iter().for_each(|slot| slot["caBundle"] = bundle.as_str().into());
+            webhook::trust_slots(&mut object)
+                .into_iter()
+                .for_each(|slot| slot["caBundle"] = bundle.as_str().into());
         }
         // During an upgrade, the leader must not undo what a replica of the other release registered.
         let release = &live["metadata"]["annotations"][RELEASE];
-        let foreign = repairing && !release.is_null() && *release != object["metadata"]["annotations"][RELEASE];
+        let foreign =
+            repairing && !release.is_null() && *release != object["metadata"]["annotations"][RELEASE];
         if foreign || contains(&live, &object) {
             return Ok(());
         }
@@ -128,5 +142,9 @@ fn collection_of(object: &Value) -> String {
     let (api_version, kind) = (text(&object["apiVersion"]), text(&object["kind"]).to_lowercase());
     let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
     let resource = kind.strip_suffix('y').map_or_else(|| format!("{kind}s"), |stem| format!("{stem}ies"));
-    path::collection(&GroupResource { group: group.into(), resource }, version, &text(&object["metadata"]["namespace"]))
+    path::collection(
+        &GroupResource { group: group.into(), resource },
+        version,
+        &text(&object["metadata"]["namespace"]),
+    )
 }

@@ -38,12 +38,13 @@ impl Installation {
             for rule in &mut rules {
                 (rule["apiVersions"], rule["scope"]) = (json!(["*"]), json!("Namespaced"));
             }
-            let condition = condition.map(|expression| json!({ "name": "relevant", "expression": expression }));
+            let condition =
+                condition.map(|expression| json!({ "name": "relevant", "expression": expression }));
             let mut webhook = self.webhook(&name, endpoint);
             webhook["rules"] = rules.into();
-            webhook["namespaceSelector"] =
-                json!({ "matchExpressions": [{ "key": keys::ACCOUNT, "operator": "In", "values": accounts }] });
-            webhook["matchConditions"] = std::iter::once(self.unreserved_expression()).chain(condition).collect();
+            webhook["namespaceSelector"] = json!({ "matchExpressions": [{ "key": keys::ACCOUNT, "operator": "In", "values": accounts }] });
+            webhook["matchConditions"] =
+                std::iter::once(self.unreserved_expression()).chain(condition).collect();
             webhook
         };
         let mut entries: Vec<Value> = webhooks.into_iter().map(entry).collect();
@@ -59,7 +60,9 @@ impl Installation {
                 let path = stallage_serving::reviews_path(endpoint);
                 json!({ "service": { "namespace": "default", "name": "kubernetes", "path": path } })
             }
-            Address::Service(name) => json!({ "service": { "namespace": self.namespace, "name": name, "path": path } }),
+            Address::Service(name) => {
+                json!({ "service": { "namespace": self.namespace, "name": name, "path": path } })
+            }
             Address::External { host, port } => json!({ "url": format!("https://{host}:{port}{path}") }),
         };
         json!({
@@ -88,5 +91,8 @@ pub(super) fn trust_slots(object: &mut Value) -> Vec<&mut Value> {
         return vec![&mut object["spec"]];
     }
     let webhooks = object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
-    webhooks.map(|webhook| &mut webhook["clientConfig"]).filter(|client| client["service"]["name"] != "kubernetes").collect()
+    webhooks
+        .map(|webhook| &mut webhook["clientConfig"])
+        .filter(|client| client["service"]["name"] != "kubernetes")
+        .collect()
 }

@@ -89,9 +89,15 @@ pub struct Reservation {
 pub enum Denial {
     Exceeded(Excess),
     /// The request breaks a rule of the limit other than its size.
-    Unfit { limit: String, why: String },
+    Unfit {
+        limit: String,
+        why: String,
+    },
     /// The leader has yet to count these resources.
-    Uncounted { limit: String, resources: Vec<String> },
+    Uncounted {
+        limit: String,
+        resources: Vec<String>,
+    },
     NoLedger,
     Frozen,
     TooManyReservations,
@@ -141,7 +147,9 @@ impl Ledger {
     /// Reserves all of `charges`, or nothing.
     pub fn reserve(&mut self, claim: &Claim, mut charges: Charges) -> Result<Vec<Nearing>, Denial> {
         for (name, amounts) in &mut charges {
-            let limited = |resource: &String| self.limits.get(name).is_some_and(|limit| limit.hard.contains_key(resource));
+            let limited = |resource: &String| {
+                self.limits.get(name).is_some_and(|limit| limit.hard.contains_key(resource))
+            };
             amounts.retain(|resource, amount| amount.is_positive() && limited(resource));
         }
         charges.retain(|_, amounts| !amounts.is_empty());
@@ -158,7 +166,9 @@ impl Ledger {
             match charges.get(name).map(|amounts| self.check(name, limit, &claim.subject, amounts)) {
                 Some(Ok(near)) => nearing.extend(near),
                 // Another limit may refuse for good, which is the better answer.
-                Some(Err(Denial::Exceeded(excess))) if excess.fits_once_settled => drop(provisional.get_or_insert(excess)),
+                Some(Err(Denial::Exceeded(excess))) if excess.fits_once_settled => {
+                    drop(provisional.get_or_insert(excess))
+                }
                 Some(Err(denial)) => return Err(denial),
                 None => {}
             }
@@ -172,8 +182,15 @@ impl Ledger {
         Ok(nearing)
     }
 
-    fn check(&self, name: &str, limit: &Limit, subject: &Subject, amounts: &Amounts) -> Result<Vec<Nearing>, Denial> {
-        let uncounted: Vec<String> = amounts.keys().filter(|resource| !limit.used.contains_key(*resource)).cloned().collect();
+    fn check(
+        &self,
+        name: &str,
+        limit: &Limit,
+        subject: &Subject,
+        amounts: &Amounts,
+    ) -> Result<Vec<Nearing>, Denial> {
+        let uncounted: Vec<String> =
+            amounts.keys().filter(|resource| !limit.used.contains_key(*resource)).cloned().collect();
         if !uncounted.is_empty() {
             return Err(Denial::Uncounted { limit: name.into(), resources: uncounted });
         }
@@ -183,8 +200,10 @@ impl Ledger {
             let amount = |amounts: &Amounts| amounts.get(resource).copied().unwrap_or_default();
             let (stored, hard) = (amount(&limit.used), amount(&limit.hard));
             let others = self.reservations.iter().filter(|reservation| reservation.subject != *subject);
-            let reserved =
-                others.filter_map(|other| other.charges.get(name)).map(amount).fold(Quantity::ZERO, Quantity::saturating_add);
+            let reserved = others
+                .filter_map(|other| other.charges.get(name))
+                .map(amount)
+                .fold(Quantity::ZERO, Quantity::saturating_add);
             let used = stored.saturating_add(reserved);
             let total = used.saturating_add(requested);
             if total > hard {
@@ -202,7 +221,8 @@ impl Ledger {
 
     fn record(&mut self, claim: &Claim, charges: Charges) -> Result<(), Denial> {
         let Claim { subject, uid, ticket, .. } = claim.clone();
-        let Some(earlier) = self.reservations.iter_mut().find(|reservation| reservation.subject == subject) else {
+        let Some(earlier) = self.reservations.iter_mut().find(|reservation| reservation.subject == subject)
+        else {
             if self.reservations.len() >= MAX_RESERVATIONS {
                 return Err(Denial::TooManyReservations);
             }
@@ -238,7 +258,9 @@ impl Ledger {
     /// Returns false, and changes nothing, if a later leader has settled or `count` is too far behind.
     pub fn settle(&mut self, epoch: Revision, mut count: Count, lapses: &[Lapse]) -> bool {
         let read = |resource: &str| count.progress.get(resource).copied().flatten();
-        if epoch < self.epoch || self.marks.iter().any(|(resource, mark)| read(resource).is_some_and(|read| read < *mark)) {
+        if epoch < self.epoch
+            || self.marks.iter().any(|(resource, mark)| read(resource).is_some_and(|read| read < *mark))
+        {
             return false;
         }
 
@@ -257,7 +279,9 @@ impl Ledger {
             let lapse = lapses.iter().find(|lapse| lapse.ticket == reservation.ticket);
             let evidence = match (count.seen.get(&reservation.ticket), lapse.map(|lapse| lapse.stored)) {
                 (Some(events), _) => events.clone(),
-                (None, Some(Some(stored))) if read(resource) >= Some(stored) => vec![(resource.clone(), stored)],
+                (None, Some(Some(stored))) if read(resource) >= Some(stored) => {
+                    vec![(resource.clone(), stored)]
+                }
                 (None, Some(None)) => Vec::new(),
                 _ if !count.progress.contains_key(resource) && lapse.is_some() => Vec::new(),
                 _ => return reservation.charges.keys().any(|name| count.limits.contains_key(name)),
@@ -288,7 +312,11 @@ mod tests {
 
     fn count(hard: u64, used: u64, read: Revision) -> Count {
         let limit = Limit { hard: pods(hard), used: pods(used), scopes: Vec::new() };
-        Count { limits: [("q".into(), limit)].into(), progress: [("pods".into(), Some(read))].into(), seen: BTreeMap::new() }
+        Count {
+            limits: [("q".into(), limit)].into(),
+            progress: [("pods".into(), Some(read))].into(),
+            seen: BTreeMap::new(),
+        }
     }
 
     fn ledger(hard: u64, used: u64) -> Ledger {
@@ -328,7 +356,9 @@ mod tests {
     fn a_request_is_charged_to_all_limits_or_none() {
         let mut ledger = ledger(5, 0);
         ledger.limits.insert("z".into(), Limit { hard: pods(0), used: pods(0), scopes: Vec::new() });
-        assert!(matches!(reserve(&mut ledger, &claim("a", 1)), Err(Denial::Exceeded(excess)) if excess.limit == "z"));
+        assert!(
+            matches!(reserve(&mut ledger, &claim("a", 1)), Err(Denial::Exceeded(excess)) if excess.limit == "z")
+        );
         assert_eq!(ledger.reservations, []);
     }
 

@@ -17,7 +17,10 @@ pub(super) enum Job {
     Reserve(Claim, Price),
     Cancel(Claim),
     /// Denied with [`Denial::Uncounted`] if the leader's count is not recent enough.
-    Settle { lapses: Vec<Lapse>, thaw: bool },
+    Settle {
+        lapses: Vec<Lapse>,
+        thaw: bool,
+    },
 }
 
 struct Waiting {
@@ -67,7 +70,9 @@ impl Ledgers {
             // On its own task, so that a caller who gives up does not take the others' write with it.
             tokio::spawn(self.clone().attend(account.to_owned()));
         }
-        verdict.await.unwrap_or_else(|_| Err(Refusal::unavailable("Stallage is shutting down; try again").into()))
+        verdict
+            .await
+            .unwrap_or_else(|_| Err(Refusal::unavailable("Stallage is shutting down; try again").into()))
     }
 
     /// The newest version of the ledger that this replica knows of.
@@ -114,7 +119,9 @@ impl Ledgers {
                 return Ok(verdicts);
             }
             // Only jobs that were waiting before the read may be answered from it.
-            batch.extend(self.desks.0.lock().get_mut(account).into_iter().flat_map(|desk| desk.waiting.drain(..)));
+            batch.extend(
+                self.desks.0.lock().get_mut(account).into_iter().flat_map(|desk| desk.waiting.drain(..)),
+            );
             stored = self.store.read(account).await?;
             self.desks.remember(account, stored.clone());
             just_read = true;
@@ -129,7 +136,9 @@ impl Ledgers {
                 ledger.cancel(claim);
                 Ok(Vec::new())
             }
-            Job::Settle { lapses, thaw } if settled && (lapses.is_empty() || self.settle(account, ledger, lapses)) => {
+            Job::Settle { lapses, thaw }
+                if settled && (lapses.is_empty() || self.settle(account, ledger, lapses)) =>
+            {
                 ledger.frozen &= !thaw;
                 Ok(Vec::new())
             }

@@ -12,7 +12,9 @@ use tokio::time::Instant;
 use super::desk::Job;
 use super::store::Stored;
 use super::{Lapse, Ledger, Ledgers, Reservation, SETTLE_DELAY};
-use crate::{AccountRecord, Cache, Controller, Error, NamespaceRecord, Next, Reconciler, Term, path, revision_of};
+use crate::{
+    AccountRecord, Cache, Controller, Error, NamespaceRecord, Next, Reconciler, Term, path, revision_of,
+};
 
 /// kube-apiserver gives up on a write after 34 s, so by now a reservation's request has ended.
 const LAPSE_AFTER: Duration = Duration::from_mins(1);
@@ -34,8 +36,10 @@ struct Clocks {
 
 impl Clocks {
     fn observe(&mut self, ledger: &Ledger, now: Instant) {
-        let since = |reservation: &Reservation| self.reservations.get(&reservation.ticket).copied().unwrap_or(now);
-        self.reservations = ledger.reservations.iter().map(|reservation| (reservation.ticket, since(reservation))).collect();
+        let since =
+            |reservation: &Reservation| self.reservations.get(&reservation.ticket).copied().unwrap_or(now);
+        self.reservations =
+            ledger.reservations.iter().map(|reservation| (reservation.ticket, since(reservation))).collect();
         self.frozen = ledger.frozen.then(|| self.frozen.unwrap_or(now));
     }
 
@@ -61,18 +65,27 @@ impl Keeper {
         ledgers.store.cache.subscribe(move |change| {
             change.both().for_each(|stored| queue.add_after(&stored.account, SETTLE_DELAY));
         });
-        let keeper =
-            Self { ledgers: ledgers.clone(), accounts: accounts.clone(), namespaces: namespaces.clone(), clocks: Mutex::default() };
+        let keeper = Self {
+            ledgers: ledgers.clone(),
+            accounts: accounts.clone(),
+            namespaces: namespaces.clone(),
+            clocks: Mutex::default(),
+        };
         Controller::new("ledgers", 8, ledgers.queue.clone(), Arc::new(keeper))
     }
 
     /// Returns the Account's ledger, writing a new one if there is none.
     async fn open(&self, account: &AccountRecord) -> Result<Arc<Ledger>, Error> {
         let own = |stored: &Option<Arc<Stored>>| {
-            stored.as_ref().and_then(|stored| stored.ledger.clone()).filter(|ledger| ledger.account_uid == account.uid)
+            stored
+                .as_ref()
+                .and_then(|stored| stored.ledger.clone())
+                .filter(|ledger| ledger.account_uid == account.uid)
         };
         let remembered = own(&self.ledgers.latest(&account.name));
-        if let Some(ledger) = remembered.clone().filter(|_| self.ledgers.store.cached(&account.name).is_some()) {
+        if let Some(ledger) =
+            remembered.clone().filter(|_| self.ledgers.store.cached(&account.name).is_some())
+        {
             return Ok(ledger);
         }
         let stored = self.ledgers.store.read(&account.name).await?;
@@ -86,7 +99,10 @@ impl Keeper {
         let lost = remembered.is_some() || account.status.as_ref().is_some_and(|status| status.ledger_opened);
         ledger.frozen = lost && !ledger.limits.is_empty();
         if ledger.frozen {
-            tracing::warn!(account = account.name, "the ledger was lost; refusing growth until it is rebuilt");
+            tracing::warn!(
+                account = account.name,
+                "the ledger was lost; refusing growth until it is rebuilt"
+            );
             self.clocks.lock().remove(&account.name);
         }
         let written = self.ledgers.store.write(&account.name, stored.as_deref(), ledger.clone()).await?;
@@ -106,11 +122,14 @@ impl Keeper {
     /// Finds out by a consistent read what became of a reservation's object.
     async fn lapse(&self, reservation: &Reservation) -> Result<Option<Lapse>, Error> {
         let subject = &reservation.subject;
-        let collection = path::collection(&subject.resource.as_str().into(), &subject.version, &subject.namespace);
+        let collection =
+            path::collection(&subject.resource.as_str().into(), &subject.version, &subject.namespace);
         let call = self.ledgers.store.cluster.get(&path::item(&collection, &subject.name));
         let stored = call.metadata_only().optional::<Value>().await?.as_ref().map(revision_of);
         // An object in a namespace that the leader has not heard of is not in its count.
-        let countable = stored.is_none() || subject.namespace.is_empty() || self.namespaces.get(&subject.namespace).is_some();
+        let countable = stored.is_none()
+            || subject.namespace.is_empty()
+            || self.namespaces.get(&subject.namespace).is_some();
         Ok(countable.then_some(Lapse { ticket: reservation.ticket, stored }))
     }
 }
@@ -124,7 +143,9 @@ impl Reconciler for Keeper {
     }
 
     async fn reconcile(&self, name: &str) -> Result<Next, Error> {
-        let Some(account) = self.accounts.get(name) else { return self.close(name).await.map(|()| Next::OnChange) };
+        let Some(account) = self.accounts.get(name) else {
+            return self.close(name).await.map(|()| Next::OnChange);
+        };
         let ledger = self.open(&account).await?;
         let now = Instant::now();
         let clocks = {
@@ -136,14 +157,16 @@ impl Reconciler for Keeper {
 
         let is_over = |since: Option<&Instant>| since.is_some_and(|since| now - *since >= LAPSE_AFTER);
         let mut lapses = Vec::new();
-        for reservation in ledger.reservations.iter().filter(|r| is_over(clocks.reservations.get(&r.ticket))) {
+        for reservation in ledger.reservations.iter().filter(|r| is_over(clocks.reservations.get(&r.ticket)))
+        {
             // One kind that cannot be read must not keep the rest of the ledger from settling.
             match self.lapse(reservation).await {
                 Ok(lapse) => lapses.extend(lapse),
                 Err(error) => tracing::warn!(account = name, %error, "cannot check an old reservation"),
             }
         }
-        let settled = self.ledgers.submit(name, Job::Settle { lapses, thaw: is_over(clocks.frozen.as_ref()) }).await?;
+        let settled =
+            self.ledgers.submit(name, Job::Settle { lapses, thaw: is_over(clocks.frozen.as_ref()) }).await?;
         Ok(if settled.is_ok() { clocks.next(Instant::now()) } else { Next::After(SETTLE_DELAY) })
     }
 

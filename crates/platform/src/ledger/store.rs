@@ -58,7 +58,10 @@ pub(super) struct Store {
 impl Store {
     pub(super) async fn start(cluster: &Cluster, namespace: &str) -> Self {
         let collection = path::within::<ConfigMap>(namespace);
-        let cache = Cache::start(cluster, Source::new(collection.clone()).labelled(LABEL), Stored::parse, |_| Vec::new());
+        let cache =
+            Cache::start(cluster, Source::new(collection.clone()).labelled(LABEL), Stored::parse, |_| {
+                Vec::new()
+            });
         Self { cluster: cluster.clone(), cache: cache.await, namespace: namespace.to_owned(), collection }
     }
 
@@ -72,7 +75,12 @@ impl Store {
     }
 
     /// Stores `ledger` if `current` is still what is stored.
-    pub(super) async fn write(&self, account: &str, current: Option<&Stored>, ledger: Ledger) -> Result<Arc<Stored>, Error> {
+    pub(super) async fn write(
+        &self,
+        account: &str,
+        current: Option<&Stored>,
+        ledger: Ledger,
+    ) -> Result<Arc<Stored>, Error> {
         let object = json!({
             "metadata": {
                 "name": format!("{PREFIX}{account}"),
@@ -87,7 +95,8 @@ impl Store {
             Some(_) => self.cluster.replace(&self.path(account), &object),
             None => self.cluster.create(&self.collection, &object),
         };
-        let Identity { uid, revision, .. } = Identity::of(&call.metadata_only().send::<Box<RawValue>>().await?)?;
+        let Identity { uid, revision, .. } =
+            Identity::of(&call.metadata_only().send::<Box<RawValue>>().await?)?;
         Ok(Arc::new(Stored { account: account.to_owned(), uid, revision, ledger: Some(Arc::new(ledger)) }))
     }
 

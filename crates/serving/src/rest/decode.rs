@@ -13,7 +13,8 @@ const MAX_REPORTED: usize = 20;
 
 /// Parses JSON, nested at most 128 deep.
 pub(super) fn json(bytes: &[u8]) -> Result<Value, Refusal> {
-    serde_json::from_slice(bytes).map_err(|error| Refusal::bad_request(format!("the body is not valid JSON: {error}")))
+    serde_json::from_slice(bytes)
+        .map_err(|error| Refusal::bad_request(format!("the body is not valid JSON: {error}")))
 }
 
 /// Parses YAML as Kubernetes does, within the parser's limits on depth and alias expansion.
@@ -73,7 +74,9 @@ pub(super) fn conform(
     validation: FieldValidation,
 ) -> Result<Vec<String>, Refusal> {
     let Resource { kind, version, .. } = resource;
-    let unfit = |why: String| Refusal::bad_request(format!("{kind} in version {version:?} cannot be handled as a {kind}: {why}"));
+    let unfit = |why: String| {
+        Refusal::bad_request(format!("{kind} in version {version:?} cannot be handled as a {kind}: {why}"))
+    };
     if !object.is_object() {
         return Err(unfit("the body must be an object".into()));
     }

@@ -13,15 +13,21 @@ const AGGREGATED: [&str; 3] = ["apidiscovery.k8s.io", "v2", "APIGroupDiscoveryLi
 /// `/apis`. The resources of one group must be adjacent, and share a version.
 pub(super) fn root(all: &[&Resource], headers: &HeaderMap) -> Response {
     let groups = all.chunk_by(|one, other| one.group == other.group);
-    if render::accepted(headers).find(|target| *target == AGGREGATED || target[2].is_empty()) != Some(AGGREGATED) {
+    if render::accepted(headers).find(|target| *target == AGGREGATED || target[2].is_empty())
+        != Some(AGGREGATED)
+    {
         let groups: Value = groups.map(group).collect();
-        return body::json(StatusCode::OK, &json!({ "apiVersion": "v1", "kind": "APIGroupList", "groups": groups }));
+        return body::json(
+            StatusCode::OK,
+            &json!({ "apiVersion": "v1", "kind": "APIGroupList", "groups": groups }),
+        );
     }
     let [g, v, kind] = AGGREGATED;
     let items: Value = groups.map(aggregated_group).collect();
     let list = json!({ "apiVersion": format!("{g}/{v}"), "kind": kind, "metadata": {}, "items": items });
     // The aggregator ignores the body unless the content type repeats what it asked for.
-    ([(header::CONTENT_TYPE, format!("application/json;g={g};v={v};as={kind}"))], list.to_string()).into_response()
+    ([(header::CONTENT_TYPE, format!("application/json;g={g};v={v};as={kind}"))], list.to_string())
+        .into_response()
 }
 
 /// `/apis/GROUP`.

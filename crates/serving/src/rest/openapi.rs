@@ -80,7 +80,8 @@ fn schema_name(resource: &Resource, suffix: &str) -> String {
 
 fn list_schema(resource: &Resource, item: &Value) -> Value {
     let text = json!({ "type": "string" });
-    let metadata = json!({ "resourceVersion": text, "continue": text, "remainingItemCount": { "type": "integer" } });
+    let metadata =
+        json!({ "resourceVersion": text, "continue": text, "remainingItemCount": { "type": "integer" } });
     json!({
         "description": format!("A list of {}.", resource.plural),
         "type": "object",
@@ -115,15 +116,22 @@ impl Dialect {
         let write = [("dryRun", "string"), ("fieldManager", "string"), ("fieldValidation", "string")];
         let (query, body): (Vec<_>, Option<(&[&str], Value)>) = match action {
             "list" => {
-                let text = ["labelSelector", "fieldSelector", "continue", "resourceVersion"].map(|name| (name, "string"));
+                let text = ["labelSelector", "fieldSelector", "continue", "resourceVersion"]
+                    .map(|name| (name, "string"));
                 ([&text[..], &[("limit", "integer"), ("watch", "boolean")]].concat(), None)
             }
-            "post" | "put" => (write.into(), Some((&["application/json", "application/yaml"], object.clone()))),
-            "patch" => ([&write[..], &[("force", "boolean")]].concat(), Some((&PATCH_TYPES, json!({ "type": "object" })))),
+            "post" | "put" => {
+                (write.into(), Some((&["application/json", "application/yaml"], object.clone())))
+            }
+            "patch" => (
+                [&write[..], &[("force", "boolean")]].concat(),
+                Some((&PATCH_TYPES, json!({ "type": "object" }))),
+            ),
             "delete" => (vec![("dryRun", "string")], None),
             _ => (vec![], None),
         };
-        let mut parameters: Vec<Value> = query.iter().map(|(name, kind)| self.parameter(name, "query", kind)).collect();
+        let mut parameters: Vec<Value> =
+            query.iter().map(|(name, kind)| self.parameter(name, "query", kind)).collect();
         let mut operation = json!({
             "operationId": format!("{action}_{}", schema_name(resource, "").replace('.', "_")),
             "x-kubernetes-action": action,
@@ -136,13 +144,15 @@ impl Dialect {
                 operation["produces"] = json!(["application/json"]);
                 if let Some((types, schema)) = body {
                     operation["consumes"] = json!(types);
-                    parameters.push(json!({ "name": "body", "in": "body", "required": true, "schema": schema }));
+                    parameters
+                        .push(json!({ "name": "body", "in": "body", "required": true, "schema": schema }));
                 }
             }
             Self::V3 => {
                 success["content"] = json!({ "application/json": { "schema": object } });
                 if let Some((types, schema)) = body {
-                    let content: Value = types.iter().map(|name| (*name, json!({ "schema": schema }))).collect();
+                    let content: Value =
+                        types.iter().map(|name| (*name, json!({ "schema": schema }))).collect();
                     operation["requestBody"] = json!({ "required": true, "content": content });
                 }
             }

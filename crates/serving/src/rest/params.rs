@@ -33,7 +33,8 @@ impl Params {
 
     pub(super) fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Refusal> {
         let parse = |text: &str| {
-            text.parse().map_err(|_| Refusal::bad_request(format!("invalid {name} {text:?}: give a whole number")))
+            text.parse()
+                .map_err(|_| Refusal::bad_request(format!("invalid {name} {text:?}: give a whole number")))
         };
         self.get(name).map(parse).transpose()
     }

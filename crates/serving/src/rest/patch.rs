@@ -27,15 +27,20 @@ impl Patch {
             "application/strategic-merge-patch+json" => {
                 let patch = decode::json(bytes)?;
                 // Merging lists takes quadratic time.
-                let lists = patch["metadata"].as_object().into_iter().flat_map(Map::values).filter_map(Value::as_array);
+                let lists = patch["metadata"]
+                    .as_object()
+                    .into_iter()
+                    .flat_map(Map::values)
+                    .filter_map(Value::as_array);
                 if lists.map(Vec::len).sum::<usize>() > MAX_MERGED_ITEMS {
                     return Err(too_large(&format!("merges more than {MAX_MERGED_ITEMS} list items")));
                 }
                 Ok(Self::Strategic(patch))
             }
             "application/json-patch+json" => {
-                let patch: json_patch::Patch = serde_json::from_slice(bytes)
-                    .map_err(|error| Refusal::bad_request(format!("the body is not a JSON patch: {error}")))?;
+                let patch: json_patch::Patch = serde_json::from_slice(bytes).map_err(|error| {
+                    Refusal::bad_request(format!("the body is not a JSON patch: {error}"))
+                })?;
                 if patch.0.len() > MAX_OPERATIONS {
                     return Err(too_large(&format!("has more than {MAX_OPERATIONS} operations")));
                 }
@@ -84,7 +89,8 @@ fn apply_operations(object: &mut Value, patch: &json_patch::Patch) -> Result<(),
             }
         }
         json_patch::patch_unsafe(object, std::slice::from_ref(operation)).map_err(|error| {
-            let message = format!("operation {index} of the JSON patch fails at {}: {}", error.path, error.kind);
+            let message =
+                format!("operation {index} of the JSON patch fails at {}: {}", error.path, error.kind);
             Refusal::new(422, reason::INVALID, message)
         })?;
     }
@@ -119,7 +125,9 @@ fn merge_strategically(target: &mut Value, patch: &Value, in_metadata: bool) {
         } else if !name.starts_with('$') {
             let field = fields.entry(name).or_insert(Value::Null);
             match change {
-                Value::Array(items) if in_metadata && MERGED_LISTS.contains(&name.as_str()) => merge_list(field, items),
+                Value::Array(items) if in_metadata && MERGED_LISTS.contains(&name.as_str()) => {
+                    merge_list(field, items)
+                }
                 _ => merge_strategically(field, change, name == "metadata"),
             }
         }
@@ -131,7 +139,9 @@ fn merge_strategically(target: &mut Value, patch: &Value, in_metadata: bool) {
 fn merge_list(list: &mut Value, changes: &[Value]) {
     let mut items = list.as_array().cloned().unwrap_or_default();
     for change in changes {
-        let position = items.iter().position(|item| item == change || (item.is_object() && item["uid"] == change["uid"]));
+        let position = items
+            .iter()
+            .position(|item| item == change || (item.is_object() && item["uid"] == change["uid"]));
         match (position, change["$patch"] == "delete") {
             (Some(position), true) => drop(items.remove(position)),
             (Some(position), false) => json_patch::merge(&mut items[position], change),
@@ -149,15 +159,24 @@ mod tests {
     use super::*;
 
     fn patched(kind: &str, object: &Value, patch: &Value) -> Result<Value, Refusal> {
-        Patch::parse(&format!("application/{kind}-patch+json"), patch.to_string().as_bytes())?.apply_to(object)
+        Patch::parse(&format!("application/{kind}-patch+json"), patch.to_string().as_bytes())?
+            .apply_to(object)
     }
 
     #[test]
     fn strategic_patches_follow_their_directives() {
         let metadata = |fields: Value| json!({ "metadata": fields });
         for (object, patch, expected) in [
-            (json!({ "a": { "b": 1, "c": [1] } }), json!({ "a": { "b": null, "c": [2] } }), json!({ "a": { "c": [2] } })),
-            (json!({ "a": { "b": 1 } }), json!({ "a": { "$patch": "replace", "c": 2 } }), json!({ "a": { "c": 2 } })),
+            (
+                json!({ "a": { "b": 1, "c": [1] } }),
+                json!({ "a": { "b": null, "c": [2] } }),
+                json!({ "a": { "c": [2] } }),
+            ),
+            (
+                json!({ "a": { "b": 1 } }),
+                json!({ "a": { "$patch": "replace", "c": 2 } }),
+                json!({ "a": { "c": 2 } }),
+            ),
             (json!({ "a": { "b": 1 } }), json!({ "a": { "$patch": "delete" } }), json!({})),
             (json!({ "a": 1, "b": 2 }), json!({ "$retainKeys": ["b"] }), json!({ "b": 2 })),
             (
@@ -167,7 +186,9 @@ mod tests {
             ),
             (
                 metadata(json!({ "ownerReferences": [{ "uid": "1" }, { "uid": "2" }] })),
-                metadata(json!({ "ownerReferences": [{ "uid": "1", "$patch": "delete" }, { "uid": "2", "name": "n" }] })),
+                metadata(
+                    json!({ "ownerReferences": [{ "uid": "1", "$patch": "delete" }, { "uid": "2", "name": "n" }] }),
+                ),
                 metadata(json!({ "ownerReferences": [{ "uid": "2", "name": "n" }] })),
             ),
         ] {
@@ -177,14 +198,17 @@ mod tests {
 
     #[test]
     fn a_json_patch_cannot_grow_without_bound() {
-        let doubling: Value = (0..64).map(|n| json!({ "op": "copy", "from": "/a", "path": format!("/a/{n}") })).collect();
+        let doubling: Value =
+            (0..64).map(|n| json!({ "op": "copy", "from": "/a", "path": format!("/a/{n}") })).collect();
         let refusal = patched("json", &json!({ "a": { "text": "x" } }), &doubling).unwrap_err();
         assert!(refusal.to_string().contains("too large or too deep"), "{refusal}");
     }
 
     #[test]
     fn a_failed_test_names_the_operation() {
-        let refusal = patched("json", &json!({ "a": 1 }), &json!([{ "op": "test", "path": "/a", "value": 2 }])).unwrap_err();
+        let refusal =
+            patched("json", &json!({ "a": 1 }), &json!([{ "op": "test", "path": "/a", "value": 2 }]))
+                .unwrap_err();
         assert_eq!(refusal.code(), 422);
         assert!(refusal.to_string().starts_with("operation 0 of the JSON patch fails at /a"), "{refusal}");
     }

@@ -42,8 +42,12 @@ impl Call<'_> {
             limit: self.params.number("limit")?.filter(|limit| *limit > 0).unwrap_or(usize::MAX),
         };
         let page = self.view.list(&self.caller, query).await?;
-        if self.params.get("resourceVersionMatch") == Some("Exact") && requested != Some(page.resource_version) {
-            return Err(Refusal::expired("only the latest version can be listed: leave out resourceVersionMatch"));
+        if self.params.get("resourceVersionMatch") == Some("Exact")
+            && requested != Some(page.resource_version)
+        {
+            return Err(Refusal::expired(
+                "only the latest version can be listed: leave out resourceVersionMatch",
+            ));
         }
 
         // Later pages may be newer than the first. A watch from the first one's version covers the difference.
@@ -64,7 +68,8 @@ impl Call<'_> {
         }
         let start = watch_start(&self.params)?;
         let seconds = self.params.number("timeoutSeconds")?.filter(|seconds| *seconds > 0);
-        let lifetime = seconds.map_or(MAX_WATCH_TIME, |seconds| Duration::from_secs(seconds).min(MAX_WATCH_TIME));
+        let lifetime =
+            seconds.map_or(MAX_WATCH_TIME, |seconds| Duration::from_secs(seconds).min(MAX_WATCH_TIME));
         let seat = watchers.seat(&self.caller.name)?;
 
         let events = match self.view.watch(&self.caller, WatchQuery { selection, start }).await {
@@ -91,7 +96,11 @@ impl Call<'_> {
 
     fn selection(&self) -> Result<Selection, Refusal> {
         let selector = |name| self.params.get(name).unwrap_or_default();
-        Selection::parse(selector("labelSelector"), selector("fieldSelector"), self.view.resource().selectable)
+        Selection::parse(
+            selector("labelSelector"),
+            selector("fieldSelector"),
+            self.view.resource().selectable,
+        )
     }
 }
 

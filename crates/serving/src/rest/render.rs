@@ -29,7 +29,8 @@ pub(super) fn accepted(headers: &HeaderMap) -> impl Iterator<Item = [&str; 3]> {
     accept.filter(|accept| !accept.is_empty()).unwrap_or("*/*").split(',').filter_map(|range| {
         let mut parts = range.split(';').map(str::trim);
         matches!(parts.next()?, "application/json" | "application/*" | "*/*").then(|| {
-            ["g=", "v=", "as="].map(|key| parts.clone().find_map(|part| part.strip_prefix(key)).unwrap_or_default())
+            ["g=", "v=", "as="]
+                .map(|key| parts.clone().find_map(|part| part.strip_prefix(key)).unwrap_or_default())
         })
     })
 }
@@ -41,17 +42,25 @@ impl Form {
             Some("None") => RowObject::None,
             Some("Object") => RowObject::Whole,
             Some(other) => {
-                return Err(Refusal::bad_request(format!("invalid includeObject {other:?}: use None, Metadata or Object")));
+                return Err(Refusal::bad_request(format!(
+                    "invalid includeObject {other:?}: use None, Metadata or Object"
+                )));
             }
         };
         let form = accepted(headers).find_map(|target| match target {
             [_, _, ""] => Some(Self::Whole),
-            ["meta.k8s.io", "v1", "PartialObjectMetadata" | "PartialObjectMetadataList"] => Some(Self::Metadata),
+            ["meta.k8s.io", "v1", "PartialObjectMetadata" | "PartialObjectMetadataList"] => {
+                Some(Self::Metadata)
+            }
             ["meta.k8s.io", "v1", "Table"] => Some(Self::Table(rows)),
             _ => None,
         });
         form.ok_or_else(|| {
-            Refusal::new(406, reason::NOT_ACCEPTABLE, "only the following media types are accepted: application/json")
+            Refusal::new(
+                406,
+                reason::NOT_ACCEPTABLE,
+                "only the following media types are accepted: application/json",
+            )
         })
     }
 
@@ -95,7 +104,11 @@ impl Form {
 }
 
 fn typed(resource: &Resource, kind: &str, metadata: Value) -> Value {
-    Value::from_iter([("apiVersion", resource.api_version().into()), ("kind", kind.into()), ("metadata", metadata)])
+    Value::from_iter([
+        ("apiVersion", resource.api_version().into()),
+        ("kind", kind.into()),
+        ("metadata", metadata),
+    ])
 }
 
 fn meta(kind: &str, metadata: Value) -> Value {
@@ -133,7 +146,10 @@ mod tests {
         for (accept, expected) in [
             ("", Ok(Form::Whole)),
             ("application/vnd.kubernetes.protobuf, */*", Ok(Form::Whole)),
-            ("application/json;as=Table;v=v1;g=meta.k8s.io,application/json", Ok(Form::Table(RowObject::Metadata))),
+            (
+                "application/json;as=Table;v=v1;g=meta.k8s.io,application/json",
+                Ok(Form::Table(RowObject::Metadata)),
+            ),
             ("application/json;as=Table;v=v9;g=meta.k8s.io,application/json", Ok(Form::Whole)),
             (
                 "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,\
@@ -143,7 +159,11 @@ mod tests {
             ("application/vnd.kubernetes.protobuf", Err(406)),
         ] {
             let headers = HeaderMap::from_iter([(header::ACCEPT, accept.parse().unwrap())]);
-            assert_eq!(Form::negotiate(&headers, &Params::parse("")).map_err(|e| e.code()), expected, "{accept}");
+            assert_eq!(
+                Form::negotiate(&headers, &Params::parse("")).map_err(|e| e.code()),
+                expected,
+                "{accept}"
+            );
         }
     }
 }

@@ -81,7 +81,9 @@ fn label_terms(selector: &str) -> impl Iterator<Item = &str> {
 fn parse_label_term(term: &str) -> Option<(String, Test)> {
     let key = |key: &str| Syntax::Key.accepts(key).then(|| key.to_owned());
     let value = |value: &str| Syntax::LabelValue.accepts(value.trim()).then(|| value.trim().to_owned());
-    let set = |list: &str| list.trim().strip_prefix('(')?.strip_suffix(')')?.split(',').map(value).collect::<Option<_>>();
+    let set = |list: &str| {
+        list.trim().strip_prefix('(')?.strip_suffix(')')?.split(',').map(value).collect::<Option<_>>()
+    };
 
     if let Some(name) = term.strip_prefix('!') {
         return Some((key(name.trim())?, Test::Absent));
@@ -109,7 +111,9 @@ fn parse_field_term(term: &str, selectable: &[&str]) -> Result<(String, Test), R
     } else if let Some((path, value)) = term.split_once("==").or_else(|| term.split_once('=')) {
         (path, Test::In([value.into()].into()))
     } else {
-        return Err(Refusal::bad_request(format!("invalid fieldSelector {term:?}: write field=value or field!=value")));
+        return Err(Refusal::bad_request(format!(
+            "invalid fieldSelector {term:?}: write field=value or field!=value"
+        )));
     };
     if path != NAME && path != "metadata.namespace" && !selectable.contains(&path) {
         let known = [&[NAME], selectable].concat().join(", ");
@@ -123,8 +127,10 @@ mod tests {
     use super::*;
 
     fn selects(labels: &str, fields: &str) -> Result<bool, String> {
-        let object = [("team".into(), "blue".into()), ("size".into(), "3".into()), ("flag".into(), String::new())];
-        let selection = Selection::parse(labels, fields, &["spec.account"]).map_err(|error| error.to_string())?;
+        let object =
+            [("team".into(), "blue".into()), ("size".into(), "3".into()), ("flag".into(), String::new())];
+        let selection =
+            Selection::parse(labels, fields, &["spec.account"]).map_err(|error| error.to_string())?;
         Ok(selection.selects(&object.into(), |field| if field == NAME { "web" } else { "blue" }))
     }
 

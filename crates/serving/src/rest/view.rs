@@ -23,7 +23,12 @@ pub trait View: Send + Sync + 'static {
 
     async fn watch(&self, caller: &Caller, query: WatchQuery) -> Result<WatchStream, Refusal>;
 
-    async fn create(&self, caller: &Caller, object: Value, options: &WriteOptions) -> Result<Written, Refusal>;
+    async fn create(
+        &self,
+        caller: &Caller,
+        object: Value,
+        options: &WriteOptions,
+    ) -> Result<Written, Refusal>;
 
     /// Replaces `current`, which [`Self::get`] returned, unless the object has changed since.
     async fn replace(

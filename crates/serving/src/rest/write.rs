@@ -61,7 +61,9 @@ impl Call<'_> {
             let current = self.view.get(&self.caller, name).await?;
             let mut object = patch.apply_to(&current)?;
             if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-                metadata.entry("resourceVersion").or_insert_with(|| current["metadata"]["resourceVersion"].clone());
+                metadata
+                    .entry("resourceVersion")
+                    .or_insert_with(|| current["metadata"]["resourceVersion"].clone());
             }
             self.replace_current(name, &current, object, &submission).await
         })
@@ -75,11 +77,15 @@ impl Call<'_> {
         } else {
             let mut body = submission.object()?;
             // Clients send these options under the resource's own group, or under none.
-            body.as_object_mut().into_iter().for_each(|body| body.retain(|key, _| key != "apiVersion" && key != "kind"));
-            schema::decode(&body).map_err(|error| Refusal::bad_request(format!("invalid DeleteOptions: {error}")))?
+            body.as_object_mut()
+                .into_iter()
+                .for_each(|body| body.retain(|key, _| key != "apiVersion" && key != "kind"));
+            schema::decode(&body)
+                .map_err(|error| Refusal::bad_request(format!("invalid DeleteOptions: {error}")))?
         };
         // kubectl asks for a dry run in the body, other clients in the query.
-        let dry_run = is_dry_run(options.dry_run.iter().flatten().map(String::as_str))? || submission.options.dry_run;
+        let dry_run =
+            is_dry_run(options.dry_run.iter().flatten().map(String::as_str))? || submission.options.dry_run;
         options.dry_run = dry_run.then(|| vec!["All".into()]);
         let policy = self.params.get("propagationPolicy").map(str::to_owned);
         options.propagation_policy = options.propagation_policy.or(policy);
@@ -90,10 +96,15 @@ impl Call<'_> {
 
     async fn apply(&self, name: &str, submission: &Submission) -> Result<Response, Refusal> {
         if self.params.get("fieldManager").is_none() {
-            return Err(params::invalid("PatchOptions", "fieldManager", "Required value: is required for apply patch"));
+            return Err(params::invalid(
+                "PatchOptions",
+                "fieldManager",
+                "Required value: is required for apply patch",
+            ));
         }
         let mut configuration = decode::yaml(&submission.bytes)?;
-        let warnings = decode::conform(self.view.resource(), Some(name), &mut configuration, submission.validation)?;
+        let warnings =
+            decode::conform(self.view.resource(), Some(name), &mut configuration, submission.validation)?;
         let apply = || self.view.apply(&self.caller, name, configuration.clone(), &submission.options);
         Ok(self.reply(retry_lost_races(apply).await?, warnings))
     }
@@ -109,7 +120,8 @@ impl Call<'_> {
         let warnings = decode::conform(resource, Some(name), &mut object, submission.validation)?;
         let version = &object["metadata"]["resourceVersion"];
         if version.is_null() {
-            let error = FieldError::new("metadata.resourceVersion", "Invalid value: must be specified for an update");
+            let error =
+                FieldError::new("metadata.resourceVersion", "Invalid value: must be specified for an update");
             return Err(resource.invalid(name, &[error]));
         }
         if *version != current["metadata"]["resourceVersion"] {
@@ -120,7 +132,8 @@ impl Call<'_> {
 
     async fn receive(&self, request: Request<Body>) -> Result<Submission, Refusal> {
         let (parts, body) = request.into_parts();
-        let default_manager = || header_until(&parts.headers, header::USER_AGENT, '/').chars().take(128).collect();
+        let default_manager =
+            || header_until(&parts.headers, header::USER_AGENT, '/').chars().take(128).collect();
         Ok(Submission {
             media_type: header_until(&parts.headers, header::CONTENT_TYPE, ';').to_owned(),
             options: WriteOptions {
@@ -147,7 +160,9 @@ impl Call<'_> {
     }
 }
 
-async fn retry_lost_races<T, F: Future<Output = Result<T, Refusal>>>(attempt: impl Fn() -> F) -> Result<T, Refusal> {
+async fn retry_lost_races<T, F: Future<Output = Result<T, Refusal>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T, Refusal> {
     for _ in 1..PATCH_ATTEMPTS {
         match attempt().await {
             Err(refusal) if refusal.is_lost_race() => {}
@@ -164,6 +179,10 @@ fn header_until(headers: &HeaderMap, name: header::HeaderName, end: char) -> &st
 fn is_dry_run<'a>(mut values: impl Iterator<Item = &'a str>) -> Result<bool, Refusal> {
     values.try_fold(false, |_, value| match value {
         "All" => Ok(true),
-        other => Err(params::invalid("WriteOptions", "dryRun", format!("Unsupported value: {other:?}: use \"All\""))),
+        other => Err(params::invalid(
+            "WriteOptions",
+            "dryRun",
+            format!("Unsupported value: {other:?}: use \"All\""),
+        )),
     })
 }
