@@ -76,6 +76,11 @@ impl Replicas {
         !self.peers().is_empty()
     }
 
+    /// The greatest revision that another replica has said it has read.
+    pub fn furthest(&self) -> Revision {
+        self.peers().iter().flat_map(|peer| progress_of(peer).into_values()).max().unwrap_or(0)
+    }
+
     /// Waits, briefly at most, until every replica has read each topic up to the given revision.
     pub async fn propagate(&self, writes: &[(&'static str, Revision)]) {
         let deadline = Instant::now() + PATIENCE;
@@ -164,8 +169,11 @@ fn renewed_within(lease: &Lease, period: Duration) -> bool {
     renewed.is_some_and(|time| Timestamp::now().duration_since(time.0).as_secs_f64() < period.as_secs_f64())
 }
 
+fn progress_of(peer: &Lease) -> BTreeMap<String, Revision> {
+    peer.annotations().get(PROGRESS).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
 fn has_read(peer: &Lease, writes: &[(&'static str, Revision)]) -> bool {
-    let progress = peer.annotations().get(PROGRESS).and_then(|text| serde_json::from_str(text).ok());
-    let progress: BTreeMap<String, Revision> = progress.unwrap_or_default();
+    let progress = progress_of(peer);
     writes.iter().all(|(topic, revision)| progress.get(*topic).is_none_or(|read| read >= revision))
 }

@@ -19,7 +19,7 @@ mod refusal;
 mod router;
 
 pub use front_proxy::{Caller, FrontProxy, FrontProxyError};
-pub use listener::serve;
+pub use listener::{Port, serve};
 pub use refusal::Refusal;
 pub use router::{Routes, reviews_path};
 

@@ -30,20 +30,23 @@ const TRUST_LIFETIME: Duration = Duration::from_secs(10);
 
 type Settings = watch::Receiver<Option<Arc<FrontProxy>>>;
 
+/// Where and how to accept connections.
+pub struct Port {
+    pub listener: TcpListener,
+    pub certificate: Arc<dyn ResolvesServerCert>,
+    pub http2: bool,
+}
+
 /// Serves `routes` until they are told to shut down, then lets requests in flight finish.
-pub async fn serve(
-    listener: TcpListener,
-    certificate: Arc<dyn ResolvesServerCert>,
-    front_proxy: Settings,
-    routes: Routes,
-) -> Result<(), rustls::Error> {
+pub async fn serve(port: Port, front_proxy: Settings, routes: Routes) -> Result<(), rustls::Error> {
+    let Port { listener, certificate, http2 } = port;
     let provider = crate::crypto_provider();
     let key_holder = Arc::new(AnyKeyHolder(provider.signature_verification_algorithms));
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(key_holder)
         .with_cert_resolver(certificate);
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    config.alpn_protocols = http2.then(|| b"h2".to_vec()).into_iter().chain([b"http/1.1".to_vec()]).collect();
     let acceptor = TlsAcceptor::from(Arc::new(config));
 
     let routes = Arc::new(routes);

@@ -11,6 +11,7 @@ use stallage_api::FieldError;
 use stallage_api::config::GroupResource;
 
 use crate::body;
+use crate::rest::Resource;
 
 /// A failed request: a `Status` whose message names the cause and the fix.
 #[derive(Clone, Debug, PartialEq)]
@@ -90,6 +91,26 @@ impl Refusal {
     /// A passing fault. Clients retry by themselves.
     pub fn unavailable(message: impl fmt::Display) -> Self {
         Self::new(503, reason::SERVICE_UNAVAILABLE, message).retry_soon()
+    }
+
+    /// Words a refusal about a stored `(group, kind, plural)` as one about the view that shows it.
+    pub fn renamed(mut self, (group, kind, plural): (&str, &str, &str), view: &Resource) -> Self {
+        let Some(details) = self.0.details.as_mut().filter(|details| details.group == group) else {
+            return self;
+        };
+        let shown = match &details.kind {
+            stored if stored == kind => view.kind,
+            stored if stored == plural => view.plural,
+            _ => return self,
+        };
+        let before = GroupResource {
+            group: group.into(),
+            resource: std::mem::replace(&mut details.kind, shown.into()),
+        };
+        details.group = view.group.into();
+        self.0.message =
+            self.0.message.replacen(&format!("{before} \""), &format!("{shown}.{} \"", view.group), 1);
+        self
     }
 
     pub fn code(&self) -> u16 {

@@ -1,1 +1,82 @@
+//! Accounts and Spaces.
+//!
+//! Internal to Stallage: nothing here is a stable interface.
+//!
+//! A Space is a namespace that bears an Account's label. The view in `space` makes one whole within the
+//! request, and its controller converges whatever bears the label, however it came by it. `visibility` decides
+//! who is shown what.
 
+mod account;
+mod bindings;
+mod columns;
+mod install;
+mod limit;
+mod rbac;
+mod space;
+mod visibility;
+
+use std::sync::Arc;
+
+use stallage_api::config::Account;
+use stallage_platform::{Capability, Permission, Platform};
+use stallage_serving::admission::{VALIDATE, Validator};
+use stallage_serving::rest::Resource;
+use stallage_serving::{Caller, Refusal};
+
+pub use self::install::manifests;
+use self::rbac::Rbac;
+use self::visibility::Visibility;
+
+/// The topics under which replicas tell each other how far they have read.
+mod topic {
+    pub(crate) const ACCOUNTS: &str = "accounts";
+    pub(crate) const NAMESPACES: &str = "namespaces";
+    pub(crate) const BINDINGS: &str = "rolebindings";
+}
+
+/// Starts this replica's part.
+pub async fn start(platform: &Arc<Platform>) -> Capability {
+    let rbac = Rbac::start(&platform.cluster).await;
+    let visibility = Visibility::start(platform, &rbac);
+    limit::count_spaces(platform);
+
+    let replicas = &platform.replicas;
+    replicas.share(topic::ACCOUNTS, &platform.accounts, |change| {
+        change.alters(|account| {
+            (account.metadata.generation, &account.metadata.labels, &account.metadata.annotations)
+        })
+    });
+    replicas.share(topic::NAMESPACES, &platform.namespaces, |_| true);
+    replicas.share(topic::BINDINGS, &rbac.bindings, |change| change.both().any(|binding| binding.protected));
+
+    Capability {
+        views: vec![
+            Arc::new(account::AccountView::new(platform, visibility.accounts)),
+            Arc::new(space::SpaceView::new(platform, &rbac, visibility.spaces)),
+        ],
+        reviewers: vec![(VALIDATE, Arc::new(Validator::<Account>::default()))],
+        controllers: vec![account::controller(platform, &rbac), space::controller(platform, &rbac)],
+    }
+}
+
+/// kube-apiserver has authorized a server-side apply as a patch. One that creates needs that right too.
+async fn require_create(
+    platform: &Platform,
+    caller: &Caller,
+    resource: &Resource,
+    name: &str,
+) -> Result<(), Refusal> {
+    let Resource { group, plural, .. } = *resource;
+    if platform
+        .cluster
+        .allows(caller, Permission { verb: "create", group, resource: plural, ..Permission::default() })
+        .await?
+    {
+        return Ok(());
+    }
+    let why = format!(
+        "User {:?} cannot create resource {plural:?} in API group {group:?} at the cluster scope",
+        caller.name
+    );
+    Err(Refusal::forbidden(&resource.group_resource(), name, why))
+}

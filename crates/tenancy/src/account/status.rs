@@ -1,0 +1,137 @@
+//! An Account's status. `status.quota` is left to quotas.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use stallage_api::config::{AccountNamespace, AccountSpec};
+use stallage_platform::status::{self, Finding};
+use stallage_platform::{Controller, Error, Next, Platform, Queue, Reconciler, Term};
+
+use crate::rbac::Rbac;
+
+/// A burst of new Spaces shares one write.
+const BATCH: Duration = Duration::from_millis(200);
+
+pub(crate) fn controller(platform: &Arc<Platform>, rbac: &Rbac) -> Controller {
+    let queue = Queue::default();
+    let keys = queue.clone();
+    platform.accounts.subscribe(move |change| {
+        let delay = if change.alters(|account| account.metadata.generation) { Duration::ZERO } else { BATCH };
+        change.new.iter().for_each(|account| keys.add_after(&account.name, delay));
+    });
+    let keys = queue.clone();
+    platform.namespaces.subscribe(move |change| {
+        if change.alters(|namespace| &namespace.account) {
+            change
+                .both()
+                .filter_map(|namespace| namespace.account.as_deref())
+                .for_each(|name| keys.add_after(name, BATCH));
+        }
+    });
+    let keys = queue.clone();
+    platform.ledgers.subscribe(move |account| keys.add_after(account, BATCH));
+    let (keys, accounts) = (queue.clone(), platform.accounts.clone());
+    rbac.cluster_roles.subscribe(move |change| {
+        if let (Some(role), None) | (None, Some(role)) = (change.old, change.new) {
+            let concerned = accounts
+                .all()
+                .into_iter()
+                .filter(|account| roles(&account.spec).any(|name| name == role.key));
+            concerned.for_each(|account| keys.add(&account.name));
+        }
+    });
+    Controller::new(
+        "accounts",
+        4,
+        queue,
+        Arc::new(Accounts { platform: platform.clone(), rbac: rbac.clone() }),
+    )
+}
+
+struct Accounts {
+    platform: Arc<Platform>,
+    rbac: Rbac,
+}
+
+#[async_trait]
+impl Reconciler for Accounts {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        self.platform.accounts.keys()
+    }
+
+    async fn reconcile(&self, name: &str) -> Result<Next, Error> {
+        let Some(account) = self.platform.accounts.get(name) else { return Ok(Next::OnChange) };
+        let namespaces = self.platform.namespaces.find(name);
+        let spaces = i64::try_from(namespaces.len()).unwrap_or(i64::MAX);
+        let findings = findings(&account.spec, spaces, |role| self.rbac.cluster_roles.get(role).is_some());
+
+        let old = account.status.clone().unwrap_or_default();
+        let mut new = old.clone();
+        new.observed_generation = account.metadata.generation;
+        new.conditions =
+            status::conditions(&old.conditions, findings, account.metadata.generation, Timestamp::now());
+        new.namespaces =
+            namespaces.iter().map(|namespace| AccountNamespace { name: namespace.name.clone() }).collect();
+        new.spaces = Some(spaces);
+        new.ledger_opened |=
+            self.platform.ledgers.get(name).is_some_and(|ledger| ledger.account_uid == account.uid);
+        status::report(&self.platform.cluster, &**account, &old, &new).await.map(|()| Next::OnChange)
+    }
+}
+
+fn roles(spec: &AccountSpec) -> impl Iterator<Item = &str> {
+    spec.space
+        .member_role()
+        .into_iter()
+        .chain(spec.role_bindings.iter().map(|binding| binding.cluster_role.as_str()))
+}
+
+/// Ready comes first.
+fn findings(spec: &AccountSpec, spaces: i64, role_exists: impl Fn(&str) -> bool) -> Vec<Finding> {
+    let ready = match roles(spec).find(|role| !role_exists(role)) {
+        Some(role) => Finding::not_ready(
+            "ClusterRoleNotFound",
+            format!(
+                "ClusterRole {role} does not exist, so binding it grants nothing: create it, or name another"
+            ),
+        ),
+        None if spec.suspended => {
+            Finding::not_ready("Suspended", "tenants can only read and delete until spec.suspended is lifted")
+        }
+        None => Finding::ready("Active", "members can use the Account"),
+    };
+    let exceeded = spec.space.limit.filter(|limit| spaces > *limit).map(|limit| {
+        let message = format!(
+            "there are {spaces} Spaces and the limit is {limit}: none is removed, and no more can be created"
+        );
+        Finding::abnormal("Exceeded", "SpaceLimitExceeded", message)
+    });
+    std::iter::once(ready).chain(exceeded).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_state_has_its_reason() {
+        for (spec, expected) in [
+            (json!({ "space": { "limit": 2 } }), vec!["Active"]),
+            (json!({ "space": { "limit": 1 } }), vec!["Active", "SpaceLimitExceeded"]),
+            (json!({ "suspended": true }), vec!["Suspended"]),
+            (json!({ "space": { "clusterRole": "absent" } }), vec!["ClusterRoleNotFound"]),
+            (
+                json!({ "roleBindings": [{ "clusterRole": "absent", "subjects": [] }] }),
+                vec!["ClusterRoleNotFound"],
+            ),
+        ] {
+            let findings =
+                findings(&serde_json::from_value(spec.clone()).unwrap(), 2, |role| role == "admin");
+            assert_eq!(findings.iter().map(|finding| finding.reason).collect::<Vec<_>>(), expected, "{spec}");
+        }
+    }
+}

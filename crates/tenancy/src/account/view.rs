@@ -1,0 +1,224 @@
+//! The Account view: the custom resource, filtered for each caller.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::DeleteOptions;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use stallage_api::config::Account;
+use stallage_api::tenancy::{GROUP, VERSION};
+use stallage_api::{Validate, schema};
+use stallage_platform::{AccountRecord, Call, Permission, Platform, Revision, path, revision_of};
+use stallage_serving::rest::{
+    Column, ListQuery, Page, Resource, Selection, View, WatchQuery, WatchStream, WriteOptions, Written,
+};
+use stallage_serving::{Caller, Refusal};
+
+use crate::columns::CREATED_AT;
+use crate::topic;
+use crate::visibility::{Index, Listed};
+
+const STORED_GROUP: &str = "config.kiosk.sh";
+/// How long a deletion waits to show in lists. It has succeeded either way.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+static RESOURCE: Resource = Resource {
+    group: GROUP,
+    version: VERSION,
+    kind: "Account",
+    plural: "accounts",
+    schema: schema::of::<Account>,
+    check: |object| schema::decode::<Account>(object).map(drop),
+    columns: &[
+        Column {
+            name: "Spaces",
+            description: "How many Spaces the Account has.",
+            kind: "integer",
+            wide: false,
+            cell: |account| account["status"]["spaces"].as_u64().unwrap_or(0).into(),
+        },
+        CREATED_AT,
+        Column {
+            name: "Limit",
+            description: "How many Spaces the Account may have.",
+            kind: "integer",
+            wide: true,
+            cell: |account| account["spec"]["space"]["limit"].clone(),
+        },
+        Column {
+            name: "Ready",
+            description: "Whether members can use the Account.",
+            kind: "string",
+            wide: true,
+            cell: |account| account["status"]["conditions"][0]["status"].clone(),
+        },
+    ],
+    selectable: &[],
+    never_ignored: &["spec.space.limits"],
+};
+
+impl Listed for AccountRecord {
+    fn revision(&self) -> Revision {
+        self.metadata.resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(0)
+    }
+
+    fn is_selected_by(&self, selection: &Selection) -> bool {
+        selection.selects(self.labels(), |_| &self.name)
+    }
+
+    fn bytes(&self) -> usize {
+        3 * self.json.get().len()
+    }
+
+    fn render(&self) -> Value {
+        in_group(GROUP, serde_json::from_str(self.json.get()).unwrap_or_default())
+    }
+}
+
+fn in_group(group: &str, mut account: Value) -> Value {
+    let api_version = Value::from(format!("{group}/{VERSION}"));
+    let entries =
+        account.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut).into_iter().flatten();
+    entries
+        .filter_map(|entry| entry.get_mut("apiVersion"))
+        .for_each(|version| *version = api_version.clone());
+    account["apiVersion"] = api_version;
+    account
+}
+
+fn refusal(error: impl Into<Refusal>) -> Refusal {
+    error.into().renamed((STORED_GROUP, RESOURCE.kind, RESOURCE.plural), &RESOURCE)
+}
+
+pub(crate) struct AccountView {
+    platform: Arc<Platform>,
+    index: Arc<Index<AccountRecord>>,
+}
+
+impl AccountView {
+    pub(crate) fn new(platform: &Arc<Platform>, index: Arc<Index<AccountRecord>>) -> Self {
+        Self { platform: platform.clone(), index }
+    }
+
+    /// What to store for `account`. The webhook would refuse the same faults, in more words.
+    fn to_stored(account: Value) -> Result<Value, Refusal> {
+        let errors = schema::decode::<Account>(&account)
+            .map_or_else(|error| vec![error], |account| account.validate());
+        if errors.is_empty() {
+            Ok(in_group(STORED_GROUP, account))
+        } else {
+            Err(RESOURCE.invalid(account["metadata"]["name"].as_str().unwrap_or_default(), &errors))
+        }
+    }
+
+    async fn write(&self, call: Call<'_>, options: &WriteOptions, created: bool) -> Result<Written, Refusal> {
+        let stored: Value = call.on_behalf(options).send().await.map_err(refusal)?;
+        if !options.dry_run {
+            self.platform.replicas.propagate(&[(topic::ACCOUNTS, revision_of(&stored))]).await;
+        }
+        Ok(Written { object: in_group(GROUP, stored), created, warnings: Vec::new() })
+    }
+}
+
+#[async_trait]
+impl View for AccountView {
+    fn resource(&self) -> &Resource {
+        &RESOURCE
+    }
+
+    async fn get(&self, caller: &Caller, name: &str) -> Result<Value, Refusal> {
+        let permission =
+            Permission { verb: "get", group: STORED_GROUP, resource: RESOURCE.plural, name, namespace: "" };
+        match self.platform.read_account(name).await? {
+            Some(account)
+                if (account.is_live() && account.has_member(caller))
+                    || self.index.shown_to(caller, name).is_some_and(|shown| shown.uid == account.uid)
+                    || self.platform.cluster.allows(caller, permission).await? =>
+            {
+                Ok(account.render())
+            }
+            _ => Err(Refusal::not_found(&RESOURCE.group_resource(), name)),
+        }
+    }
+
+    async fn list(&self, caller: &Caller, query: ListQuery) -> Result<Page, Refusal> {
+        self.index.list(caller, query).await
+    }
+
+    async fn watch(&self, caller: &Caller, query: WatchQuery) -> Result<WatchStream, Refusal> {
+        self.index.watch(caller, query).await
+    }
+
+    async fn create(&self, _: &Caller, account: Value, options: &WriteOptions) -> Result<Written, Refusal> {
+        self.write(
+            self.platform.cluster.create(&path::all::<Account>(), &Self::to_stored(account)?),
+            options,
+            true,
+        )
+        .await
+    }
+
+    async fn replace(
+        &self,
+        _: &Caller,
+        current: &Value,
+        account: Value,
+        options: &WriteOptions,
+    ) -> Result<Written, Refusal> {
+        let path = path::of::<Account>(current["metadata"]["name"].as_str().unwrap_or_default());
+        // An Account that is older than some rule can still be labelled, and lose its finalizers.
+        let unchanged = account["spec"] == current["spec"];
+        let stored = if unchanged { in_group(STORED_GROUP, account) } else { Self::to_stored(account)? };
+        self.write(self.platform.cluster.replace(&path, &stored), options, false).await
+    }
+
+    async fn apply(
+        &self,
+        caller: &Caller,
+        name: &str,
+        account: Value,
+        options: &WriteOptions,
+    ) -> Result<Written, Refusal> {
+        let mut configuration = Self::to_stored(account)?;
+        let current = self.platform.read_account(name).await?;
+        match &current {
+            None => crate::require_create(&self.platform, caller, &RESOURCE, name).await?,
+            // With a UID, the apply cannot turn into a creation that nobody authorized.
+            Some(current) if configuration["metadata"]["uid"].is_null() => {
+                configuration["metadata"]["uid"] = current.uid.as_str().into()
+            }
+            Some(_) => {}
+        }
+        self.write(
+            self.platform.cluster.apply(&path::of::<Account>(name), &configuration),
+            options,
+            current.is_none(),
+        )
+        .await
+    }
+
+    async fn delete(&self, _: &Caller, name: &str, options: &DeleteOptions) -> Result<Value, Refusal> {
+        let platform = &self.platform;
+        let mut reply: Value = platform
+            .cluster
+            .delete(&path::of::<Account>(name), &json!(options))
+            .send()
+            .await
+            .map_err(refusal)?;
+        if options.dry_run.is_none() {
+            // The reply to a deletion has no revision to wait for.
+            let mut positions = platform.accounts.positions();
+            let gone =
+                positions.wait_for(|_| platform.accounts.get(name).is_none_or(|account| !account.is_live()));
+            tokio::time::timeout(PATIENCE, gone).await.ok();
+            platform.replicas.propagate(&[(topic::ACCOUNTS, platform.accounts.position())]).await;
+        }
+        if reply["kind"] != "Status" {
+            return Ok(in_group(GROUP, reply));
+        }
+        reply["details"]["group"] = GROUP.into();
+        Ok(reply)
+    }
+}

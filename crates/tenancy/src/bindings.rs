@@ -1,0 +1,219 @@
+//! The RoleBindings that give an Account's people access to a Space.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::rbac::v1::{RoleBinding, Subject};
+use kube::Resource;
+use serde_json::{Value, json};
+use stallage_api::config::Account;
+use stallage_api::keys;
+use stallage_platform::install::MANAGED_BY;
+use stallage_platform::{AccountRecord, Cluster, Error, Principal, Revision, path, revision_of};
+
+use crate::rbac::{BindingRecord, Principals};
+
+const MEMBERS: &str = "stallage:members:";
+const GUESTS: &str = "stallage:guests:";
+
+/// A binding that every Space of an Account must have. Its name holds the role, which cannot be changed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Wanted<'a> {
+    name: String,
+    role: &'a str,
+    subjects: Vec<&'a Subject>,
+    account: (&'a str, &'a str),
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Step<'a> {
+    Create(Wanted<'a>),
+    /// Replaces the whole of this version, so that nothing a tenant put there survives.
+    Replace(Wanted<'a>, Revision),
+    Delete {
+        name: String,
+        uid: String,
+        has_finalizers: bool,
+    },
+}
+
+/// Whether `binding` has a name of the kind that Stallage gives.
+pub(crate) fn is_named_like_ours(binding: &BindingRecord) -> bool {
+    [MEMBERS, GUESTS].iter().any(|prefix| binding.identity.name.starts_with(prefix))
+}
+
+/// The steps from `existing` to what `account` grants. New access comes before old access goes.
+pub(crate) fn plan<'a>(account: Option<&'a AccountRecord>, existing: &[Arc<BindingRecord>]) -> Vec<Step<'a>> {
+    let wanted = account.map(wanted).unwrap_or_default();
+    let delete = |binding: &BindingRecord| Step::Delete {
+        name: binding.identity.name.clone(),
+        uid: binding.identity.uid.clone(),
+        has_finalizers: binding.has_finalizers,
+    };
+    let stale = existing.iter().filter(|binding| {
+        binding.protected
+            && is_named_like_ours(binding)
+            && wanted.iter().all(|wanted| wanted.name != binding.identity.name)
+    });
+    let stale: Vec<Step<'a>> = stale.map(|binding| delete(binding)).collect();
+
+    let mut steps = Vec::new();
+    for wanted in wanted {
+        match existing.iter().find(|binding| binding.identity.name == wanted.name) {
+            None => steps.push(Step::Create(wanted)),
+            Some(binding) if binding.role != wanted.role => {
+                steps.extend([delete(binding), Step::Create(wanted)])
+            }
+            Some(binding) if wanted.is_met_by(binding) => {}
+            Some(binding) => steps.push(Step::Replace(wanted, binding.identity.revision)),
+        }
+    }
+    steps.extend(stale);
+    steps
+}
+
+fn wanted(account: &AccountRecord) -> Vec<Wanted<'_>> {
+    let spec = &account.spec;
+    let members = spec.space.member_role().map(|role| (MEMBERS, role, &spec.subjects));
+    let guests =
+        spec.role_bindings.iter().map(|binding| (GUESTS, binding.cluster_role.as_str(), &binding.subjects));
+    let mut grants: BTreeMap<(&str, &str), Vec<&Subject>> = BTreeMap::new();
+    for (prefix, role, subjects) in
+        members.into_iter().chain(guests).filter(|(_, _, subjects)| !subjects.is_empty())
+    {
+        grants.entry((prefix, role)).or_default().extend(subjects);
+    }
+    let account = (account.name.as_str(), account.uid.as_str());
+    grants
+        .into_iter()
+        .map(|((prefix, role), subjects)| Wanted { name: format!("{prefix}{role}"), role, subjects, account })
+        .collect()
+}
+
+impl Wanted<'_> {
+    fn is_met_by(&self, binding: &BindingRecord) -> bool {
+        let namespace = &binding.identity.namespace;
+        let subjects: Principals =
+            self.subjects.iter().filter_map(|subject| Principal::named_by(subject, namespace)).collect();
+        binding.protected
+            && binding.owner.as_deref() == Some(self.account.1)
+            && subjects.iter().eq(&binding.subjects)
+    }
+
+    fn manifest(&self) -> Value {
+        let (name, uid) = self.account;
+        json!({
+            "metadata": {
+                "name": self.name,
+                "labels": { keys::PROTECTED: "true", MANAGED_BY.0: MANAGED_BY.1 },
+                // So that deleting the Account revokes access even while Stallage is down.
+                "ownerReferences": [{ "apiVersion": Account::api_version(&()), "kind": "Account", "name": name, "uid": uid }],
+            },
+            "roleRef": { "apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": self.role },
+            "subjects": self.subjects,
+        })
+    }
+}
+
+impl Step<'_> {
+    /// Returns the revision of what it wrote, or 0 for a deletion.
+    pub(crate) async fn take(&self, cluster: &Cluster, namespace: &str) -> Result<Revision, Error> {
+        let collection = path::within::<RoleBinding>(namespace);
+        let call = match self {
+            Self::Create(wanted) => cluster.create(&collection, &wanted.manifest()),
+            Self::Replace(wanted, revision) => {
+                let mut manifest = wanted.manifest();
+                manifest["metadata"]["resourceVersion"] = revision.to_string().into();
+                cluster.replace(&path::item(&collection, &wanted.name), &manifest)
+            }
+            Self::Delete { name, uid, has_finalizers } => {
+                let path = path::item(&collection, name);
+                // A binding that waits on a finalizer still grants.
+                if *has_finalizers {
+                    cluster
+                        .merge(&path, &json!({ "metadata": { "uid": uid, "finalizers": null } }))
+                        .run()
+                        .await?;
+                }
+                return cluster.delete_exactly(&path, uid).await.map(|()| 0);
+            }
+        };
+        Ok(revision_of(&call.metadata_only().send().await?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stallage_platform::watch::Identity;
+
+    use super::*;
+
+    fn account(spec: &Value) -> AccountRecord {
+        let account = json!({ "metadata": { "name": "blue", "uid": "blue-uid" }, "spec": spec });
+        AccountRecord::parse(&serde_json::value::to_raw_value(&account).unwrap()).unwrap()
+    }
+
+    fn binding(name: &str, role: &str, user: &str) -> BindingRecord {
+        BindingRecord {
+            identity: Identity { name: name.into(), ..Identity::default() },
+            role: role.into(),
+            subjects: vec![Principal::User(user.into())],
+            protected: true,
+            owner: Some("blue-uid".into()),
+            has_finalizers: false,
+        }
+    }
+
+    fn steps(account: Option<&AccountRecord>, existing: Vec<BindingRecord>) -> Vec<String> {
+        let describe = |step: Step<'_>| match step {
+            Step::Create(wanted) => format!("create {}", wanted.name),
+            Step::Replace(wanted, _) => format!("replace {}", wanted.name),
+            Step::Delete { name, .. } => format!("delete {name}"),
+        };
+        plan(account, &existing.into_iter().map(Arc::new).collect::<Vec<_>>())
+            .into_iter()
+            .map(describe)
+            .collect()
+    }
+
+    #[test]
+    fn the_plan_is_the_difference() {
+        const ADMIN: &str = "stallage:members:admin";
+        let blue = account(&json!({ "subjects": [{ "kind": "User", "name": "ann" }] }));
+        let good = binding(ADMIN, "admin", "ann");
+        for (existing, expected) in [
+            (vec![], vec!["create stallage:members:admin"]),
+            (vec![good.clone()], vec![]),
+            (vec![good.clone(), binding("own", "view", "bob")], vec![]),
+            (vec![binding(ADMIN, "admin", "bob")], vec!["replace stallage:members:admin"]),
+            (
+                vec![BindingRecord { protected: false, ..good.clone() }],
+                vec!["replace stallage:members:admin"],
+            ),
+            (vec![BindingRecord { owner: None, ..good.clone() }], vec!["replace stallage:members:admin"]),
+            (
+                vec![binding(ADMIN, "view", "ann")],
+                vec!["delete stallage:members:admin", "create stallage:members:admin"],
+            ),
+            (
+                vec![binding("stallage:members:edit", "edit", "ann")],
+                vec!["create stallage:members:admin", "delete stallage:members:edit"],
+            ),
+        ] {
+            assert_eq!(steps(Some(&blue), existing), expected);
+        }
+        assert_eq!(steps(None, vec![good]), ["delete stallage:members:admin"]);
+    }
+
+    #[test]
+    fn guests_of_one_role_share_a_binding_and_an_empty_role_makes_none() {
+        let guests = |name| json!({ "clusterRole": "view", "subjects": [{ "kind": "User", "name": name }] });
+        let blue = account(&json!({
+            "subjects": [{ "kind": "User", "name": "ann" }],
+            "space": { "clusterRole": "" },
+            "roleBindings": [guests("bob"), guests("cy")],
+        }));
+        let [only] = &wanted(&blue)[..] else { panic!("{:?}", wanted(&blue)) };
+        assert_eq!((only.name.as_str(), only.subjects.len()), ("stallage:guests:view", 2));
+    }
+}

@@ -1,0 +1,11 @@
+//! Table columns that both views have.
+
+use stallage_serving::rest::Column;
+
+pub(crate) const CREATED_AT: Column = Column {
+    name: "Created At",
+    description: "When the object was created.",
+    kind: "date",
+    wide: false,
+    cell: |object| object["metadata"]["creationTimestamp"].clone(),
+};

@@ -1,0 +1,109 @@
+//! The CRD, roles and guards of tenancy.
+
+use serde_json::{Value, json};
+use stallage_api::config::Account;
+use stallage_api::{keys, schema, tenancy};
+use stallage_platform::install::{Guard, Installation};
+
+/// Lets everyone call the views, which then show each caller its own.
+pub(crate) const VIEWER_ROLE: &str = "stallage:viewer";
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+const AGGREGATE_TO_SPACE_ADMIN: &str = "rbac.kiosk.sh/aggregate-to-space-admin";
+
+/// What tenancy needs registered in the cluster.
+pub fn manifests(installation: &Installation) -> Vec<Value> {
+    let guards = guards().into_iter().flat_map(|guard| guard.manifests(installation));
+    [definition(), installation.validation_of::<Account>()].into_iter().chain(guards).chain(roles()).collect()
+}
+
+fn definition() -> Value {
+    let mut definition = schema::definition::<Account>();
+    // kube-apiserver drops an unknown field unless the client asks otherwise, and so would drop the limit.
+    let space = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/space";
+    if let Some(space) = definition.pointer_mut(space) {
+        space["properties"]["limits"] = json!({ "description": "A common misspelling of limit. Always refused.", "x-kubernetes-int-or-string": true });
+        space["x-kubernetes-validations"] = json!([{
+            "rule": "!has(self.limits)",
+            "message": r#"unknown field "spec.space.limits" (did you mean "limit"?)"#,
+        }]);
+    }
+    definition
+}
+
+fn roles() -> Vec<Value> {
+    let object = |kind: &str, name: &str, mut body: Value| {
+        body["apiVersion"] = format!("{RBAC}/v1").into();
+        body["kind"] = kind.into();
+        body["metadata"]["name"] = name.into();
+        body
+    };
+    let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!([{ "apiGroups": [group], "resources": resources, "verbs": verbs }]);
+    let viewer = json!({ "rules": rule(tenancy::GROUP, &["accounts", "spaces"], &["get", "list", "watch"]) });
+    let everyone = json!({
+        "roleRef": { "apiGroup": RBAC, "kind": "ClusterRole", "name": VIEWER_ROLE },
+        "subjects": [{ "apiGroup": RBAC, "kind": "Group", "name": "system:authenticated" }],
+    });
+    let edit =
+        json!({ "rules": rule(tenancy::GROUP, &["spaces"], &["create", "update", "patch", "delete"]) });
+    let delete = json!({
+        "metadata": { "labels": { AGGREGATE_TO_SPACE_ADMIN: "true" } },
+        "rules": rule("", &["namespaces"], &["delete"]),
+    });
+    let admin = json!({ "aggregationRule": { "clusterRoleSelectors": [
+        { "matchLabels": { format!("{RBAC}/aggregate-to-admin"): "true" } },
+        { "matchLabels": { AGGREGATE_TO_SPACE_ADMIN: "true" } },
+    ] } });
+    vec![
+        object("ClusterRole", VIEWER_ROLE, viewer),
+        object("ClusterRoleBinding", VIEWER_ROLE, everyone),
+        object("ClusterRole", "kiosk-edit", edit),
+        object("ClusterRole", "kiosk-namespace-delete", delete),
+        object("ClusterRole", "kiosk-space-admin", admin),
+    ]
+}
+
+fn guards() -> [Guard; 3] {
+    let in_spaces = |operations: [&str; 3]| json!({ "apiGroups": ["*"], "resources": ["*/*"], "operations": operations, "scope": "Namespaced" });
+    let namespaces = Guard {
+        name: "stallage-namespaces",
+        rule: json!({
+            "apiGroups": [""],
+            "resources": ["namespaces", "namespaces/status", "namespaces/finalize"],
+            "operations": ["UPDATE"],
+        }),
+        object_label: Some(keys::ACCOUNT),
+        namespace_label: None,
+        variables: Vec::new(),
+        allowed: "(object.metadata.?labels == oldObject.metadata.?labels \
+            && object.metadata.?annotations == oldObject.metadata.?annotations) || variables.clusterWide",
+        message: "labels and annotations of a Space are changed through the Space: kubectl edit space NAME",
+    };
+    // An operator inside the Space may report status, and release its finalizer.
+    let harmless = "request.operation == 'UPDATE' && object.metadata.?labels == oldObject.metadata.?labels \
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences \
+        && (request.?subResource.orValue('') == 'status' || has(oldObject.metadata.deletionTimestamp))";
+    let objects = Guard {
+        name: "stallage-objects",
+        rule: in_spaces(["CREATE", "UPDATE", "DELETE"]),
+        object_label: Some(keys::PROTECTED),
+        namespace_label: None,
+        variables: vec![("harmless", harmless.into())],
+        allowed: "variables.harmless || variables.clusterWide",
+        message: "this object is managed for the Account: ask an administrator to change the Account or its Template",
+    };
+    let deleting = "request.?subResource.orValue('') == 'eviction' || (request.operation == 'UPDATE' \
+        && request.?subResource.orValue('') == '' && has(oldObject.metadata.deletionTimestamp) \
+        && object.?spec == oldObject.?spec && object.?data == oldObject.?data)";
+    let suspended = Guard {
+        name: "stallage-suspended",
+        rule: in_spaces(["CREATE", "UPDATE", "CONNECT"]),
+        object_label: None,
+        namespace_label: Some(keys::SUSPENDED),
+        variables: vec![("deleting", deleting.into())],
+        // A kubelet's rights are per object, so they never look cluster-wide.
+        allowed: "variables.deleting || 'system:nodes' in request.userInfo.groups || variables.clusterWide",
+        message: "the Account is suspended, so you can only read and delete here: ask an administrator to lift spec.suspended",
+    };
+    [namespaces, objects, suspended]
+}

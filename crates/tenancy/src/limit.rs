@@ -1,0 +1,138 @@
+//! The Space limit, kept in the Account's ledger.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use stallage_api::{Amounts, keys};
+use stallage_platform::ledger::{Charges, Claim, Count, Counter, Denial, Limit, Reservation, Subject};
+use stallage_platform::{AccountRecord, Cache, Error, NamespaceRecord, Platform, Revision};
+use stallage_serving::Refusal;
+
+use crate::space::RESOURCE;
+
+/// The name of the limit, and of the one resource in it.
+const SPACES: &str = "spaces";
+const NAMESPACES: &str = "namespaces";
+
+fn spaces(count: u64) -> Amounts {
+    [(SPACES.to_owned(), count.into())].into()
+}
+
+fn limit_of(account: &AccountRecord) -> Option<u64> {
+    // kiosk stores negative limits, under which nothing fits.
+    account.spec.space.limit.map(|limit| limit.try_into().unwrap_or(0))
+}
+
+/// Has the leader count each Account's namespaces into its ledger.
+pub(crate) fn count_spaces(platform: &Platform) {
+    let counter =
+        SpaceCounter { accounts: platform.accounts.clone(), namespaces: platform.namespaces.clone() };
+    platform.ledgers.add_counter(Arc::new(counter));
+    let ledgers = platform.ledgers.clone();
+    platform.namespaces.subscribe(move |change| {
+        if change.alters(|namespace| (&namespace.account, namespace.annotations.get(keys::RESERVATION))) {
+            change
+                .both()
+                .filter_map(|namespace| namespace.account.as_deref())
+                .for_each(|name| ledgers.recount(name));
+        }
+    });
+}
+
+struct SpaceCounter {
+    accounts: Cache<AccountRecord>,
+    namespaces: Cache<NamespaceRecord>,
+}
+
+impl Counter for SpaceCounter {
+    fn count(&self, account: &str, reservations: &[Reservation], count: &mut Count) {
+        let Some(limit) = self.accounts.get(account).as_deref().and_then(limit_of) else { return };
+        count.progress.insert(NAMESPACES.into(), Some(self.namespaces.position()));
+        let owned = self.namespaces.find(account);
+        let (hard, used) = (spaces(limit), spaces(owned.len() as u64));
+        count.limits.insert(SPACES.into(), Limit { hard, used, ..Limit::default() });
+        for reservation in
+            reservations.iter().filter(|reservation| reservation.subject.resource == NAMESPACES)
+        {
+            if let Ok(found) =
+                owned.binary_search_by(|namespace| namespace.name.cmp(&reservation.subject.name))
+                && let [only_attempt] = &reservation.uids[..]
+                && owned[found].annotations.get(keys::RESERVATION) == Some(only_attempt)
+            {
+                count.seen.insert(reservation.ticket, vec![(NAMESPACES.into(), owned[found].revision)]);
+            }
+        }
+    }
+}
+
+/// A write that would give an Account one more Space.
+pub(crate) struct Arrival<'a> {
+    pub(crate) account: &'a AccountRecord,
+    pub(crate) name: &'a str,
+    /// The value of [`keys::RESERVATION`] that the write sets.
+    pub(crate) mark: &'a str,
+    /// The revision of the namespace, if it comes from another owner.
+    pub(crate) replaces: Option<Revision>,
+    pub(crate) dry_run: bool,
+}
+
+impl Arrival<'_> {
+    /// Makes `write` only if the Space fits, holding its place meanwhile.
+    pub(crate) async fn within_limit<T>(
+        &self,
+        platform: &Platform,
+        write: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Refusal> {
+        let Some(limit) = limit_of(self.account) else { return Ok(write.await?) };
+        let subject = Subject {
+            resource: NAMESPACES.into(),
+            version: "v1".into(),
+            name: self.name.into(),
+            replaces: self.replaces,
+            ..Subject::default()
+        };
+        let claim =
+            Claim { subject, uid: self.mark.into(), ticket: fastrand::u32(..), dry_run: self.dry_run };
+        let price = Arc::new(move |limits: &BTreeMap<String, Limit>| price(limit, limits));
+        let account = &self.account.name;
+        platform
+            .ledgers
+            .reserve(account, claim.clone(), price)
+            .await?
+            .map_err(|denial| self.refusal(limit, &denial))?;
+
+        let outcome = write.await;
+        if outcome.as_ref().is_err_and(Error::is_definite) {
+            platform.ledgers.cancel(account, claim).await;
+        }
+        Ok(outcome?)
+    }
+
+    fn refusal(&self, limit: u64, denial: &Denial) -> Refusal {
+        let account = &self.account.name;
+        let advice = match denial {
+            Denial::Exceeded(excess) if excess.fits_once_settled => {
+                "some are still being created; try again in a minute"
+            }
+            Denial::Exceeded(_) => {
+                "delete a Space and wait until it is gone, or ask an administrator to raise spec.space.limit"
+            }
+            _ => {
+                return Refusal::unavailable(format!(
+                    "the Spaces of account {account} are being counted; try again"
+                ));
+            }
+        };
+        let why = format!("space limit of {limit} reached for account {account}: {advice}");
+        Refusal::forbidden(&RESOURCE.group_resource(), self.name, why)
+    }
+}
+
+/// One Space, once the ledger holds the limit that the Account has now.
+fn price(limit: u64, limits: &BTreeMap<String, Limit>) -> Result<Charges, Denial> {
+    if limits.get(SPACES).is_some_and(|known| known.hard == spaces(limit)) {
+        Ok([(SPACES.to_owned(), spaces(1))].into())
+    } else {
+        Err(Denial::Uncounted { limit: SPACES.into(), resources: vec![SPACES.into()] })
+    }
+}

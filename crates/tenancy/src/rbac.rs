@@ -1,0 +1,232 @@
+//! The part of RBAC that says who may read which namespaces and Accounts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use stallage_api::{keys, tenancy};
+use stallage_platform::watch::{Identity, Source};
+use stallage_platform::{Cache, Cluster, Principal, path};
+
+use crate::install::VIEWER_ROLE;
+
+pub(crate) type Principals = BTreeSet<Principal>;
+
+#[derive(Clone)]
+pub(crate) struct Rbac {
+    pub(crate) roles: Cache<RoleRecord>,
+    pub(crate) cluster_roles: Cache<RoleRecord>,
+    /// Indexed by [`BindingRecord::role`].
+    pub(crate) bindings: Cache<BindingRecord>,
+    pub(crate) cluster_bindings: Cache<BindingRecord>,
+}
+
+impl Rbac {
+    pub(crate) async fn start(cluster: &Cluster) -> Self {
+        let roles =
+            |path: String| Cache::start(cluster, Source::new(path), RoleRecord::parse, |_| Vec::new());
+        let bindings = |path: String| {
+            Cache::start(cluster, Source::new(path), BindingRecord::parse, |binding| {
+                vec![binding.role.clone()]
+            })
+        };
+        let (roles, cluster_roles, bindings, cluster_bindings) = tokio::join!(
+            roles(path::all::<Role>()),
+            roles(path::all::<ClusterRole>()),
+            bindings(path::all::<RoleBinding>()),
+            bindings(path::all::<ClusterRoleBinding>()),
+        );
+        Self { roles, cluster_roles, bindings, cluster_bindings }
+    }
+
+    /// Whether the role with this key lets its holders read `namespace`.
+    pub(crate) fn reveals(&self, role: &str, namespace: &str) -> bool {
+        let role = if role.contains('/') { self.roles.get(role) } else { self.cluster_roles.get(role) };
+        role.is_some_and(|role| role.namespaces.includes(namespace))
+    }
+
+    /// Who may read `namespace` by a binding inside it.
+    pub(crate) fn readers_of(&self, namespace: &str) -> Principals {
+        let bindings = self.bindings.in_namespace(namespace);
+        let revealing = bindings.iter().filter(|binding| self.reveals(&binding.role, namespace));
+        revealing.flat_map(|binding| binding.subjects.iter().cloned()).collect()
+    }
+
+    /// What ClusterRoleBindings grant of one kind.
+    pub(crate) fn grants(&self, kind: fn(&RoleRecord) -> &Reach) -> Grants {
+        let mut grants = Grants::default();
+        for binding in self.cluster_bindings.all() {
+            let subjects = || binding.subjects.iter().cloned();
+            match self.cluster_roles.get(&binding.role).as_deref().map(kind) {
+                Some(Reach::All) => grants.all.extend(subjects()),
+                Some(Reach::Named(names)) => {
+                    names
+                        .iter()
+                        .for_each(|name| grants.named.entry(name.clone()).or_default().extend(subjects()));
+                }
+                None => {}
+            }
+        }
+        grants
+    }
+}
+
+/// Who may read all objects of a kind, and who may read some by name.
+#[derive(Default)]
+pub(crate) struct Grants {
+    pub(crate) all: Principals,
+    pub(crate) named: BTreeMap<String, Principals>,
+}
+
+/// The objects of one kind that a role reveals.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Reach {
+    All,
+    Named(BTreeSet<String>),
+}
+
+impl Reach {
+    fn of<'a>(rules: impl Iterator<Item = &'a PolicyRule>) -> Self {
+        let mut names = BTreeSet::new();
+        for rule in rules {
+            match rule.resource_names.as_deref() {
+                None | Some([]) => return Self::All,
+                Some(named) => names.extend(named.iter().cloned()),
+            }
+        }
+        Self::Named(names)
+    }
+
+    fn includes(&self, name: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Named(names) => names.contains(name),
+        }
+    }
+}
+
+pub(crate) struct RoleRecord {
+    /// `name` for a ClusterRole, `namespace/name` for a Role.
+    pub(crate) key: String,
+    pub(crate) namespaces: Reach,
+    pub(crate) accounts: Reach,
+}
+
+impl RoleRecord {
+    fn parse(object: &RawValue) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: Identity,
+            rules: Option<Vec<PolicyRule>>,
+        }
+        let Object { metadata, rules } = serde_json::from_str(object.get())?;
+        let key = role_key(&metadata.namespace, &metadata.name);
+        let rules = || rules.iter().flatten();
+        let reads = |rule: &PolicyRule, group: &str, resource: &str| {
+            ["get", "list"].iter().any(|verb| allows(rule, verb, group, resource))
+        };
+        // On the view, everyone has `list` (kiosk gave it to every member too), so only `get` says anything.
+        let reads_accounts = |rule: &&PolicyRule| {
+            reads(rule, "config.kiosk.sh", "accounts")
+                || (key != VIEWER_ROLE && allows(rule, "get", tenancy::GROUP, "accounts"))
+        };
+        Ok(Self {
+            namespaces: Reach::of(rules().filter(|rule| reads(rule, "", "namespaces"))),
+            accounts: Reach::of(rules().filter(reads_accounts)),
+            key,
+        })
+    }
+}
+
+fn allows(rule: &PolicyRule, verb: &str, group: &str, resource: &str) -> bool {
+    let has = |list: Option<&Vec<String>>, item: &str| {
+        list.into_iter().flatten().any(|own| own == item || own == "*")
+    };
+    has(Some(&rule.verbs), verb)
+        && has(rule.api_groups.as_ref(), group)
+        && has(rule.resources.as_ref(), resource)
+}
+
+fn role_key(namespace: &str, name: &str) -> String {
+    if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct BindingRecord {
+    pub(crate) identity: Identity,
+    /// The [`RoleRecord::key`] of what it binds.
+    pub(crate) role: String,
+    /// Sorted, each once.
+    pub(crate) subjects: Vec<Principal>,
+    pub(crate) protected: bool,
+    /// The UID of its first owner.
+    pub(crate) owner: Option<String>,
+    pub(crate) has_finalizers: bool,
+}
+
+impl BindingRecord {
+    fn parse(object: &RawValue) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Object {
+            metadata: k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta,
+            role_ref: k8s_openapi::api::rbac::v1::RoleRef,
+            subjects: Option<Vec<k8s_openapi::api::rbac::v1::Subject>>,
+        }
+        let identity = Identity::of(object)?;
+        let Object { metadata, role_ref, subjects } = serde_json::from_str(object.get())?;
+        let subjects: Principals = subjects
+            .iter()
+            .flatten()
+            .filter_map(|subject| Principal::named_by(subject, &identity.namespace))
+            .collect();
+        Ok(Self {
+            role: role_key(if role_ref.kind == "Role" { &identity.namespace } else { "" }, &role_ref.name),
+            subjects: subjects.into_iter().collect(),
+            protected: metadata.labels.is_some_and(|labels| labels.contains_key(keys::PROTECTED)),
+            owner: metadata.owner_references.into_iter().flatten().next().map(|owner| owner.uid),
+            has_finalizers: metadata.finalizers.is_some_and(|finalizers| !finalizers.is_empty()),
+            identity,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn role(name: &str, rule: &Value) -> RoleRecord {
+        let role = json!({ "metadata": { "name": name, "resourceVersion": "1" }, "rules": [rule] });
+        RoleRecord::parse(&serde_json::value::to_raw_value(&role).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_rule_reveals_a_namespace_as_rbac_would() {
+        for (verb, group, resource, names, expected) in [
+            ("get", "", "namespaces", vec![], true),
+            ("list", "", "namespaces", vec![], true),
+            ("*", "*", "*", vec![], true),
+            ("get", "", "namespaces", vec!["a"], true),
+            ("get", "", "namespaces", vec!["b"], false),
+            ("get", "", "namespaces", vec!["*"], false),
+            ("watch", "", "namespaces", vec![], false),
+            ("get", "apps", "*", vec![], false),
+            ("get", "", "namespaces/*", vec![], false),
+        ] {
+            let rule = json!({ "verbs": [verb], "apiGroups": [group], "resources": [resource], "resourceNames": names });
+            assert_eq!(role("r", &rule).namespaces.includes("a"), expected, "{rule}");
+        }
+    }
+
+    #[test]
+    fn the_right_to_call_the_view_reveals_no_account() {
+        let rule =
+            |verb| json!({ "verbs": [verb], "apiGroups": [tenancy::GROUP], "resources": ["accounts"] });
+        assert!(!role(VIEWER_ROLE, &rule("get")).accounts.includes("a"));
+        assert!(!role("kiosk-account-b-x", &rule("list")).accounts.includes("a"));
+        assert!(role("auditor", &rule("get")).accounts.includes("a"));
+    }
+}

@@ -1,0 +1,48 @@
+//! Spaces.
+//!
+//! - `shape` turns a Namespace into a Space and back; `metadata` has the rules for labels and annotations.
+//! - `view` serves reads and deletion, `create` and `update` the other writes.
+//! - `controller` converges every namespace that bears, or bore, an Account's label.
+
+mod controller;
+mod create;
+mod metadata;
+mod shape;
+mod update;
+mod view;
+
+use stallage_api::schema;
+use stallage_api::tenancy::{GROUP, Space, VERSION};
+use stallage_serving::rest::{Column, Resource};
+
+pub(crate) use self::controller::controller;
+pub(crate) use self::view::SpaceView;
+use crate::columns::CREATED_AT;
+
+pub(crate) static RESOURCE: Resource = Resource {
+    group: GROUP,
+    version: VERSION,
+    kind: "Space",
+    plural: "spaces",
+    schema: schema::of::<Space>,
+    check: |object| schema::decode::<Space>(object).map(drop),
+    columns: &[
+        Column {
+            name: "Owner",
+            description: "The Account that owns the Space.",
+            kind: "string",
+            wide: false,
+            cell: |space| space["spec"]["account"].as_str().unwrap_or_default().into(),
+        },
+        CREATED_AT,
+        Column {
+            name: "Phase",
+            description: "Active or Terminating.",
+            kind: "string",
+            wide: true,
+            cell: |space| space["status"]["phase"].clone(),
+        },
+    ],
+    selectable: &["spec.account", "status.phase"],
+    never_ignored: &[],
+};

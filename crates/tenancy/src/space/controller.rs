@@ -1,0 +1,113 @@
+//! Converges a namespace's metadata and bindings on what its Account says.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Namespace;
+use serde_json::json;
+use stallage_api::keys;
+use stallage_platform::status::merge_patch;
+use stallage_platform::{
+    AccountRecord, Controller, Error, NamespaceRecord, Next, Platform, Queue, Reconciler, Term, path,
+};
+
+use super::metadata::Metadata;
+use crate::bindings::{self, Step};
+use crate::rbac::Rbac;
+
+/// How long the request that creates a Space is left to finish it. Then it may have crashed.
+const HEAD_START: Duration = Duration::from_secs(1);
+
+pub(crate) fn controller(platform: &Arc<Platform>, rbac: &Rbac) -> Controller {
+    let queue = Queue::default();
+    let keys = queue.clone();
+    platform.namespaces.subscribe(move |change| {
+        let Some(namespace) = change.new else { return };
+        let being_created = change.old.is_none() && namespace.annotations.contains_key(keys::RESERVATION);
+        if change.alters(|namespace| (&namespace.labels, &namespace.annotations)) {
+            keys.add_after(&namespace.name, if being_created { HEAD_START } else { Duration::ZERO });
+        }
+    });
+    let (keys, namespaces) = (queue.clone(), platform.namespaces.clone());
+    platform.accounts.subscribe(move |change| {
+        if change.alters(|account| (&account.uid, &account.spec, account.is_live())) {
+            let spaces = change.both().take(1).flat_map(|account| namespaces.find(&account.name));
+            spaces.for_each(|space| keys.add(&space.name));
+        }
+    });
+    let keys = queue.clone();
+    rbac.bindings.subscribe(move |change| {
+        if let Some(binding) = change.both().find(|binding| bindings::is_named_like_ours(binding)) {
+            keys.add_after(
+                &binding.identity.namespace,
+                if change.old.is_none() { HEAD_START } else { Duration::ZERO },
+            );
+        }
+    });
+    Controller::new("spaces", 8, queue, Arc::new(Spaces { platform: platform.clone(), rbac: rbac.clone() }))
+}
+
+struct Spaces {
+    platform: Arc<Platform>,
+    rbac: Rbac,
+}
+
+#[async_trait]
+impl Reconciler for Spaces {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        self.platform.namespaces.keys()
+    }
+
+    async fn reconcile(&self, name: &str) -> Result<Next, Error> {
+        let Some(namespace) = self.platform.namespaces.get(name) else { return Ok(Next::OnChange) };
+        let existing = self.rbac.bindings.in_namespace(name);
+        let owner = match namespace
+            .account
+            .as_deref()
+            .map(|account| (account, self.platform.accounts.get(account)))
+        {
+            // Another replica may have made this Space for an Account that our cache has yet to show.
+            Some((account, None)) if !bindings::plan(None, &existing).is_empty() => {
+                self.platform.read_account(account).await?.map(Arc::new)
+            }
+            other => other.and_then(|(_, cached)| cached),
+        };
+        let owner = owner.as_deref().filter(|account| account.is_live());
+
+        // Access comes last, but it must also go even if the metadata cannot be written.
+        let furnished = self.converge_metadata(&namespace, owner).await;
+        for step in bindings::plan(owner, &existing) {
+            if !matches!(step, Step::Create(_)) || (furnished.is_ok() && !namespace.terminating) {
+                step.take(&self.platform.cluster, name).await?;
+            }
+        }
+        furnished.map(|()| Next::OnChange)
+    }
+}
+
+impl Spaces {
+    async fn converge_metadata(
+        &self,
+        namespace: &NamespaceRecord,
+        owner: Option<&AccountRecord>,
+    ) -> Result<(), Error> {
+        // A deleted Account's namespaces keep what it gave them: a template may hold their Pod Security level.
+        if namespace.account.is_some() && owner.is_none() {
+            return Ok(());
+        }
+        let current = Metadata::from(namespace);
+        let mut wanted = current.clone().owned_by(owner);
+        // A label that names no owner, being empty or on a reserved namespace, is not Stallage's to remove.
+        wanted.labels.extend(
+            current.labels.get_key_value(keys::ACCOUNT).map(|(key, value)| (key.clone(), value.clone())),
+        );
+        if wanted == current {
+            return Ok(());
+        }
+        let mut patch = merge_patch(&json!(current), &json!(wanted));
+        patch["resourceVersion"] = namespace.revision.to_string().into();
+        let path = path::of::<Namespace>(&namespace.name);
+        self.platform.cluster.merge(&path, &json!({ "metadata": patch })).metadata_only().run().await
+    }
+}

@@ -1,0 +1,251 @@
+//! Creating a Space, so that it is usable and listed when the request returns.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Namespace;
+use serde_json::{Value, json};
+use stallage_api::config::Account;
+use stallage_api::{FieldError, Syntax, keys};
+use stallage_platform::{AccountRecord, NamespaceRecord, Permission, Principal, path, random_suffix};
+use stallage_serving::rest::{WriteOptions, Written};
+use stallage_serving::{Caller, Refusal};
+use tokio::time::{sleep, timeout};
+
+use super::metadata::Metadata;
+use super::update::tenant_objection;
+use super::view::forbidden;
+use super::{RESOURCE, SpaceView, shape};
+use crate::limit::Arrival;
+use crate::visibility::Listed;
+use crate::{bindings, topic};
+
+/// How long a write waits to take effect. It has succeeded either way.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+impl SpaceView {
+    /// With `applying`, the caller's fields are recorded as a server-side apply would record them.
+    pub(super) async fn create_space(
+        &self,
+        caller: &Caller,
+        mut space: Value,
+        options: &WriteOptions,
+        applying: bool,
+    ) -> Result<Written, Refusal> {
+        let name = self.choose_name(&space["metadata"])?;
+        // Exported objects have these, and a Space that is created again is a new one.
+        if let Some(metadata) = space["metadata"].as_object_mut() {
+            metadata
+                .retain(|field, _| !["uid", "resourceVersion", "managedFields"].contains(&field.as_str()));
+        }
+        space["metadata"]["name"] = name.as_str().into();
+        let account = self.choose_account(caller, &name, &space).await?;
+        let requested = Metadata::requested_by(&space);
+        let mut metadata =
+            requested.clone().with_internal_keys_of(&Metadata::default()).owned_by(account.as_ref());
+        if let Some(account) = &account {
+            self.check_admission(caller, account, &name, &space, &metadata).await?;
+        }
+        // A taken name is the better answer when the limit is reached too.
+        if self.platform.namespaces.get(&name).is_some()
+            && self.platform.read_namespace(&name).await?.is_some()
+        {
+            return Err(Refusal::already_exists(&RESOURCE.group_resource(), &name));
+        }
+
+        let mark = random_suffix(16);
+        metadata.annotations.extend(account.is_some().then(|| (keys::RESERVATION.into(), mark.clone())));
+        let cluster = &self.platform.cluster;
+        let write = self.write(
+            cluster
+                .create(&path::all::<Namespace>(), &shape::namespace(&space, &metadata))
+                .on_behalf(options),
+        );
+        let mut namespace = match &account {
+            Some(account) => {
+                let arrival =
+                    Arrival { account, name: &name, mark: &mark, replaces: None, dry_run: options.dry_run };
+                arrival.within_limit(&self.platform, write).await?
+            }
+            None => write.await?,
+        };
+        if !options.dry_run {
+            if applying {
+                let created = &namespace.to_json()["metadata"]["creationTimestamp"];
+                let fields = shape::applied_by(&options.field_manager, &space, created);
+                let patch = json!({ "metadata": { "managedFields": fields } });
+                namespace = self.write(cluster.merge(&path::of::<Namespace>(&name), &patch)).await?;
+            }
+            self.open(caller, &namespace, account.as_ref()).await?;
+        }
+        Ok(Written {
+            object: namespace.render(),
+            created: true,
+            warnings: requested.overridden_in(&metadata),
+        })
+    }
+
+    /// Generates the name here if need be, since the ledger and the prefix rule must know it.
+    fn choose_name(&self, metadata: &Value) -> Result<String, Refusal> {
+        let text = |field: &str| metadata[field].as_str().filter(|text| !text.is_empty());
+        let name = match (text("name"), text("generateName")) {
+            (Some(name), _) => name.to_owned(),
+            (None, Some(prefix)) => prefix.chars().take(58).collect::<String>() + &random_suffix(5),
+            (None, None) => {
+                let error =
+                    FieldError::new("metadata.name", "Required value: name or generateName is required");
+                return Err(RESOURCE.invalid("", &[error]));
+            }
+        };
+        if let Some(error) = Syntax::DnsLabel.check("metadata.name", &name) {
+            return Err(RESOURCE.invalid(&name, &[error]));
+        }
+        if self.platform.installation.reserves(&name) {
+            return Err(forbidden(
+                &name,
+                "default, kube-* and Stallage's own namespace cannot be Spaces: choose another name",
+            ));
+        }
+        Ok(name)
+    }
+
+    /// The Account as it is now, so that a change to it binds at once. Only an administrator's Space can have none.
+    async fn choose_account(
+        &self,
+        caller: &Caller,
+        name: &str,
+        space: &Value,
+    ) -> Result<Option<AccountRecord>, Refusal> {
+        let chosen = match space["spec"]["account"].as_str().filter(|account| !account.is_empty()) {
+            Some(chosen) => chosen.to_owned(),
+            None => match &self.accounts_of(caller)[..] {
+                [only] => only.name.clone(),
+                [] if self.is_administrator(caller, "create").await? => return Ok(None),
+                [] => {
+                    return Err(Refusal::bad_request(
+                        "spec.account is required, and you are a member of no Account: ask an administrator",
+                    ));
+                }
+                several => {
+                    let names =
+                        several.iter().map(|account| account.name.as_str()).collect::<Vec<_>>().join(", ");
+                    return Err(Refusal::bad_request(format!(
+                        "spec.account is required: choose one of {names}"
+                    )));
+                }
+            },
+        };
+        match self.read_account(name, &chosen).await? {
+            Some(account) if account.has_member(caller) => Ok(Some(account)),
+            account if self.is_administrator(caller, "create").await? => {
+                account.map(Some).ok_or_else(|| no_account(&chosen))
+            }
+            // The same words whether or not the Account exists.
+            _ => Err(forbidden(
+                name,
+                format!(
+                    "User {:?} cannot create resource \"spaces\" in account {chosen:?}, being no member of it: \
+                     `kubectl get accounts` lists yours",
+                    caller.name
+                ),
+            )),
+        }
+    }
+
+    /// A consistent read of the Account that Space `name` asks for, unless it is going.
+    pub(super) async fn read_account(
+        &self,
+        name: &str,
+        account: &str,
+    ) -> Result<Option<AccountRecord>, Refusal> {
+        if let Some(error) = Syntax::LabelValue.check("spec.account", account) {
+            return Err(RESOURCE.invalid(name, &[error]));
+        }
+        Ok(self.platform.read_account(account).await?.filter(AccountRecord::is_live))
+    }
+
+    fn accounts_of(&self, caller: &Caller) -> Vec<Arc<AccountRecord>> {
+        let mut accounts: Vec<_> = Principal::all_of(caller)
+            .flat_map(|principal| self.platform.accounts.find(&principal.to_string()))
+            .collect();
+        accounts.retain(|account| account.is_live());
+        accounts.sort_by(|a, b| a.name.cmp(&b.name));
+        accounts.dedup_by(|a, b| a.name == b.name);
+        accounts
+    }
+
+    async fn check_admission(
+        &self,
+        caller: &Caller,
+        account: &AccountRecord,
+        name: &str,
+        space: &Value,
+        metadata: &Metadata,
+    ) -> Result<(), Refusal> {
+        let prefix = &account.spec.space.name_prefix;
+        if !name.starts_with(prefix) {
+            let why = format!(
+                "Spaces of account {} must have the name prefix {prefix:?}: try {prefix}{name}",
+                account.name
+            );
+            return Err(forbidden(name, why));
+        }
+        match tenant_objection(account, (&Value::Null, &Metadata::default()), (space, metadata)) {
+            Some(why) if !self.is_administrator(caller, "create").await? => Err(forbidden(name, why)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the caller could do the same to any namespace directly.
+    pub(super) async fn is_administrator(&self, caller: &Caller, verb: &str) -> Result<bool, Refusal> {
+        Ok(self.allows(caller, Permission::on_all_namespaces(verb)).await?)
+    }
+
+    /// Gives `owner` access to a Space that has just become its own, and waits until that shows everywhere.
+    pub(super) async fn open(
+        &self,
+        caller: &Caller,
+        namespace: &NamespaceRecord,
+        owner: Option<&AccountRecord>,
+    ) -> Result<(), Refusal> {
+        let (platform, name) = (&self.platform, &namespace.name);
+        // kube-apiserver stalls a create for 50 ms if its own cache, which is ahead of ours, lacks the namespace.
+        timeout(PATIENCE, platform.namespaces.reached(namespace.revision)).await.ok();
+        let mut written = 0;
+        for step in bindings::plan(owner, &self.rbac.bindings.in_namespace(name)) {
+            match step.take(&platform.cluster, name).await {
+                Ok(revision) => written = written.max(revision),
+                // The controller was faster.
+                Err(error) if error.code() == Some(409) => {}
+                Err(error) => {
+                    let message = format!(
+                        "Space {name} exists, but access to it is not granted yet; Stallage keeps trying: {error}"
+                    );
+                    return Err(Refusal::internal(message));
+                }
+            }
+        }
+        platform
+            .replicas
+            .propagate(&[(topic::NAMESPACES, namespace.revision), (topic::BINDINGS, written)])
+            .await;
+
+        let role = owner
+            .filter(|account| account.has_member(caller))
+            .and_then(|account| account.spec.space.member_role());
+        if role.is_some_and(|role| self.rbac.reveals(role, name)) {
+            let authorized = async {
+                while matches!(self.allows(caller, Permission::on_namespace("get", name)).await, Ok(false)) {
+                    sleep(Duration::from_millis(5)).await;
+                }
+            };
+            timeout(PATIENCE, authorized).await.ok();
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn no_account(name: &str) -> Refusal {
+    use kube::Resource;
+    Refusal::not_found(&format!("{}.{}", Account::plural(&()), Account::group(&())).as_str().into(), name)
+}

@@ -1,0 +1,147 @@
+//! The Space view. It acts with Stallage's rights, so it checks the caller's at every step.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::DeleteOptions;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use stallage_platform::{Call, Error, NamespaceRecord, Permission, Platform, path};
+use stallage_serving::rest::{
+    ListQuery, Page, Resource, View, WatchQuery, WatchStream, WriteOptions, Written,
+};
+use stallage_serving::{Caller, Refusal};
+
+use super::{RESOURCE, shape};
+use crate::rbac::Rbac;
+use crate::topic;
+use crate::visibility::{Index, Listed};
+
+pub(crate) struct SpaceView {
+    pub(super) platform: Arc<Platform>,
+    pub(super) rbac: Rbac,
+    index: Arc<Index<NamespaceRecord>>,
+}
+
+pub(super) fn forbidden(name: &str, why: impl std::fmt::Display) -> Refusal {
+    Refusal::forbidden(&RESOURCE.group_resource(), name, why)
+}
+
+impl SpaceView {
+    pub(crate) fn new(platform: &Arc<Platform>, rbac: &Rbac, index: Arc<Index<NamespaceRecord>>) -> Self {
+        Self { platform: platform.clone(), rbac: rbac.clone(), index }
+    }
+
+    /// A consistent read. To the caller, a Space that it may not see is one that does not exist.
+    pub(super) async fn find(&self, caller: &Caller, name: &str) -> Result<Option<NamespaceRecord>, Refusal> {
+        let Some(namespace) = self.platform.read_namespace(name).await? else { return Ok(None) };
+        // The index may be behind, and the garbage collector takes "not found" as final.
+        let visible =
+            self.index.shown_to(caller, name).is_some_and(|shown| shown.revision == namespace.revision)
+                || (namespace.terminating && self.is_member(caller, &namespace))
+                || self.allows(caller, Permission::on_namespace("get", name)).await?
+                || self.allows(caller, Permission::on_namespace("list", name)).await?;
+        Ok(visible.then_some(namespace))
+    }
+
+    async fn require(&self, caller: &Caller, name: &str) -> Result<NamespaceRecord, Refusal> {
+        self.find(caller, name).await?.ok_or_else(|| Refusal::not_found(&RESOURCE.group_resource(), name))
+    }
+
+    fn is_member(&self, caller: &Caller, namespace: &NamespaceRecord) -> bool {
+        let account = namespace.account.as_deref().and_then(|account| self.platform.accounts.get(account));
+        account.is_some_and(|account| account.is_live() && account.has_member(caller))
+    }
+
+    pub(super) async fn allows(&self, caller: &Caller, permission: Permission<'_>) -> Result<bool, Error> {
+        self.platform.cluster.allows(caller, permission).await
+    }
+
+    /// Sends a write whose reply is a Namespace.
+    pub(super) async fn write(&self, call: Call<'_>) -> Result<NamespaceRecord, Error> {
+        Ok(NamespaceRecord::parse(&call.send::<Box<RawValue>>().await?, &self.platform.installation)?)
+    }
+}
+
+#[async_trait]
+impl View for SpaceView {
+    fn resource(&self) -> &Resource {
+        &RESOURCE
+    }
+
+    async fn get(&self, caller: &Caller, name: &str) -> Result<Value, Refusal> {
+        Ok(self.require(caller, name).await?.render())
+    }
+
+    async fn list(&self, caller: &Caller, query: ListQuery) -> Result<Page, Refusal> {
+        self.index.list(caller, query).await
+    }
+
+    async fn watch(&self, caller: &Caller, query: WatchQuery) -> Result<WatchStream, Refusal> {
+        self.index.watch(caller, query).await
+    }
+
+    async fn create(
+        &self,
+        caller: &Caller,
+        space: Value,
+        options: &WriteOptions,
+    ) -> Result<Written, Refusal> {
+        self.create_space(caller, space, options, false).await.map_err(shape::refusal)
+    }
+
+    async fn replace(
+        &self,
+        caller: &Caller,
+        current: &Value,
+        space: Value,
+        options: &WriteOptions,
+    ) -> Result<Written, Refusal> {
+        self.replace_space(caller, current, space, options).await.map_err(shape::refusal)
+    }
+
+    async fn apply(
+        &self,
+        caller: &Caller,
+        name: &str,
+        space: Value,
+        options: &WriteOptions,
+    ) -> Result<Written, Refusal> {
+        if let Some(current) = self.find(caller, name).await? {
+            return self.apply_to_space(caller, &current, space, options).await.map_err(shape::refusal);
+        }
+        crate::require_create(&self.platform, caller, &RESOURCE, name).await?;
+        match self.create_space(caller, space, options, true).await {
+            // Another apply of the caller's team was first, so this one is an update after all.
+            Err(refusal) if refusal.code() == 409 && self.find(caller, name).await?.is_some() => {
+                Err(Refusal::conflict(&RESOURCE.group_resource(), name))
+            }
+            outcome => outcome.map_err(shape::refusal),
+        }
+    }
+
+    async fn delete(&self, caller: &Caller, name: &str, options: &DeleteOptions) -> Result<Value, Refusal> {
+        let namespace = self.require(caller, name).await?;
+        let already_going = namespace.terminating && self.is_member(caller, &namespace);
+        if !self.allows(caller, Permission::on_namespace("delete", name)).await? {
+            if already_going {
+                return Ok(namespace.render());
+            }
+            let why = format!(
+                "User {:?} cannot delete its namespace: members can if the Account's spec.space.clusterRole is kiosk-space-admin",
+                caller.name
+            );
+            return Err(forbidden(name, why));
+        }
+        // The checks above were about this namespace, and not a successor of the same name.
+        let mut options = options.clone();
+        options.preconditions.get_or_insert_default().uid.get_or_insert(namespace.uid);
+        let call = self.platform.cluster.delete(&path::of::<Namespace>(name), &json!(options));
+        let deleted = self.write(call).await.map_err(shape::refusal)?;
+        if options.dry_run.is_none() {
+            self.platform.replicas.propagate(&[(topic::NAMESPACES, deleted.revision)]).await;
+        }
+        Ok(deleted.render())
+    }
+}
