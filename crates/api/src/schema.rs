@@ -25,7 +25,26 @@ pub fn definition<K: CustomResourceExt>() -> Value {
             spec["default"] = json!({});
         }
     }
+    unwrap_descriptions(&mut definition);
     definition
+}
+
+/// Descriptions come from doc comments, and `kubectl explain` wraps them again.
+fn unwrap_descriptions(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(unwrap_descriptions),
+        Value::Object(fields) => {
+            if let Some(Value::String(text)) = fields.get_mut("description") {
+                *text = text
+                    .split("\n\n")
+                    .map(|paragraph| paragraph.replace('\n', " "))
+                    .collect::<Vec<_>>()
+                    .join("\n\n");
+            }
+            fields.values_mut().for_each(unwrap_descriptions);
+        }
+        _ => {}
+    }
 }
 
 /// The self-contained OpenAPI schema of `K`, with the fields that every object has.

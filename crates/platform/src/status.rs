@@ -65,7 +65,9 @@ where
     let collection =
         object.namespace().map_or_else(path::all::<K>, |namespace| path::within::<K>(&namespace));
     let path = path::item(&collection, &object.name_any());
-    write(cluster, &path, json!(object.object_ref(&())), json!(old), json!(new)).await
+    let mut reference = object.object_ref(&());
+    reference.resource_version = object.resource_version();
+    write(cluster, &path, json!(reference), json!(old), json!(new)).await
 }
 
 async fn write(cluster: &Cluster, path: &str, reference: Value, old: Value, new: Value) -> Result<(), Error> {

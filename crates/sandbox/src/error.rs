@@ -56,6 +56,8 @@ pub enum Error {
     #[error("no port is free on 127.0.0.1 ({0}): check that loopback is up, and the limit on open files")]
     NoFreePort(io::Error),
 
+    #[error("cannot give Stallage its ServiceAccount: {0}")]
+    Kubectl(String),
     #[error("{program} stopped ({status}). Its log, {log}, ends:\n{tail}")]
     Exited { program: String, status: ExitStatus, log: PathBuf, tail: String },
     #[error("gave up after {patience:?} of waiting for {awaited} ({last}): see the logs in {logs}")]

@@ -18,6 +18,7 @@ mod pki;
 mod port;
 mod programs;
 mod readiness;
+mod replica;
 mod sandbox;
 
 pub use child::Child;
@@ -25,4 +26,5 @@ pub use error::Error;
 pub use flags::Storage;
 pub use port::free_port;
 pub use programs::{DEFAULT_KUBERNETES_VERSION, Programs};
+pub use replica::{Replica, ReplicaPorts};
 pub use sandbox::Sandbox;

@@ -1,1 +1,72 @@
-fn main() {}
+//! The `stallage` command: its arguments, and the wiring of the capabilities.
+
+mod capabilities;
+mod dev;
+mod installation;
+mod manifests;
+mod serve;
+mod signals;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// More threads than this would only hold memory: the work is waiting on kube-apiserver.
+const MAX_THREADS: usize = 4;
+
+/// Multi-tenancy for Kubernetes: Accounts, self-service Spaces and exact shared quotas.
+#[derive(Parser)]
+#[command(name = "stallage", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a real local control plane with Stallage in it
+    Dev(dev::Options),
+    /// Run the server, in a cluster or outside one
+    Serve(Box<serve::Options>),
+    /// Print what `serve` registers in a cluster
+    Manifests(manifests::Options),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has had all that it wanted.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let outcome = match command {
+        Command::Dev(options) => runtime.block_on(dev::run(options)),
+        Command::Serve(options) => runtime.block_on(serve::run(*options)),
+        Command::Manifests(options) => manifests::run(options),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "stallage", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+    };
+    // An interrupted download would otherwise hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,31 @@
+# The rules of Stallage's ClusterRole. The sandbox grants exactly these, so the tests show that they suffice.
+
+# Quotas count any kind, and visibility follows every role and binding.
+- apiGroups: ["*"]
+  resources: ["*"]
+  verbs: [get, list, watch]
+# Its own kinds.
+- apiGroups: [config.kiosk.sh, stallage.dev]
+  resources: ["*"]
+  verbs: [create, update, patch, delete]
+# Spaces, and access to them.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [create, update, patch, delete]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [rolebindings, clusterroles, clusterrolebindings]
+  verbs: [create, update, patch, delete]
+# An Account can name any ClusterRole, and kiosk-space-admin is an aggregated one.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  verbs: [bind, escalate]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+# What it registers at start.
+- apiGroups: [apiextensions.k8s.io, apiregistration.k8s.io, admissionregistration.k8s.io, flowcontrol.apiserver.k8s.io]
+  resources: ["*"]
+  verbs: [create, update, patch, delete]

@@ -1,0 +1,150 @@
+//! Running `stallage serve` against a sandbox, with the rights that it has in production.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use crate::error::IoContext;
+use crate::{Child, Error, Sandbox, free_port};
+
+const CLUSTER_RULES: &str = include_str!("../../../charts/stallage/files/rules.yaml");
+const NAMESPACE_RULES: &str = include_str!("../../../charts/stallage/files/namespace-rules.yaml");
+const NAMESPACE: &str = "stallage-system";
+const PATIENCE: Duration = Duration::from_mins(2);
+
+impl Sandbox {
+    /// Creates Stallage's ServiceAccount and roles, and returns a kubeconfig with its token.
+    pub fn enrol_stallage(&self) -> Result<PathBuf, Error> {
+        let rbac = "apiVersion: rbac.authorization.k8s.io/v1";
+        let metadata = format!("metadata: {{name: stallage, namespace: {NAMESPACE}}}");
+        let mut documents = vec![
+            format!("apiVersion: v1\nkind: Namespace\nmetadata: {{name: {NAMESPACE}}}"),
+            format!("apiVersion: v1\nkind: ServiceAccount\n{metadata}"),
+        ];
+        for (kind, rules) in [("ClusterRole", CLUSTER_RULES), ("Role", NAMESPACE_RULES)] {
+            documents.push(format!("{rbac}\nkind: {kind}\n{metadata}\nrules:\n{rules}"));
+            documents.push(format!(
+                "{rbac}\nkind: {kind}Binding\n{metadata}\n\
+                 roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: {kind}, name: stallage}}\n\
+                 subjects: [{{kind: ServiceAccount, name: stallage, namespace: {NAMESPACE}}}]"
+            ));
+        }
+        let manifest = self.dir().join("stallage-rights.yaml");
+        fs::write(&manifest, documents.join("\n---\n")).cannot("write", &manifest)?;
+        // In a resumed folder the APIService has no backend yet, and validation would wait for its OpenAPI.
+        output(
+            self.kubectl()
+                .args(["apply", "--server-side", "--force-conflicts", "--validate=false", "-f"])
+                .arg(manifest),
+        )?;
+        let token = output(self.kubectl().args([
+            "create",
+            "token",
+            "stallage",
+            "--duration=8760h",
+            "-n",
+            NAMESPACE,
+        ]))?;
+        self.write_token_kubeconfig("stallage", token.trim())
+    }
+}
+
+fn output(command: &mut Command) -> Result<String, Error> {
+    let output = command.output().cannot("run", command.get_program())?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(Error::Kubectl(text(&output.stderr))) }
+}
+
+/// The loopback ports of one replica.
+#[derive(Clone, Copy, Debug)]
+pub struct ReplicaPorts {
+    pub tls: u16,
+    pub metrics: u16,
+    pub health: u16,
+}
+
+impl ReplicaPorts {
+    pub fn free() -> Result<Self, Error> {
+        Ok(Self { tls: free_port()?, metrics: free_port()?, health: free_port()? })
+    }
+}
+
+/// One `stallage serve` process. Dropping it kills it.
+#[derive(Debug)]
+pub struct Replica {
+    pub process: Child,
+    pub ports: ReplicaPorts,
+    pub log: PathBuf,
+}
+
+impl Replica {
+    /// Starts `program serve`, and tells kube-apiserver to reach Stallage at `front_port`.
+    pub fn spawn(
+        program: &Path,
+        kubeconfig: &Path,
+        ports: ReplicaPorts,
+        front_port: u16,
+        arguments: &[String],
+        log: PathBuf,
+    ) -> Result<Self, Error> {
+        let mut command = Command::new(program);
+        // The user's own settings are meant for another cluster.
+        for (name, _) in std::env::vars_os() {
+            let upper = name.to_string_lossy().to_uppercase();
+            if upper.ends_with("_PROXY") || (upper.starts_with("STALLAGE_") && upper != "STALLAGE_LOG") {
+                command.env_remove(name);
+            }
+        }
+        command.arg("serve").arg("--kubeconfig").arg(kubeconfig).args([
+            format!("--bind-address=127.0.0.1:{}", ports.tls),
+            format!("--metrics-bind-address=127.0.0.1:{}", ports.metrics),
+            format!("--health-probe-bind-address=127.0.0.1:{}", ports.health),
+            format!("--external-url=https://127.0.0.1:{front_port}"),
+        ]);
+        command.args(arguments);
+        Ok(Self { process: Child::spawn(command, &log)?, ports, log })
+    }
+
+    pub fn wait_until_ready(&mut self) -> Result<(), Error> {
+        let started = Instant::now();
+        loop {
+            self.process.check()?;
+            let last = match self.probe("/readyz") {
+                (200, _) => return Ok(()),
+                (_, body) => body,
+            };
+            if started.elapsed() > PATIENCE {
+                return Err(Error::NotReady {
+                    awaited: "Stallage",
+                    patience: PATIENCE,
+                    last,
+                    logs: self.log.clone(),
+                });
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    /// The status and body of `/healthz` or `/readyz`. The status is 0 if there is no answer.
+    pub fn probe(&self, path: &str) -> (u16, String) {
+        get(self.ports.health, path).unwrap_or_else(|error| (0, error.to_string()))
+    }
+
+    /// The text of `/metrics`, which is empty if there is no answer.
+    pub fn metrics(&self) -> String {
+        get(self.ports.metrics, "/metrics").map(|(_, body)| body).unwrap_or_default()
+    }
+}
+
+fn get(port: u16, path: &str) -> std::io::Result<(u16, String)> {
+    let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    stream.set_read_timeout(Some(Duration::from_secs(10)))?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply)?;
+    let status = reply.split(' ').nth(1).and_then(|code| code.parse().ok()).unwrap_or(0);
+    Ok((status, reply.split_once("\r\n\r\n").map(|(_, body)| body.to_owned()).unwrap_or_default()))
+}

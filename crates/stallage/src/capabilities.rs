@@ -1,0 +1,25 @@
+//! The one place that names every capability.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use stallage_platform::install::Installation;
+use stallage_platform::{Capability, Platform};
+
+/// Everything that Stallage registers in a cluster, in order.
+pub(crate) fn manifests(installation: &Installation) -> Vec<Value> {
+    let capabilities = [stallage_tenancy::manifests(installation), stallage_quota::manifests(installation)];
+    installation.manifests(capabilities.concat())
+}
+
+/// Starts each capability, and returns what they add together.
+pub(crate) async fn start(platform: &Arc<Platform>) -> Capability {
+    let capabilities = [stallage_tenancy::start(platform).await, stallage_quota::start(platform).await];
+    let mut all = Capability::default();
+    for Capability { views, reviewers, controllers } in capabilities {
+        all.views.extend(views);
+        all.reviewers.extend(reviewers);
+        all.controllers.extend(controllers);
+    }
+    all
+}

@@ -1,0 +1,25 @@
+//! `stallage manifests`.
+
+use std::io::{self, Write};
+
+use crate::{capabilities, installation};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  stallage manifests --namespace stallage-system > stallage.yaml")]
+pub(crate) struct Options {
+    #[command(flatten)]
+    installation: installation::Options,
+    /// The ServiceAccount that Stallage runs as
+    #[arg(long, default_value = "stallage")]
+    service_account: String,
+}
+
+pub(crate) fn run(options: Options) -> anyhow::Result<()> {
+    let identity =
+        format!("system:serviceaccount:{}:{}", options.installation.namespace, options.service_account);
+    let mut output = io::stdout().lock();
+    for object in capabilities::manifests(&options.installation.run_as(identity)) {
+        write!(output, "---\n{}", serde_saphyr::to_string(&object)?)?;
+    }
+    Ok(())
+}

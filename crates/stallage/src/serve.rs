@@ -1,0 +1,132 @@
+//! `stallage serve`: the order in which a replica starts and stops.
+
+mod logging;
+mod options;
+mod probes;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::Value;
+use stallage_api::tenancy;
+use stallage_platform::install::{Address, Registrar};
+use stallage_platform::{Capability, Cluster, Platform, path};
+use stallage_serving::Routes;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::options::Options;
+use self::probes::{Phase, Probes};
+use crate::{capabilities, signals};
+
+/// How long to wait for kube-apiserver to reach an external address before going on without.
+const ROUTE_PATIENCE: Duration = Duration::from_secs(10);
+const LISTEN_BACKLOG: u32 = 1024;
+
+/// A replica that is serving.
+struct Serving {
+    platform: Arc<Platform>,
+    controllers: Vec<stallage_platform::Controller>,
+    listening: JoinHandle<Result<(), rustls::Error>>,
+    reporting: JoinHandle<()>,
+}
+
+pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
+    logging::start(&options.log, options.log_format)?;
+    let interrupted = signals::interruption()?;
+    let probes = Probes::serve(options.health_probe_bind_address, options.metrics_bind_address)?;
+    let (delay, closing) = (Duration::from_secs(options.shutdown_delay), CancellationToken::new());
+    let Some(serving) = interrupted.run_until_cancelled(start(options, &closing)).await else {
+        return Ok(());
+    };
+    let Serving { platform, controllers, listening, reporting } = serving?;
+    probes.enter(Phase::Serving(platform.clone()));
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
+
+    // The lead is handed over at once, but requests keep coming until the Service has dropped this replica.
+    tokio::join!(platform.lead(controllers, interrupted.clone()), async {
+        interrupted.cancelled().await;
+        tracing::info!("shutting down");
+        probes.enter(Phase::Stopping(platform.clone()));
+        sleep(delay).await;
+    });
+    closing.cancel();
+    listening.await??;
+    Ok(reporting.await?)
+}
+
+async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<Serving> {
+    // Bound now, so that a taken port fails fast. It refuses connections until there is something to answer.
+    let socket = options.bind_address.bind("--bind-address")?;
+    let certificates = options.certificates();
+    let cluster = connect(options.kubeconfig.as_deref()).await?;
+    let identity = cluster.whoami().await.context("cannot sign in to the cluster; check --kubeconfig")?;
+    let installation = options.installation.run_as(identity);
+    let (routes_to_stallage, standalone): (Vec<Value>, Vec<Value>) =
+        capabilities::manifests(&installation).into_iter().partition(Registrar::routes_to_stallage);
+
+    let platform = Platform::start(cluster, installation, certificates, &standalone).await?;
+    let Capability { views, reviewers, controllers } = capabilities::start(&platform).await;
+    let reporting =
+        tokio::spawn(platform.join(closing.clone()).await.context("cannot announce this replica")?);
+
+    let direct_reviews = platform.installation.direct_reviews;
+    let routes = Routes::new(views, reviewers, direct_reviews, &mut platform.metrics.lock(), closing.clone());
+    let port = stallage_serving::Port {
+        listener: socket.listen(LISTEN_BACKLOG)?,
+        certificate: platform.certificate.clone(),
+        http2: !options.disable_http2,
+    };
+    let listening = tokio::spawn(stallage_serving::serve(port, platform.front_proxy.clone(), routes));
+    platform
+        .registrar
+        .register(&routes_to_stallage)
+        .await
+        .context("cannot register Stallage's API and webhooks")?;
+    // A Service leads only to ready replicas, so only an external address can be tried first.
+    if matches!(platform.installation.address, Address::External { .. }) {
+        await_route(&platform.cluster).await;
+    }
+    Ok(Serving { platform, controllers, listening, reporting })
+}
+
+async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Cluster> {
+    let config = match kubeconfig {
+        Some(path) => {
+            let file = Kubeconfig::read_from(path)
+                .with_context(|| format!("cannot read --kubeconfig {}", path.display()))?;
+            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?
+        }
+        None => {
+            kube::Config::infer().await.context("found no cluster; run inside one, or pass --kubeconfig")?
+        }
+    };
+    Ok(Cluster::new(config)?)
+}
+
+/// Waits until kube-apiserver passes requests on, and tells clients of the views.
+async fn await_route(cluster: &Cluster) {
+    let routed = async {
+        let version = path::group_version(tenancy::GROUP, tenancy::VERSION);
+        let aggregated = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+        let is_current = |group: &Value| {
+            group["metadata"]["name"] == tenancy::GROUP && group["versions"][0]["freshness"] == "Current"
+        };
+        loop {
+            if cluster.get(&version).run().await.is_ok()
+                && let Ok(discovery) = cluster.get("/apis").accept(aggregated).send::<Value>().await
+                && discovery["items"].as_array().is_some_and(|groups| groups.iter().any(is_current))
+            {
+                return;
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    if timeout(ROUTE_PATIENCE, routed).await.is_err() {
+        tracing::warn!("kube-apiserver does not reach this replica yet; check --external-url");
+    }
+}

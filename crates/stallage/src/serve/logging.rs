@@ -1,0 +1,31 @@
+//! Structured logs on standard error.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::Context;
+use tracing::Level;
+use tracing_subscriber::filter::{Targets, filter_fn};
+use tracing_subscriber::prelude::*;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum Format {
+    Json,
+    Text,
+}
+
+pub(super) fn start(filter: &str, format: Option<Format>) -> anyhow::Result<()> {
+    let wanted: Targets =
+        filter.parse().context("--log takes a level, or directives such as info,stallage_quota=debug")?;
+    // Libraries log bodies and headers at their finer levels, and kube reports errors that we report better.
+    let discreet = filter_fn(|line| {
+        line.target().starts_with("stallage")
+            || (*line.level() <= Level::WARN && !line.target().starts_with("kube"))
+    });
+    let terminal = io::stderr().is_terminal();
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(terminal);
+    let lines = match format.unwrap_or(if terminal { Format::Text } else { Format::Json }) {
+        Format::Json => lines.json().flatten_event(true).boxed(),
+        Format::Text => lines.boxed(),
+    };
+    Ok(tracing_subscriber::registry().with(lines).with(wanted).with(discreet).try_init()?)
+}
