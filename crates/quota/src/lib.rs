@@ -18,5 +18,8 @@ pub fn manifests(installation: &Installation) -> Vec<Value> {
 
 /// Starts this replica's part.
 pub async fn start(_platform: &Arc<Platform>) -> Capability {
-    Capability { reviewers: vec![(VALIDATE, Arc::new(Validator::<AccountQuota>::default()))], ..Capability::default() }
+    Capability {
+        reviewers: vec![(VALIDATE, Arc::new(Validator::<AccountQuota>::default()))],
+        ..Capability::default()
+    }
 }

@@ -1,0 +1,278 @@
+//! Creating, changing and deleting Spaces.
+
+use futures::future::join_all;
+use serde_json::json;
+use stallage_testkit::objects::{
+    ACCOUNTS, NAMESPACES, RBAC, SPACES, account, binding, named, space, space_in, user,
+};
+use stallage_testkit::{Run, until};
+
+use crate::shared;
+
+#[tokio::test]
+async fn a_space_is_usable_and_listed_when_its_create_returns() {
+    let member = shared().tenant("usable", &json!({}), &[]).await;
+    for count in 1..=20 {
+        let name = format!("usable-{count}");
+        let created = member.post(SPACES, &space(&name)).await;
+        assert_eq!((created.code, &created.body["spec"]["account"]), (201, &json!("usable")));
+        member.post(&format!("{NAMESPACES}/{name}/configmaps"), &named("first")).await.ok();
+        assert_eq!(member.get(SPACES).await.names().len(), count);
+    }
+    let namespace = member.get(&format!("{NAMESPACES}/usable-1")).await.ok();
+    let space = member.get(&format!("{SPACES}/usable-1")).await.ok();
+    assert_eq!(space["metadata"]["uid"], namespace["metadata"]["uid"]);
+    assert_eq!(space["metadata"]["resourceVersion"], namespace["metadata"]["resourceVersion"]);
+    assert!(namespace["metadata"]["ownerReferences"].is_null());
+}
+
+#[tokio::test]
+async fn only_members_create_and_the_account_must_be_unambiguous() {
+    let (admin, member) =
+        (shared().admin().await, shared().tenant("choice", &json!({}), &["choice-1"]).await);
+    let stranger = admin.as_user("choice-stranger");
+    stranger.post(SPACES, &space("choice-2")).await.refused(400, "spec.account is required");
+    for account in ["choice", "choice-absent"] {
+        stranger.post(SPACES, &space_in(account, "choice-2")).await.refused(403, "being no member of it");
+    }
+    admin
+        .post(SPACES, &space_in("choice-absent", "choice-2"))
+        .await
+        .refused(404, r#""choice-absent" not found"#);
+    member
+        .post(SPACES, &space("choice-1"))
+        .await
+        .refused(409, r#"spaces.tenancy.kiosk.sh "choice-1" already exists"#);
+
+    let mut second = account("choice-other", &json!({}));
+    second["spec"]["subjects"] = json!([user("choice")]);
+    admin.post(ACCOUNTS, &second).await.ok();
+    member.post(SPACES, &space("choice-2")).await.refused(400, "choose one of choice, choice-other");
+    member.post(SPACES, &space_in("choice-other", "choice-2")).await.ok();
+}
+
+#[tokio::test]
+async fn groups_and_service_accounts_are_members_and_guests_are_not() {
+    let admin = shared().admin().await;
+    let mut team = account("kinds", &json!({}));
+    team["spec"]["subjects"] = json!([{ "kind": "Group", "name": "kinds-devs" }, { "kind": "ServiceAccount", "name": "ci", "namespace": "kinds-tools" }]);
+    team["spec"]["roleBindings"] = json!([{ "clusterRole": "view", "subjects": [user("kinds-guest")] }]);
+    admin.post(ACCOUNTS, &team).await.ok();
+
+    admin.as_user("kinds-ann").in_group("kinds-devs").post(SPACES, &space("kinds-1")).await.ok();
+    let robot = admin.as_user("system:serviceaccount:kinds-tools:ci");
+    robot.post(SPACES, &space("kinds-2")).await.ok();
+    robot.post(&format!("{NAMESPACES}/kinds-1/configmaps"), &named("a")).await.ok();
+
+    let guest = admin.as_user("kinds-guest");
+    assert_eq!(guest.get(SPACES).await.names(), ["kinds-1", "kinds-2"]);
+    assert_eq!(guest.get(ACCOUNTS).await.names(), [""; 0]);
+    guest.post(SPACES, &space_in("kinds", "kinds-3")).await.refused(403, "being no member");
+    let label = json!({ "metadata": { "labels": { "a": "b" } } });
+    guest.merge(&format!("{SPACES}/kinds-1"), &label).await.refused(403, "only members of its Account");
+    guest.delete(&format!("{SPACES}/kinds-1")).await.refused(403, "cannot delete its namespace");
+}
+
+#[tokio::test]
+async fn names_are_checked_and_generated() {
+    let member = shared().tenant("names", &json!({ "namePrefix": "names-" }), &[]).await;
+    for (name, code, reason) in [
+        ("other", 403, "try names-other"),
+        ("names-UPPER", 422, "metadata.name: Invalid value"),
+        ("kube-names", 403, "cannot be Spaces"),
+        ("stallage-system", 403, "cannot be Spaces"),
+        ("", 422, "name or generateName is required"),
+    ] {
+        member.post(SPACES, &space(name)).await.refused(code, reason);
+    }
+    let generated = member.post(SPACES, &json!({ "metadata": { "generateName": "names-" } })).await.ok();
+    assert_eq!(member.get(SPACES).await.names(), [generated["metadata"]["name"].as_str().unwrap()]);
+}
+
+#[tokio::test]
+async fn members_edit_metadata_within_the_allow_lists_by_every_route() {
+    let rules = json!({ "allowedLabels": ["app.example.com/*"], "spaceTemplate": { "metadata": { "labels": { "tier": "gold" } } } });
+    let member = shared().tenant("labels", &rules, &["labels-1"]).await;
+    let path = format!("{SPACES}/labels-1");
+    let with = |metadata| {
+        let mut space = space("labels-1");
+        json_patch::merge(&mut space["metadata"], &metadata);
+        space
+    };
+
+    member
+        .merge(
+            &path,
+            &with(json!({ "labels": { "app.example.com/a": "1" }, "annotations": { "note": "x" } })),
+        )
+        .await
+        .ok();
+    let owner = json!({ "apiVersion": "v1", "kind": "Node", "name": "n", "uid": "u" });
+    for (metadata, reason) in [
+        (json!({ "labels": { "other": "1" } }), "is not among those allowed (app.example.com/*)"),
+        (json!({ "labels": { "pod-security.kubernetes.io/enforce": "privileged" } }), "is reserved"),
+        (
+            json!({ "annotations": { "scheduler.alpha.kubernetes.io/node-selector": "" } }),
+            "allowedAnnotations",
+        ),
+        (json!({ "finalizers": ["example.com/keep"] }), "metadata.finalizers"),
+        (json!({ "ownerReferences": [owner] }), "metadata.ownerReferences"),
+    ] {
+        let mut changed = with(metadata);
+        member.merge(&path, &changed).await.refused(403, reason);
+        member
+            .patch("apply-patch+yaml", &format!("{path}?fieldManager=t&force=true"), &changed)
+            .await
+            .refused(403, reason);
+        changed["metadata"]["name"] = "labels-2".into();
+        member.post(SPACES, &changed).await.refused(403, reason);
+    }
+
+    let overriding = with(json!({ "labels": { "tier": "platinum", "kiosk.sh/account": "other" } }));
+    let reply = member.merge(&path, &overriding).await;
+    assert!(
+        reply.warnings().iter().any(|warning| warning.contains("label tier is decided by the Account")),
+        "{reply:?}"
+    );
+    member.merge(&path, &json!({ "metadata": { "labels": null } })).await.ok();
+    let labels = member.get(&format!("{NAMESPACES}/labels-1")).await.ok()["metadata"]["labels"].take();
+    assert_eq!(
+        labels,
+        json!({ "tier": "gold", "kiosk.sh/account": "labels", "kubernetes.io/metadata.name": "labels-1" })
+    );
+    member
+        .merge(&path, &json!({ "spec": { "account": "other" } }))
+        .await
+        .refused(403, "only an administrator");
+}
+
+#[tokio::test]
+async fn thirty_concurrent_creates_against_a_limit_of_five_admit_five() {
+    let member =
+        shared().tenant("limit", &json!({ "limit": 5, "clusterRole": "kiosk-space-admin" }), &[]).await;
+    for attempt in 0..10 {
+        member.post(&format!("{SPACES}?dryRun=All"), &space(&format!("limit-dry-{attempt}"))).await.ok();
+    }
+    let spaces: Vec<_> = (0..30).map(|index| space(&format!("limit-{index}"))).collect();
+    let replies = join_all(spaces.iter().map(|space| member.post(SPACES, space))).await;
+    let (admitted, refused): (Vec<_>, Vec<_>) = replies.into_iter().partition(|reply| reply.is_ok());
+    refused.iter().for_each(|reply| reply.refused(403, "space limit of 5 reached for account limit"));
+    let names = member.get(SPACES).await.names();
+    assert_eq!((admitted.len(), names.len()), (5, 5));
+
+    let admin = shared().admin().await;
+    admin.post(SPACES, &space_in("limit", "limit-admin")).await.refused(403, "space limit of 5");
+    admin.post(SPACES, &space("limit-outside")).await.ok();
+    let adopt = json!({ "spec": { "account": "limit" } });
+    admin.merge(&format!("{SPACES}/limit-outside"), &adopt).await.refused(403, "space limit of 5");
+
+    member.delete(&format!("{SPACES}/{}", names[0])).await.ok();
+    let _ = until(
+        "the place is free",
+        async || member.post(SPACES, &space("limit-next")).await,
+        |reply| reply.is_ok(),
+    )
+    .await;
+    admin.merge(&format!("{ACCOUNTS}/limit"), &json!({ "spec": { "space": { "limit": 6 } } })).await.ok();
+    admin.merge(&format!("{SPACES}/limit-outside"), &adopt).await.ok();
+    member.post(SPACES, &space("limit-last")).await.refused(403, "space limit of 6");
+}
+
+#[tokio::test]
+async fn a_failed_create_gives_its_place_back() {
+    let member = shared().tenant("refund", &json!({ "limit": 1 }), &[]).await;
+    let mut invalid = space("refund-1");
+    invalid["metadata"]["labels"] = json!({ "a": "not valid" });
+    member
+        .post(SPACES, &invalid)
+        .await
+        .refused(422, r#"Space.tenancy.kiosk.sh "refund-1" is invalid: metadata.labels"#);
+    member.post(SPACES, &space("refund-2")).await.ok();
+}
+
+#[tokio::test]
+async fn a_terminating_space_stays_listed_and_says_what_blocks_it() {
+    let member = shared().tenant("stuck", &json!({ "clusterRole": "kiosk-space-admin" }), &["stuck-1"]).await;
+    let (admin, path) = (shared().admin().await, format!("{SPACES}/stuck-1"));
+    let blocker = json!({ "metadata": { "name": "blocker", "finalizers": ["example.com/hold"] } });
+    member.post(&format!("{NAMESPACES}/stuck-1/configmaps"), &blocker).await.ok();
+    assert_eq!(member.delete(&path).await.ok()["status"]["phase"], "Terminating");
+
+    admin
+        .wait_for(&format!("{RBAC}/namespaces/stuck-1/rolebindings"), |list| list["items"] == json!([]))
+        .await;
+    member
+        .wait_for(&path, |space| {
+            space["status"]["conditions"][0]["message"].to_string().contains("example.com/hold")
+        })
+        .await;
+    let mut list = member.get(SPACES).await.ok();
+    assert_eq!(list["items"][0]["metadata"]["name"], "stuck-1");
+
+    let version = list["metadata"]["resourceVersion"].take();
+    let mut watch =
+        member.watch(&format!("{SPACES}?watch=true&resourceVersion={}", version.as_str().unwrap())).await;
+    admin
+        .merge(
+            &format!("{NAMESPACES}/stuck-1/configmaps/blocker"),
+            &json!({ "metadata": { "finalizers": null } }),
+        )
+        .await
+        .ok();
+    while watch.next_change().await != "DELETED stuck-1" {}
+    member.get(&path).await.refused(404, "not found");
+}
+
+#[tokio::test]
+async fn guards_stop_rights_from_inside_a_space_and_pass_rights_across_the_cluster() {
+    let member = shared().tenant("guard", &json!({ "clusterRole": "cluster-admin" }), &["guard-1"]).await;
+    let (admin, namespace) = (shared().admin().await, format!("{NAMESPACES}/guard-1"));
+    let disown = json!({ "metadata": { "labels": { "kiosk.sh/account": null } } });
+    member.merge(&namespace, &disown).await.refused(403, "changed through the Space");
+    member.merge(&format!("{namespace}/status"), &disown).await.refused(403, "changed through the Space");
+    let mut whole = member.get(&namespace).await.ok();
+    whole["metadata"]["labels"]["a"] = "b".into();
+    member.put(&format!("{namespace}/finalize"), &whole).await.refused(403, "changed through the Space");
+
+    let bindings = format!("{RBAC}/namespaces/guard-1/rolebindings");
+    let generated = format!("{bindings}/stallage:members:cluster-admin");
+    member.delete(&generated).await.refused(403, "managed for the Account");
+    member.delete(&bindings).await.refused(403, "managed for the Account");
+    member
+        .merge(&generated, &json!({ "metadata": { "labels": null } }))
+        .await
+        .refused(403, "managed for the Account");
+    member.post(&bindings, &binding("own", "view", &user("guard-friend"))).await.ok();
+    admin.merge(&namespace, &json!({ "metadata": { "labels": { "a": "b" } } })).await.ok();
+}
+
+#[tokio::test]
+async fn a_suspended_account_can_only_read_and_delete() {
+    let member = shared().tenant("paused", &json!({}), &["paused-1"]).await;
+    let (admin, maps) = (shared().admin().await, format!("{NAMESPACES}/paused-1/configmaps"));
+    member
+        .post(&maps, &json!({ "metadata": { "name": "a", "finalizers": ["example.com/hold"] } }))
+        .await
+        .ok();
+    admin.wait_for_code(&format!("{NAMESPACES}/paused-1/serviceaccounts/default"), 200).await;
+    member.post(&format!("{NAMESPACES}/paused-1/pods"), &stallage_testkit::objects::pod("p")).await.ok();
+    let suspend = async |suspended: bool, code: u16| {
+        admin.merge(&format!("{ACCOUNTS}/paused"), &json!({ "spec": { "suspended": suspended } })).await.ok();
+        until(
+            "it applies",
+            async || member.post(&format!("{maps}?dryRun=All"), &named("b")).await,
+            |reply| reply.code == code,
+        )
+        .await
+    };
+
+    suspend(true, 403).await.refused(403, "the Account is suspended");
+    member.post(SPACES, &space("paused-2")).await.refused(403, "account paused is suspended");
+    member.merge(&format!("{maps}/a"), &json!({ "data": { "k": "v" } })).await.refused(403, "suspended");
+    shared().kubectl().run("--as=paused -n paused-1 exec p -- true").refused("suspended");
+    admin.post(&maps, &named("by-admin")).await.ok();
+    member.delete(&format!("{maps}/a")).await.ok();
+    member.merge(&format!("{maps}/a"), &json!({ "metadata": { "finalizers": null } })).await.ok();
+    member.get(&format!("{maps}/a")).await.refused(404, "not found");
+    suspend(false, 201).await.ok();
+}

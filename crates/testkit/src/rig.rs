@@ -1,0 +1,162 @@
+//! A real control plane with replicas of Stallage.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::Value;
+use stallage_sandbox::{
+    DEFAULT_KUBERNETES_VERSION, Programs, Replica, ReplicaPorts, Sandbox, Storage, free_port,
+};
+
+use crate::objects::{self, ACCOUNTS, SPACES};
+use crate::{Client, Run, balancer, until};
+
+pub struct Setup {
+    /// The `stallage` binary.
+    pub program: PathBuf,
+    /// Emptied first, and left behind for its logs.
+    pub dir: PathBuf,
+    /// More than one run behind a balancer.
+    pub replicas: usize,
+    /// More flags for `serve`.
+    pub arguments: Vec<String>,
+}
+
+/// In it, everyone may create Spaces. `KUBERNETES_VERSION` chooses another release than the default.
+pub struct Rig {
+    replicas: Vec<Mutex<Replica>>,
+    pub sandbox: Sandbox,
+    setup: Setup,
+    kubeconfig: PathBuf,
+    front_port: u16,
+}
+
+impl Rig {
+    pub fn start(mut setup: Setup) -> Self {
+        std::fs::remove_dir_all(&setup.dir).ok();
+        let version =
+            std::env::var("KUBERNETES_VERSION").unwrap_or_else(|_| DEFAULT_KUBERNETES_VERSION.into());
+        let sandbox = Programs::find(&version)
+            .and_then(|programs| Sandbox::start(programs, &setup.dir, Storage::Throwaway));
+        let sandbox = sandbox.unwrap_or_else(|error| panic!("{error}"));
+        let ports: Vec<_> = (0..setup.replicas).map(|_| ReplicaPorts::free().unwrap()).collect();
+        let mut front_port = ports[0].tls;
+        if setup.replicas > 1 {
+            front_port = free_port().unwrap();
+            balancer::balance(front_port, ports.iter().map(|ports| ports.tls).collect());
+            // Over HTTP/2, kube-apiserver would send everything down one connection.
+            setup.arguments.push("--disable-http2".into());
+        }
+        let kubeconfig = sandbox.enrol_stallage().unwrap();
+        let mut rig = Self { replicas: Vec::new(), sandbox, setup, kubeconfig, front_port };
+        rig.replicas =
+            ports.into_iter().enumerate().map(|(index, ports)| Mutex::new(rig.spawn(index, ports))).collect();
+        rig.kubectl()
+            .run("create clusterrolebinding kiosk-edit --clusterrole=kiosk-edit --group=system:authenticated")
+            .ok();
+        rig.replicas
+            .iter()
+            .for_each(|replica| replica.lock().wait_until_ready().unwrap_or_else(|error| panic!("{error}")));
+        rig
+    }
+
+    fn spawn(&self, index: usize, ports: ReplicaPorts) -> Replica {
+        let log = self.sandbox.dir().join(format!("log/stallage-{index}.log"));
+        Replica::spawn(
+            &self.setup.program,
+            &self.kubeconfig,
+            ports,
+            self.front_port,
+            &self.setup.arguments,
+            log,
+        )
+        .unwrap()
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.sandbox.dir()
+    }
+
+    pub fn replica(&self, index: usize) -> MutexGuard<'_, Replica> {
+        self.replicas[index].lock()
+    }
+
+    /// Kills the replica if it still runs, starts it again, and waits until it is ready.
+    pub fn restart(&self, index: usize) {
+        let mut replica = self.replica(index);
+        replica.process.kill();
+        *replica = self.spawn(index, replica.ports);
+        replica.wait_until_ready().unwrap_or_else(|error| panic!("{error}"));
+    }
+
+    /// Waits for a leader, and returns its index.
+    pub async fn leader(&self) -> usize {
+        let find =
+            async || (0..self.replicas.len()).find(|index| self.metric(*index, "stallage_leader") > 0.0);
+        until("a replica leads", find, Option::is_some).await.unwrap()
+    }
+
+    /// The sum of a replica's series that start with `prefix`.
+    pub fn metric(&self, index: usize, prefix: &str) -> f64 {
+        let text = self.replica(index).metrics();
+        text.lines()
+            .filter(|line| line.starts_with(prefix))
+            .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
+            .sum()
+    }
+
+    pub fn kubectl(&self) -> Command {
+        self.sandbox.kubectl()
+    }
+
+    pub fn helm(&self) -> Command {
+        self.sandbox.helm()
+    }
+
+    /// Stallage's command line, pointed at this cluster as its administrator.
+    pub fn stallage(&self) -> Command {
+        let mut command = Command::new(&self.setup.program);
+        command.env("KUBECONFIG", self.sandbox.kubeconfig());
+        command
+    }
+
+    pub async fn admin(&self) -> Client {
+        Client::from_kubeconfig(&self.sandbox.kubeconfig()).await
+    }
+
+    /// Creates [`objects::account`] and its `spaces`, and returns a client that acts as its member.
+    pub async fn tenant(&self, name: &str, space: &Value, spaces: &[&str]) -> Client {
+        let admin = self.admin().await;
+        admin.post(ACCOUNTS, &objects::account(name, space)).await.ok();
+        let member = admin.as_user(name);
+        for space in spaces {
+            member.post(SPACES, &objects::space(space)).await.ok();
+        }
+        member
+    }
+
+    /// A client of one replica's own port, with no certificate.
+    pub fn stranger_at(&self, index: usize) -> Client {
+        Client::new(self.direct(index))
+    }
+
+    /// A client of one replica's own port, which speaks as kube-apiserver does on behalf of `user`.
+    pub fn proxied_to(&self, index: usize, user: &str) -> Client {
+        let mut config = self.direct(index);
+        let identity = BASE64_STANDARD.encode(self.sandbox.front_proxy_identity().unwrap());
+        config.auth_info.client_key_data = Some(identity.clone().into());
+        config.auth_info.client_certificate_data = Some(identity);
+        Client::new(config).with_header("x-remote-user", user)
+    }
+
+    fn direct(&self, index: usize) -> kube::Config {
+        let mut config = kube::Config::new(
+            format!("https://127.0.0.1:{}", self.replica(index).ports.tls).parse().unwrap(),
+        );
+        config.accept_invalid_certs = true;
+        config
+    }
+}

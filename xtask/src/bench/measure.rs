@@ -1,0 +1,96 @@
+//! Taking measurements, and printing them beside their targets as a Markdown table.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use stallage_testkit::{Rig, Run};
+
+const WARM_UP: usize = 20;
+
+#[derive(Clone, Copy)]
+pub(super) enum Target {
+    AtMost(f64),
+    #[allow(dead_code)]
+    AtLeast(f64),
+}
+
+/// Durations, in order of length.
+pub(super) struct Samples(Vec<Duration>);
+
+impl FromIterator<Duration> for Samples {
+    fn from_iter<I: IntoIterator<Item = Duration>>(durations: I) -> Self {
+        let mut durations: Vec<Duration> = durations.into_iter().collect();
+        durations.sort();
+        Self(durations)
+    }
+}
+
+impl Samples {
+    pub(super) fn median(&self) -> Duration {
+        self.0[self.0.len() / 2]
+    }
+
+    fn describe(&self) -> String {
+        format!("{:.2?} (p99 {:.2?})", self.median(), self.0[self.0.len() * 99 / 100])
+    }
+}
+
+pub(super) async fn timed(work: impl Future) -> Duration {
+    let started = Instant::now();
+    work.await;
+    started.elapsed()
+}
+
+/// Runs the two in turns, so that both meet the same conditions. Each is given the number of the round.
+pub(super) async fn interleave(
+    rounds: usize,
+    subject: impl AsyncFn(usize),
+    baseline: impl AsyncFn(usize),
+) -> (Samples, Samples) {
+    let mut pairs = Vec::new();
+    for round in 0..WARM_UP + rounds {
+        // Whichever goes second inherits the other's aftermath, so they swap.
+        pairs.push(if round % 2 == 0 {
+            (timed(subject(round)).await, timed(baseline(round)).await)
+        } else {
+            let first = timed(baseline(round)).await;
+            (timed(subject(round)).await, first)
+        });
+    }
+    let measured = || pairs.iter().skip(WARM_UP);
+    (measured().map(|pair| pair.0).collect(), measured().map(|pair| pair.1).collect())
+}
+
+/// The resident memory of the rig's first replica.
+pub(super) fn resident_mib(rig: &Rig) -> f64 {
+    let pid = rig.replica(0).process.pid();
+    Command::new("ps").run(&format!("-o rss= -p {pid}")).ok().trim().parse::<f64>().unwrap() / 1024.0
+}
+
+pub(super) fn print_header() {
+    println!("| Measure | Stallage | Baseline | Result | Target |\n|---|---|---|---|---|");
+}
+
+/// Prints the ratio of two medians.
+pub(super) fn print_ratio(measure: &str, (subject, baseline): &(Samples, Samples), target: Target) {
+    let ratio = subject.median().div_duration_f64(baseline.median());
+    print_row(measure, [&subject.describe(), &baseline.describe()], ratio, "×", target);
+}
+
+/// Prints any `result`, after what it was computed from.
+pub(super) fn print_row(
+    measure: &str,
+    [subject, baseline]: [&str; 2],
+    result: f64,
+    unit: &str,
+    target: Target,
+) {
+    let (relation, bound, met) = match target {
+        Target::AtMost(bound) => ("≤", bound, result <= bound),
+        Target::AtLeast(bound) => ("≥", bound, result >= bound),
+    };
+    let verdict = if met { "" } else { " **missed**" };
+    println!(
+        "| {measure} | {subject} | {baseline} | {result:.2}{unit} | {relation} {bound}{unit}{verdict} |"
+    );
+}
