@@ -3,6 +3,7 @@
 //! This is Stallage's one public crate. It does no I/O, so the server, the command line and other
 //! programs all judge an object by the same code.
 #![warn(missing_docs)]
+#![allow(clippy::duplicated_attributes, reason = "printer columns of the same type look like duplicates")]
 
 pub mod config;
 pub mod keys;

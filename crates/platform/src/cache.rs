@@ -145,7 +145,7 @@ impl<T: Send + Sync + 'static> Cache<T> {
                     match project(object) {
                         Ok(record) => self.change(&key, Some(&Arc::new(record)), identity.revision),
                         Err(error) => {
-                            tracing::warn!(key, error = %crate::Error::from(error), "ignoring an object")
+                            tracing::warn!(key, error = %crate::Error::from(error), "ignoring an object");
                         }
                     }
                 }

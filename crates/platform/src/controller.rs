@@ -168,7 +168,7 @@ impl Collector for Controllers {
                 let mut metric = family.encode_family(&labels)?;
                 match kind {
                     MetricType::Counter => {
-                        metric.encode_counter::<[(&str, &str); 0], _, u64>(&read(controller), None)?
+                        metric.encode_counter::<[(&str, &str); 0], _, u64>(&read(controller), None)?;
                     }
                     _ => metric.encode_gauge(&read(controller))?,
                 }

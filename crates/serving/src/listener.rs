@@ -93,7 +93,7 @@ async fn serve_connection(socket: TcpStream, acceptor: TlsAcceptor, settings: Se
 
     let mut builder = auto::Builder::new(TokioExecutor::new());
     // Longer than the 90 s for which Go clients keep an idle connection, so that they close it first.
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(120));
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(Duration::from_mins(2));
     builder
         .http2()
         .timer(TokioTimer::new())

@@ -61,7 +61,7 @@ mod tests {
         ] {
             match (external_url(text), expected) {
                 (Ok(Address::External { host, port }), Ok(expected)) => {
-                    assert_eq!(format!("{host}:{port}"), expected)
+                    assert_eq!(format!("{host}:{port}"), expected);
                 }
                 (Err(message), Err(expected)) => assert!(message.contains(expected), "{message}"),
                 (outcome, _) => panic!("{text}: {outcome:?}"),

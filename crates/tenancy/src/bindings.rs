@@ -62,7 +62,7 @@ pub(crate) fn plan<'a>(account: Option<&'a AccountRecord>, existing: &[Arc<Bindi
         match existing.iter().find(|binding| binding.identity.name == wanted.name) {
             None => steps.push(Step::Create(wanted)),
             Some(binding) if binding.role != wanted.role => {
-                steps.extend([delete(binding), Step::Create(wanted)])
+                steps.extend([delete(binding), Step::Create(wanted)]);
             }
             Some(binding) if wanted.is_met_by(binding) => {}
             Some(binding) => steps.push(Step::Replace(wanted, binding.identity.revision)),

@@ -77,7 +77,7 @@ impl Registrar {
                 Cache::start(&self.cluster, source.metadata_only(), Identity::of, |_| Vec::new()).await;
             let queue = self.queue.clone();
             cache.subscribe(move |change| {
-                change.both().for_each(|object| queue.add(&path::item(&collection, &object.name)))
+                change.both().for_each(|object| queue.add(&path::item(&collection, &object.name)));
             });
         }
         let (registrar, mut ca_bundle) = (self.clone(), self.ca_bundle.clone());

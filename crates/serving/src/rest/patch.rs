@@ -126,7 +126,7 @@ fn merge_strategically(target: &mut Value, patch: &Value, in_metadata: bool) {
             let field = fields.entry(name).or_insert(Value::Null);
             match change {
                 Value::Array(items) if in_metadata && MERGED_LISTS.contains(&name.as_str()) => {
-                    merge_list(field, items)
+                    merge_list(field, items);
                 }
                 _ => merge_strategically(field, change, name == "metadata"),
             }

@@ -155,7 +155,7 @@ async fn thirty_concurrent_creates_against_a_limit_of_five_admit_five() {
     }
     let spaces: Vec<_> = (0..30).map(|index| space(&format!("limit-{index}"))).collect();
     let replies = join_all(spaces.iter().map(|space| member.post(SPACES, space))).await;
-    let (admitted, refused): (Vec<_>, Vec<_>) = replies.into_iter().partition(|reply| reply.is_ok());
+    let (admitted, refused): (Vec<_>, Vec<_>) = replies.into_iter().partition(stallage_testkit::Reply::is_ok);
     refused.iter().for_each(|reply| reply.refused(403, "space limit of 5 reached for account limit"));
     let names = member.get(SPACES).await.names();
     assert_eq!((admitted.len(), names.len()), (5, 5));
@@ -170,7 +170,7 @@ async fn thirty_concurrent_creates_against_a_limit_of_five_admit_five() {
     let _ = until(
         "the place is free",
         async || member.post(SPACES, &space("limit-next")).await,
-        |reply| reply.is_ok(),
+        stallage_testkit::Reply::is_ok,
     )
     .await;
     admin.merge(&format!("{ACCOUNTS}/limit"), &json!({ "spec": { "space": { "limit": 6 } } })).await.ok();

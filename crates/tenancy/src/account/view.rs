@@ -187,7 +187,7 @@ impl View for AccountView {
             None => crate::require_create(&self.platform, caller, &RESOURCE, name).await?,
             // With a UID, the apply cannot turn into a creation that nobody authorized.
             Some(current) if configuration["metadata"]["uid"].is_null() => {
-                configuration["metadata"]["uid"] = current.uid.as_str().into()
+                configuration["metadata"]["uid"] = current.uid.as_str().into();
             }
             Some(_) => {}
         }

@@ -31,6 +31,9 @@ pub(crate) trait Listed: Send + Sync + 'static {
     fn render(&self) -> Value;
 }
 
+/// An object with its viewers, if it exists.
+pub(super) type State<T> = Option<(Arc<T>, Principals)>;
+
 /// Who asks, and for what.
 pub(super) struct Reader {
     pub(super) principals: Vec<Principal>,
@@ -117,7 +120,7 @@ impl<T: Listed> Catalog<T> {
     }
 
     /// Records the state of some objects after the event at `revision`.
-    pub(super) fn file(&mut self, states: Vec<(String, Option<(Arc<T>, Principals)>)>, revision: Revision) {
+    pub(super) fn file(&mut self, states: Vec<(String, State<T>)>, revision: Revision) {
         // The caches may be ahead of the event that is being handled.
         let revisions =
             states.iter().filter_map(|(_, state)| state.as_ref()).map(|(object, _)| object.revision());
@@ -136,7 +139,7 @@ impl<T: Listed> Catalog<T> {
         }
     }
 
-    fn replace(&mut self, name: String, state: Option<(Arc<T>, Principals)>) -> Option<Change<T>> {
+    fn replace(&mut self, name: String, state: State<T>) -> Option<Change<T>> {
         let new = state
             .map(|(object, viewers)| Arc::new(Listing { object, viewers: viewers.into_iter().collect() }));
         let old = self.listings.get(&name).cloned();

@@ -13,7 +13,7 @@ use stallage_serving::{Caller, Refusal};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::catalog::{Catalog, Cursor, Listed, Reader, Sighting};
+use super::catalog::{Catalog, Cursor, Listed, Reader, Sighting, State};
 use crate::rbac::Principals;
 
 /// How far apart the events of one moment are taken to arrive, at most.
@@ -66,7 +66,7 @@ impl<T: Listed> Index<T> {
         &self,
         names: impl IntoIterator<Item = String>,
         revision: Revision,
-        state: impl Fn(&str) -> Option<(Arc<T>, Principals)>,
+        state: impl Fn(&str) -> State<T>,
     ) {
         let states =
             names.into_iter().map(|name| (state(&name), name)).map(|(state, name)| (name, state)).collect();
