@@ -117,7 +117,8 @@ pub async fn follow(cluster: &Cluster, source: &Source, sink: &mut (dyn FnMut(Ev
     }
 }
 
-async fn list(
+/// Reports one consistent list of `source` to `sink`, and returns its revision.
+pub async fn list(
     cluster: &Cluster,
     source: &Source,
     sink: &mut (dyn FnMut(Event<'_>) + Send),
