@@ -87,7 +87,7 @@ pub struct Reservation {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Denial {
-    Exceeded(Excess),
+    Exceeded(Box<Excess>),
     /// The request breaks a rule of the limit other than its size.
     Unfit {
         limit: String,
@@ -128,6 +128,8 @@ pub struct Nearing {
 /// What the leader knows of an Account at one moment.
 #[derive(Debug, Default)]
 pub struct Count {
+    /// A counter does not know its limits yet, so that their absence from `limits` means nothing.
+    pub premature: bool,
     pub limits: BTreeMap<String, Limit>,
     /// By resource, how far the count has read at least; `None` while it is still listing.
     pub progress: BTreeMap<String, Option<Revision>>,
@@ -167,7 +169,7 @@ impl Ledger {
                 Some(Ok(near)) => nearing.extend(near),
                 // Another limit may refuse for good, which is the better answer.
                 Some(Err(Denial::Exceeded(excess))) if excess.fits_once_settled => {
-                    drop(provisional.get_or_insert(excess))
+                    provisional.get_or_insert(excess);
                 }
                 Some(Err(denial)) => return Err(denial),
                 None => {}
@@ -216,11 +218,15 @@ impl Ledger {
                 nearing.push(Nearing { limit: name.into(), resource: resource.clone(), used: total, hard });
             }
         }
-        if excess.requested.is_empty() { Ok(nearing) } else { Err(Denial::Exceeded(excess)) }
+        if excess.requested.is_empty() { Ok(nearing) } else { Err(Denial::Exceeded(excess.into())) }
     }
 
     fn record(&mut self, claim: &Claim, charges: Charges) -> Result<(), Denial> {
-        let Claim { subject, uid, ticket, .. } = claim.clone();
+        let Claim { subject, uid, mut ticket, .. } = claim.clone();
+        // Tickets are random, and two alike would be settled together.
+        while self.reservations.iter().any(|reservation| reservation.ticket == ticket) {
+            ticket = ticket.wrapping_add(1);
+        }
         let Some(earlier) = self.reservations.iter_mut().find(|reservation| reservation.subject == subject)
         else {
             if self.reservations.len() >= MAX_RESERVATIONS {
@@ -258,7 +264,8 @@ impl Ledger {
     /// Returns false, and changes nothing, if a later leader has settled or `count` is too far behind.
     pub fn settle(&mut self, epoch: Revision, mut count: Count, lapses: &[Lapse]) -> bool {
         let read = |resource: &str| count.progress.get(resource).copied().flatten();
-        if epoch < self.epoch
+        if count.premature
+            || epoch < self.epoch
             || self.marks.iter().any(|(resource, mark)| read(resource).is_some_and(|read| read < *mark))
         {
             return false;
@@ -315,7 +322,7 @@ mod tests {
         Count {
             limits: [("q".into(), limit)].into(),
             progress: [("pods".into(), Some(read))].into(),
-            seen: BTreeMap::new(),
+            ..Count::default()
         }
     }
 
@@ -366,7 +373,9 @@ mod tests {
     fn cancelling_one_attempt_keeps_the_others() {
         let mut ledger = ledger(1, 0);
         let attempts = [claim("a", 1), claim("a", 2)];
-        attempts.iter().for_each(|attempt| drop(reserve(&mut ledger, attempt).unwrap()));
+        for attempt in &attempts {
+            reserve(&mut ledger, attempt).unwrap();
+        }
         ledger.cancel(&attempts[0]);
         assert_eq!(ledger.reservations.len(), 1);
         ledger.cancel(&attempts[1]);
@@ -383,6 +392,7 @@ mod tests {
 
         assert!(!ledger.settle(4, count(1, 0, 60), &[]));
         assert!(!ledger.settle(6, count(1, 0, 49), &[]));
+        assert!(!ledger.settle(6, Count { premature: true, ..Count::default() }, &[]));
         assert!(ledger.settle(6, count(1, 1, 60), &[]));
         assert_eq!(ledger, settled, "a restart with nothing changed writes nothing");
     }

@@ -2,14 +2,21 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use stallage_serving::Refusal;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use super::store::Stored;
 use super::{Claim, Denial, Lapse, Ledger, Ledgers, Nearing, Price};
 use crate::Error;
+
+/// A replica that writes without a break always wins, since the others must read before they write. So after
+/// this many writes in a row, it stands back for as long as a read and a write take.
+const WRITES_PER_TURN: usize = 4;
+const LONGEST_BREAK: Duration = Duration::from_secs(1);
 
 type Verdict = Result<Vec<Nearing>, Denial>;
 
@@ -82,13 +89,20 @@ impl Ledgers {
     }
 
     async fn attend(self: Arc<Self>, account: String) {
+        let mut durations = Vec::new();
         while let Some(mut batch) = self.desks.take(&account) {
+            let started = Instant::now();
             let verdicts = match self.commit(&account, &mut batch).await {
                 Ok(verdicts) => verdicts.into_iter().map(Ok).collect(),
                 Err(error) => vec![Err(error); batch.len()],
             };
             for (waiting, verdict) in batch.into_iter().zip(verdicts) {
                 waiting.reply.send(verdict).ok();
+            }
+            durations.push(started.elapsed());
+            if durations.len() == WRITES_PER_TURN {
+                let quickest = durations.drain(..).min().unwrap_or_default();
+                tokio::time::sleep((quickest * 2).min(LONGEST_BREAK)).await;
             }
         }
     }

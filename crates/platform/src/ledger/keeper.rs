@@ -74,8 +74,8 @@ impl Keeper {
         Controller::new("ledgers", 8, ledgers.queue.clone(), Arc::new(keeper))
     }
 
-    /// Returns the Account's ledger, writing a new one if there is none.
-    async fn open(&self, account: &AccountRecord) -> Result<Arc<Ledger>, Error> {
+    /// Returns the Account's ledger, writing a new one if there is none and its limits are known.
+    async fn open(&self, account: &AccountRecord) -> Result<Option<Arc<Ledger>>, Error> {
         let own = |stored: &Option<Arc<Stored>>| {
             stored
                 .as_ref()
@@ -86,16 +86,18 @@ impl Keeper {
         if let Some(ledger) =
             remembered.clone().filter(|_| self.ledgers.store.cached(&account.name).is_some())
         {
-            return Ok(ledger);
+            return Ok(Some(ledger));
         }
         let stored = self.ledgers.store.read(&account.name).await?;
         self.ledgers.desks.remember(&account.name, stored.clone());
         if let Some(ledger) = own(&stored) {
-            return Ok(ledger);
+            return Ok(Some(ledger));
         }
 
         let mut ledger = Ledger { account_uid: account.uid.clone(), ..Ledger::default() };
-        self.ledgers.settle(&account.name, &mut ledger, &[]);
+        if !self.ledgers.settle(&account.name, &mut ledger, &[]) {
+            return Ok(None);
+        }
         let lost = remembered.is_some() || account.status.as_ref().is_some_and(|status| status.ledger_opened);
         ledger.frozen = lost && !ledger.limits.is_empty();
         if ledger.frozen {
@@ -107,7 +109,7 @@ impl Keeper {
         }
         let written = self.ledgers.store.write(&account.name, stored.as_deref(), ledger.clone()).await?;
         self.ledgers.desks.remember(&account.name, Some(written));
-        Ok(Arc::new(ledger))
+        Ok(Some(Arc::new(ledger)))
     }
 
     async fn close(&self, account: &str) -> Result<(), Error> {
@@ -146,7 +148,7 @@ impl Reconciler for Keeper {
         let Some(account) = self.accounts.get(name) else {
             return self.close(name).await.map(|()| Next::OnChange);
         };
-        let ledger = self.open(&account).await?;
+        let Some(ledger) = self.open(&account).await? else { return Ok(Next::After(SETTLE_DELAY)) };
         let now = Instant::now();
         let clocks = {
             let mut all = self.clocks.lock();
