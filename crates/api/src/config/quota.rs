@@ -12,6 +12,8 @@ use super::resource_name::is_pod_compute;
 use super::{ResourceName, Scope, ScopeOperator, ScopeRequirement, ScopeSelector};
 use crate::{Amounts, FieldError, Quantity, Syntax, Validate};
 
+const MAX_LIMITS: usize = 256;
+
 /// Which Account is limited, and to what.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -110,7 +112,14 @@ pub struct NamespaceUsage {
 impl Validate for AccountQuota {
     fn validate(&self) -> Vec<FieldError> {
         let AccountQuotaSpec { account, quota } = &self.spec;
-        let mut errors = Vec::from_iter(Syntax::DnsSubdomain.check("spec.account", account));
+        let misnamed = |syntax: Syntax| syntax.check("spec.account", account);
+        let mut errors =
+            Vec::from_iter(misnamed(Syntax::DnsSubdomain).or_else(|| misnamed(Syntax::LabelValue)));
+        if quota.hard.len() > MAX_LIMITS {
+            let message =
+                format!("must have at most {MAX_LIMITS} entries; split it into several AccountQuotas");
+            return vec![FieldError::new("spec.quota.hard", message)];
+        }
         let requirements = quota.requirements();
         for (name, &limit) in &quota.hard {
             let fault = check_limit(name, limit, &requirements).err();
@@ -223,6 +232,10 @@ mod tests {
             (json!({ "hard": { "cpu": "-1" } }), "must be at least 0"),
             (json!({ "hard": { "cpu": 1 }, "scopes": ["BestEffort"] }), "BestEffort cannot narrow cpu"),
             (json!({ "hard": { "services": 1 }, "scopes": ["Terminating"] }), "cannot narrow services"),
+            (
+                json!({ "hard": (0..257).map(|n| (format!("count/k{n}"), 1)).collect::<BTreeMap<_, _>>() }),
+                "at most 256",
+            ),
             (json!({ "scopes": ["Terminating", "NotTerminating"] }), "conflicting scopes"),
             (selector("BestEffort", "In", &["a"]), "must be Exists"),
             (selector("PriorityClass", "In", &[]), "at least one value"),

@@ -12,6 +12,8 @@ const CLAIM_NAMES: [&str; 2] = ["persistentvolumeclaims", "requests.storage"];
 const SERVICE_PARTS: [&str; 2] = ["services.loadbalancers", "services.nodeports"];
 const PLAIN_COUNTS: [&str; 6] =
     ["pods", "services", "configmaps", "secrets", "replicationcontrollers", "resourcequotas"];
+/// The name becomes part of a webhook's, which may have 253 characters.
+const MAX_COUNTED_NAME: usize = 220;
 
 /// An API resource with its group, such as `deployments.apps`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,7 +53,9 @@ impl ResourceName {
     pub fn parse(name: &str) -> Result<Self, String> {
         let known = |source: &str, whole: bool| Ok(Self { source: source.into(), whole });
         if let Some(counted) = name.strip_prefix("count/") {
-            return if Syntax::DnsSubdomain.accepts(counted) {
+            return if counted.len() > MAX_COUNTED_NAME {
+                Err(format!("the resource and its group may have at most {MAX_COUNTED_NAME} characters"))
+            } else if Syntax::DnsSubdomain.accepts(counted) {
                 known(counted, true)
             } else {
                 Err("write count/<resource>.<group> in lower case, such as count/deployments.apps".into())
@@ -127,6 +131,7 @@ mod tests {
             ("count/Deployments", "lower case"),
             ("limits.nvidia.com/gpu", "requests.nvidia.com/gpu"),
             ("gold.storageclass.storage.k8s.io/size", "requests.storage"),
+            (&format!("count/{}s", "a.".repeat(120)), "at most 220"),
             ("a b", "not a resource name"),
         ] {
             assert!(ResourceName::parse(name).unwrap_err().contains(fix), "{name}");
