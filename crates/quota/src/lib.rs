@@ -1,15 +1,54 @@
-//! AccountQuotas.
+//! AccountQuotas: a ResourceQuota over all of an Account's Spaces.
 //!
 //! Internal to Stallage: nothing here is a stable interface.
+//!
+//! Each AccountQuota is a limit in its Account's ledger. Every replica judges requests from the ledger alone;
+//! only the leader watches the objects that are counted.
+//!
+//! | Job                                  | Decides            | Does the I/O |
+//! |--------------------------------------|--------------------|--------------|
+//! | Admit or refuse a request            | `cost`, `demand`   | `reviewer`   |
+//! | Count what is stored                 | `census`           | `surveyor`   |
+//! | Have the right requests sent to us   | `rules`            | `binder`     |
+//! | Tell users                           | `report`, `words`  | `reporter`   |
+
+mod amounts;
+mod binder;
+mod census;
+mod cost;
+mod demand;
+mod discovery;
+mod metrics;
+mod record;
+mod report;
+mod reporter;
+mod reviewer;
+mod rules;
+mod scope;
+#[cfg(test)]
+mod simulation;
+mod surveyor;
+mod words;
 
 use std::sync::Arc;
 
 use serde_json::Value;
 use stallage_api::config::AccountQuota;
 use stallage_api::schema;
-use stallage_platform::install::Installation;
-use stallage_platform::{Capability, Platform};
-use stallage_serving::admission::{VALIDATE, Validator};
+use stallage_platform::install::{Installation, ProbeResponder};
+use stallage_platform::watch::Source;
+use stallage_platform::{Cache, Capability, Platform, path};
+use stallage_serving::admission::{Endpoint, VALIDATE, Validator};
+
+use crate::binder::Binder;
+use crate::metrics::Gauges;
+use crate::record::QuotaRecord;
+use crate::reporter::{Agenda, Reporter};
+use crate::reviewer::QuotaReviewer;
+use crate::surveyor::Surveyor;
+
+/// A review reserves quota, so only kube-apiserver may submit one.
+const ENDPOINT: Endpoint = Endpoint { name: "quota", authenticated: true };
 
 /// What quotas need registered in the cluster.
 pub fn manifests(installation: &Installation) -> Vec<Value> {
@@ -17,9 +56,23 @@ pub fn manifests(installation: &Installation) -> Vec<Value> {
 }
 
 /// Starts this replica's part.
-pub async fn start(_platform: &Arc<Platform>) -> Capability {
+pub async fn start(platform: &Arc<Platform>) -> Capability {
+    let source = Source::new(path::all::<AccountQuota>());
+    let quotas = Cache::start(&platform.cluster, source, QuotaRecord::parse, QuotaRecord::index_terms).await;
+    let gauges = Gauges { quotas: quotas.clone(), ledgers: platform.ledgers.clone() };
+    platform.metrics.lock().register_collector(Box::new(gauges));
+
+    let agenda = Agenda::default();
+    let surveyor = Surveyor::new(platform, &quotas, &agenda);
+    let binder = Binder::new(platform, &quotas);
+    let reporter = Reporter::new(platform, &quotas, agenda, &surveyor, &binder);
     Capability {
-        reviewers: vec![(VALIDATE, Arc::new(Validator::<AccountQuota>::default()))],
+        reviewers: vec![
+            (VALIDATE, Arc::new(Validator::<AccountQuota>::default())),
+            (ENDPOINT, Arc::new(ProbeResponder { namespace: platform.installation.namespace.clone() })),
+            (ENDPOINT, Arc::new(QuotaReviewer { platform: platform.clone() })),
+        ],
+        controllers: vec![surveyor.controller(), binder.controller(), reporter.controller()],
         ..Capability::default()
     }
 }

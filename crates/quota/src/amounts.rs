@@ -1,0 +1,49 @@
+//! Arithmetic on quantities by resource name.
+
+use stallage_api::{Amounts, Quantity};
+
+pub(crate) fn add_one(total: &mut Amounts, name: &str, amount: Quantity) {
+    match total.get_mut(name) {
+        Some(held) => *held = held.saturating_add(amount),
+        None => drop(total.insert(name.to_owned(), amount)),
+    }
+}
+
+pub(crate) fn add(total: &mut Amounts, more: &Amounts) {
+    for (name, amount) in more {
+        add_one(total, name, *amount);
+    }
+}
+
+/// What reaches zero is removed.
+pub(crate) fn subtract(total: &mut Amounts, less: &Amounts) {
+    for (name, amount) in less {
+        if let Some(held) = total.get_mut(name) {
+            *held = held.saturating_sub(*amount);
+            if !held.is_positive() {
+                total.remove(name);
+            }
+        }
+    }
+}
+
+/// Raises each amount to that in `floor`.
+pub(crate) fn raise(amounts: &mut Amounts, floor: &Amounts) {
+    for (name, amount) in floor {
+        if amounts.get(name).is_none_or(|held| held < amount) {
+            amounts.insert(name.clone(), *amount);
+        }
+    }
+}
+
+/// As Kubernetes prints a resource list: `cpu=1,pods=2`.
+pub(crate) fn listed(amounts: &Amounts) -> String {
+    amounts.iter().map(|(name, amount)| format!("{name}={amount}")).collect::<Vec<_>>().join(",")
+}
+
+/// The reverse of [`listed`].
+#[cfg(test)]
+pub(crate) fn parsed(list: &str) -> Amounts {
+    let entries = list.split(',').filter_map(|entry| entry.split_once('='));
+    entries.map(|(name, amount)| (name.to_owned(), amount.parse().unwrap())).collect()
+}

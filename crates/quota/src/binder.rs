@@ -1,0 +1,80 @@
+//! Keeping the webhook configuration in step with the quotas.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use stallage_platform::{Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term};
+
+use crate::ENDPOINT;
+use crate::record::QuotaRecord;
+use crate::report::Binding;
+use crate::rules::Rules;
+
+const CONFIGURATION: &str = "stallage-quota";
+
+pub(crate) struct Binder {
+    platform: Arc<Platform>,
+    quotas: Cache<QuotaRecord>,
+    queue: Queue,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The rules that a probe has shown to be enforced, less any that are being withdrawn.
+    enforced: Rules,
+    /// Why the latest attempt to publish failed.
+    failure: Option<String>,
+}
+
+impl Binder {
+    pub(crate) fn new(platform: &Arc<Platform>, quotas: &Cache<QuotaRecord>) -> Arc<Self> {
+        let queue = Queue::default();
+        let changes = queue.clone();
+        quotas.subscribe(move |change| {
+            if QuotaRecord::is_redefined(change) {
+                changes.add(CONFIGURATION);
+            }
+        });
+        Arc::new(Self { platform: platform.clone(), quotas: quotas.clone(), queue, state: Mutex::default() })
+    }
+
+    pub(crate) fn controller(self: Arc<Self>) -> Controller {
+        Controller::new("quota-rules", 1, self.queue.clone(), self)
+    }
+
+    pub(crate) fn binding(&self, quota: &QuotaRecord) -> Binding {
+        let state = self.state.lock();
+        if state.enforced.cover(quota) {
+            Binding::Enforced
+        } else {
+            state.failure.clone().map_or(Binding::Pending, Binding::Failed)
+        }
+    }
+}
+
+#[async_trait]
+impl Reconciler for Binder {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        vec![CONFIGURATION.into()]
+    }
+
+    async fn reconcile(&self, _: &str) -> Result<Next, Error> {
+        let rules = Rules::of(&self.quotas.all());
+        self.state.lock().enforced.keep_only(&rules);
+        let installation = &self.platform.installation;
+        let configuration =
+            installation.webhooks(CONFIGURATION, ENDPOINT, rules.webhooks(&installation.identity));
+        let outcome = self.platform.registrar.publish(&configuration).await;
+        match &outcome {
+            Ok(()) => *self.state.lock() = State { enforced: rules, failure: None },
+            Err(error) => self.state.lock().failure = Some(error.to_string()),
+        }
+        outcome.map(|()| Next::OnChange)
+    }
+
+    fn end(&self) {
+        *self.state.lock() = State::default();
+    }
+}

@@ -1,0 +1,204 @@
+//! The objects of one resource, reduced to their costs.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use stallage_api::config::ScopeRequirement;
+use stallage_api::{Amounts, Quantity};
+use stallage_platform::Revision;
+use stallage_platform::ledger::Reservation;
+use stallage_platform::watch::Identity;
+
+use super::{Coverage, Owners};
+use crate::amounts;
+use crate::cost::{Appraisal, Cost};
+use crate::scope::Traits;
+
+/// An object can come and go between two counts. Its reservation would have lapsed by this time anyway.
+const REMEMBER_DELETED: SignedDuration = SignedDuration::from_mins(1);
+
+#[derive(Default)]
+pub(super) struct Stock {
+    pub(super) coverage: Coverage,
+    namespaces: HashMap<String, Holding>,
+    accounts: HashMap<String, Totals>,
+    /// Each distinct cost, once.
+    costs: HashSet<Arc<Cost>>,
+    /// The namespace and UID of each pod whose grace period is running.
+    endings: BTreeSet<(Timestamp, String, String)>,
+    deleted: HashMap<String, Revision>,
+    deleted_in_order: VecDeque<(Timestamp, String)>,
+}
+
+/// One namespace's objects, by UID.
+#[derive(Default)]
+struct Holding {
+    objects: HashMap<Box<str>, Object>,
+    totals: Totals,
+}
+
+struct Object {
+    revision: Revision,
+    cost: Arc<Cost>,
+    ends: Option<Timestamp>,
+}
+
+/// Sums of costs, kept apart as far as a scope could tell them apart.
+#[derive(Default)]
+pub(super) struct Totals(BTreeMap<Traits, Amounts>);
+
+impl Totals {
+    pub(super) fn sum(&self, name: &str, scopes: &[ScopeRequirement]) -> Quantity {
+        let selected = self.0.iter().filter(|(traits, _)| traits.within(scopes));
+        selected
+            .filter_map(|(_, amounts)| amounts.get(name).copied())
+            .fold(Quantity::ZERO, Quantity::saturating_add)
+    }
+
+    fn add(&mut self, traits: &Traits, more: &Amounts) {
+        amounts::add(self.0.entry(traits.clone()).or_default(), more);
+    }
+
+    fn subtract(&mut self, traits: &Traits, less: &Amounts) {
+        if let Some(total) = self.0.get_mut(traits) {
+            amounts::subtract(total, less);
+            if total.is_empty() {
+                self.0.remove(traits);
+            }
+        }
+    }
+}
+
+impl Stock {
+    pub(super) fn of_account(&self, account: &str) -> Option<&Totals> {
+        self.accounts.get(account)
+    }
+
+    pub(super) fn of_namespace(&self, namespace: &str) -> Option<&Totals> {
+        self.namespaces.get(namespace).map(|holding| &holding.totals)
+    }
+
+    pub(super) fn store(&mut self, identity: Identity, appraisal: Appraisal, owner: Option<&str>) {
+        let Identity { namespace, uid, revision, .. } = identity;
+        self.advance(revision);
+        let object = Object { revision, cost: self.intern(appraisal.cost), ends: appraisal.ends };
+        self.remove(&namespace, &uid, owner);
+        self.insert(namespace, uid, object, owner);
+    }
+
+    pub(super) fn delete(&mut self, identity: Identity, owner: Option<&str>, now: Timestamp) {
+        self.advance(identity.revision);
+        self.remove(&identity.namespace, &identity.uid, owner);
+        if owner.is_some() {
+            self.deleted.insert(identity.uid.clone(), identity.revision);
+            self.deleted_in_order.push_back((now, identity.uid));
+        }
+    }
+
+    pub(super) fn transfer(&mut self, namespace: &str, from: Option<&str>, to: Option<&str>) {
+        for (traits, amounts) in self.namespaces.get(namespace).iter().flat_map(|holding| &holding.totals.0) {
+            discharge(&mut self.accounts, from, traits, amounts);
+            if let Some(account) = to {
+                self.accounts.entry(account.to_owned()).or_default().add(traits, amounts);
+            }
+        }
+    }
+
+    pub(super) fn sweep(&mut self, owners: &Owners, now: Timestamp) -> Vec<String> {
+        let is_old = |(since, _): &mut (Timestamp, String)| now.duration_since(*since) > REMEMBER_DELETED;
+        while let Some((_, uid)) = self.deleted_in_order.pop_front_if(is_old) {
+            self.deleted.remove(&uid);
+        }
+        let mut changed = Vec::new();
+        let due: Vec<_> = self.endings.iter().take_while(|(ends, ..)| now > *ends).cloned().collect();
+        for (_, namespace, uid) in due {
+            let owner = owners.get(&namespace).map(String::as_str);
+            if let Some(Object { revision, cost, .. }) = self.remove(&namespace, &uid, owner) {
+                let object = Object { revision, cost: self.intern(cost.ended()), ends: None };
+                self.insert(namespace, uid, object, owner);
+                changed.extend(owner.map(str::to_owned));
+            }
+        }
+        changed
+    }
+
+    /// The revision by which every attempt behind `reservation` has shown its effect, if each has.
+    ///
+    /// `counted` says whether the objects of its namespace are in its Account's totals.
+    pub(super) fn outcome(&self, reservation: &Reservation, counted: bool) -> Option<Revision> {
+        let Coverage::UpTo(_) = self.coverage else { return None };
+        let holding = self.namespaces.get(&reservation.subject.namespace).filter(|_| counted);
+        let outcome = |uid: &String| {
+            // Any successor of the replaced version means that the update has landed, or never can.
+            let stored =
+                holding.and_then(|holding| holding.objects.get(uid.as_str())).map(|object| object.revision);
+            stored
+                .filter(|&stored| Some(stored) > reservation.subject.replaces)
+                .or(self.deleted.get(uid).copied())
+        };
+        reservation.uids.iter().map(outcome).collect::<Option<Vec<_>>>()?.into_iter().max()
+    }
+
+    /// A list is not in order of revision, so it says nothing of the position until it ends.
+    fn advance(&mut self, revision: Revision) {
+        if let Coverage::UpTo(position) = &mut self.coverage {
+            *position = revision;
+        }
+    }
+
+    fn intern(&mut self, cost: Cost) -> Arc<Cost> {
+        self.costs.get(&cost).cloned().unwrap_or_else(|| {
+            let cost = Arc::new(cost);
+            self.costs.insert(cost.clone());
+            cost
+        })
+    }
+
+    fn insert(&mut self, namespace: String, uid: String, object: Object, owner: Option<&str>) {
+        let Cost { traits, amounts } = &*object.cost;
+        if let Some(account) = owner {
+            self.accounts.entry(account.to_owned()).or_default().add(traits, amounts);
+        }
+        self.endings.extend(object.ends.map(|ends| (ends, namespace.clone(), uid.clone())));
+        let holding = self.namespaces.entry(namespace).or_default();
+        holding.totals.add(traits, amounts);
+        holding.objects.insert(uid.into(), object);
+    }
+
+    fn remove(&mut self, namespace: &str, uid: &str, owner: Option<&str>) -> Option<Object> {
+        let holding = self.namespaces.get_mut(namespace)?;
+        let object = holding.objects.remove(uid)?;
+        let Cost { traits, amounts } = &*object.cost;
+        holding.totals.subtract(traits, amounts);
+        if holding.objects.is_empty() {
+            self.namespaces.remove(namespace);
+        }
+        discharge(&mut self.accounts, owner, traits, amounts);
+        if let Some(ends) = object.ends {
+            self.endings.remove(&(ends, namespace.to_owned(), uid.to_owned()));
+        }
+        // This object and the set itself are the last to hold the cost.
+        if Arc::strong_count(&object.cost) == 2 {
+            self.costs.remove(&object.cost);
+        }
+        Some(object)
+    }
+
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        let Self { namespaces, accounts, costs, endings, deleted, .. } = self;
+        namespaces.len() + accounts.len() + costs.len() + endings.len() + deleted.len() == 0
+    }
+}
+
+fn discharge(accounts: &mut HashMap<String, Totals>, owner: Option<&str>, traits: &Traits, less: &Amounts) {
+    if let Some(account) = owner
+        && let Some(totals) = accounts.get_mut(account)
+    {
+        totals.subtract(traits, less);
+        if totals.0.is_empty() {
+            accounts.remove(account);
+        }
+    }
+}

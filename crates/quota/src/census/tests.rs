@@ -1,0 +1,98 @@
+use serde_json::json;
+use stallage_platform::ledger::{Charges, Subject};
+
+use super::*;
+use crate::amounts::{listed, parsed};
+use crate::cost::{Cost, PODS};
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+fn identity(namespace: &str, uid: &str, revision: Revision) -> Identity {
+    Identity { namespace: namespace.into(), uid: uid.into(), revision, ..Identity::default() }
+}
+
+fn pod(cpu: &str) -> Appraisal {
+    let cost = Cost { amounts: parsed(&format!("count/pods=1,cpu={cpu}")), ..Cost::default() };
+    Appraisal { cost, ..Appraisal::default() }
+}
+
+/// Namespace `a` is blue's, and pods have been listed.
+fn census() -> Census {
+    let mut census = Census::default();
+    census.assign("a", Some("blue"));
+    census.observe(PODS, Sighting::Reached(1), at(0));
+    census
+}
+
+fn count(census: &Census, reservations: &[Reservation]) -> Count {
+    let quota = QuotaRecord::example("q", "blue", &json!({ "hard": { "cpu": 9, "count/pods": 9 } }));
+    let mut count = Count::default();
+    census.count(&[quota], reservations, &mut count);
+    count
+}
+
+fn used(census: &Census) -> String {
+    listed(&count(census, &[]).limits["quota/q"].used)
+}
+
+#[test]
+fn usage_follows_a_namespace_from_owner_to_owner() {
+    let mut census = census();
+    census.observe(PODS, Sighting::Stored(identity("a", "1", 2), pod("1")), at(0));
+    census.observe(PODS, Sighting::Stored(identity("b", "2", 3), pod("2")), at(0));
+    assert_eq!(used(&census), "count/pods=1,cpu=1");
+    census.assign("b", Some("blue"));
+    census.assign("b", Some("blue"));
+    assert_eq!(used(&census), "count/pods=2,cpu=3");
+    census.assign("a", Some("red"));
+    assert_eq!(used(&census), "count/pods=1,cpu=2");
+}
+
+#[test]
+fn a_list_under_way_says_nothing_and_an_absent_kind_says_zero() {
+    let mut census = census();
+    census.observe(PODS, Sighting::Reset(Coverage::Listing), at(0));
+    census.observe(PODS, Sighting::Stored(identity("a", "1", 2), pod("1")), at(0));
+    assert_eq!((used(&census).as_str(), count(&census, &[]).progress[PODS]), ("", None));
+    census.observe(PODS, Sighting::Reset(Coverage::NotInstalled), at(0));
+    assert_eq!(used(&census), "count/pods=0,cpu=0");
+}
+
+#[test]
+fn a_deleted_pod_is_released_when_its_grace_ends_and_leaves_nothing_behind() {
+    let mut census = census();
+    let terminating = Appraisal { ends: Some(at(30)), ..pod("1") };
+    census.observe(PODS, Sighting::Stored(identity("a", "1", 2), terminating), at(0));
+    assert_eq!(census.sweep(PODS, at(30)), [""; 0]);
+    assert_eq!(census.sweep(PODS, at(31)), ["blue"]);
+    assert_eq!(used(&census), "count/pods=1,cpu=0");
+    census.observe(PODS, Sighting::Deleted(identity("a", "1", 3)), at(40));
+    census.sweep(PODS, at(101));
+    assert!(census.stocks[PODS].is_empty());
+}
+
+#[test]
+fn a_reservation_is_seen_once_each_attempt_is_counted_or_gone() {
+    let mut census = census();
+    census.observe(PODS, Sighting::Stored(identity("a", "stored", 5), pod("1")), at(0));
+    census.observe(PODS, Sighting::Deleted(identity("a", "gone", 6)), at(0));
+    census.observe(PODS, Sighting::Stored(identity("unheard-of", "stray", 7), pod("1")), at(0));
+    for (namespace, uids, replaces, expected) in [
+        ("a", &["stored"][..], None, Some(5)),
+        ("a", &["gone", "stored"], None, Some(6)),
+        ("a", &["stored", "pending"], None, None),
+        ("a", &[], None, None),
+        ("a", &["stored"], Some(4), Some(5)),
+        ("a", &["stored"], Some(5), None),
+        ("unheard-of", &["stray"], None, None),
+    ] {
+        let subject =
+            Subject { resource: PODS.into(), namespace: namespace.into(), replaces, ..Subject::default() };
+        let attempts = uids.iter().map(|&uid| uid.into()).collect();
+        let reservation = Reservation { subject, uids: attempts, ticket: 1, charges: Charges::new() };
+        let seen = count(&census, &[reservation]).seen.get(&1).map(|events| events[0].1);
+        assert_eq!(seen, expected, "{uids:?} replacing {replaces:?}");
+    }
+}

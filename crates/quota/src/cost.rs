@@ -1,0 +1,106 @@
+//! What one object costs, by the rules of a ResourceQuota in Kubernetes 1.34.
+//!
+//! Each kind is read into a struct of the few fields that matter, so the rest is skipped unparsed.
+
+mod claim;
+mod device;
+mod pod;
+mod service;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use stallage_api::{Amounts, Quantity};
+
+use crate::amounts;
+use crate::scope::Traits;
+
+pub(crate) const PODS: &str = "pods";
+pub(crate) const SERVICES: &str = "services";
+pub(crate) const CLAIMS: &str = "persistentvolumeclaims";
+const DEVICE_CLAIMS: &str = "resourceclaims.resource.k8s.io";
+
+/// What is kept of an object. Objects made from one template have equal costs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Cost {
+    pub(crate) traits: Traits,
+    /// Under every name that a quota could give it. No amount is zero.
+    pub(crate) amounts: Amounts,
+}
+
+/// By resource name, the containers that give no value for it.
+pub(crate) type Unspecified = BTreeMap<&'static str, BTreeSet<String>>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Appraisal {
+    pub(crate) cost: Cost,
+    /// When a pod that is being deleted stops being charged, though no event will say so.
+    pub(crate) ends: Option<Timestamp>,
+    pub(crate) unspecified: Unspecified,
+}
+
+impl Cost {
+    /// The cost of being stored, which every object has.
+    pub(crate) fn of_existing(resource: &str) -> Self {
+        let mut cost = Self::default();
+        cost.charge(&format!("count/{resource}"), 1.into());
+        cost
+    }
+
+    /// What is left of a pod's cost once it runs no more.
+    pub(crate) fn ended(&self) -> Self {
+        Self { traits: self.traits.clone(), ..Self::of_existing(PODS) }
+    }
+
+    fn charge(&mut self, name: &str, amount: Quantity) {
+        if amount.is_positive() {
+            // More than the maximum is over every limit already, and could make a total inexact.
+            amounts::add_one(&mut self.amounts, name, amount.min(Quantity::MAX));
+        }
+    }
+}
+
+/// Whether [`appraise`] reads more of such an object than that it exists.
+pub(crate) fn depends_on_content(resource: &str) -> bool {
+    [PODS, SERVICES, CLAIMS, DEVICE_CLAIMS].contains(&resource)
+}
+
+pub(crate) fn appraise(resource: &str, object: &RawValue, now: Timestamp) -> serde_json::Result<Appraisal> {
+    let mut cost = Cost::of_existing(resource);
+    // The oldest kinds are also counted under their bare names.
+    if !resource.contains('.') {
+        cost.charge(resource, 1.into());
+    }
+    let text = object.get();
+    match resource {
+        PODS => return Ok(serde_json::from_str::<pod::Pod>(text)?.appraise(cost, now)),
+        SERVICES => serde_json::from_str::<service::Service>(text)?.charge(&mut cost),
+        CLAIMS => serde_json::from_str::<claim::Claim>(text)?.charge(&mut cost),
+        DEVICE_CLAIMS => serde_json::from_str::<device::DeviceClaim>(text)?.charge(&mut cost),
+        _ => {}
+    }
+    Ok(Appraisal { cost, ..Appraisal::default() })
+}
+
+/// A resource list that kube-apiserver has validated.
+#[derive(Default, Deserialize)]
+#[serde(from = "BTreeMap<String, String>")]
+struct ResourceList(Amounts);
+
+impl From<BTreeMap<String, String>> for ResourceList {
+    fn from(list: BTreeMap<String, String>) -> Self {
+        // Kubernetes takes quantities of any size.
+        Self(list.into_iter().map(|(name, text)| (name, text.parse().unwrap_or(Quantity::MAX))).collect())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    requests: ResourceList,
+    limits: ResourceList,
+}

@@ -1,0 +1,242 @@
+//! What a pod costs.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use stallage_api::Amounts;
+
+use super::{Appraisal, Cost, ResourceList, Resources, Unspecified};
+use crate::amounts::{add, add_one, raise};
+use crate::scope::Traits;
+
+const HUGE_PAGES: &str = "hugepages-";
+/// Charged as `requests.<name>` and `limits.<name>`; the bare name means the request.
+const STANDARD: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
+/// A quota on one of these obliges every container to give a value.
+const MUST_SPECIFY: [(&str, Side, &str); 6] = [
+    ("cpu", Side::Requests, "cpu"),
+    ("memory", Side::Requests, "memory"),
+    ("requests.cpu", Side::Requests, "cpu"),
+    ("requests.memory", Side::Requests, "memory"),
+    ("limits.cpu", Side::Limits, "cpu"),
+    ("limits.memory", Side::Limits, "memory"),
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Pod {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    deletion_timestamp: Option<Timestamp>,
+    deletion_grace_period_seconds: Option<i64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    resources: Resources,
+    overhead: ResourceList,
+    active_deadline_seconds: Option<IgnoredAny>,
+    priority_class_name: Option<String>,
+    affinity: Affinity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    name: String,
+    resources: Resources,
+    restart_policy: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinity {
+    pod_affinity: Terms,
+    pod_anti_affinity: Terms,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Terms {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Vec<Term>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    preferred: Vec<WeightedTerm>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WeightedTerm {
+    pod_affinity_term: Term,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Term {
+    namespaces: Vec<IgnoredAny>,
+    namespace_selector: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: String,
+    qos_class: String,
+    conditions: Vec<Condition>,
+    #[serde(rename = "containerStatuses")]
+    containers: Vec<ContainerStatus>,
+    #[serde(rename = "initContainerStatuses")]
+    init_containers: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    reason: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    resources: Option<Resources>,
+    allocated_resources: ResourceList,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Requests,
+    Limits,
+}
+
+impl Side {
+    fn of(self, resources: &Resources) -> &Amounts {
+        match self {
+            Self::Requests => &resources.requests.0,
+            Self::Limits => &resources.limits.0,
+        }
+    }
+}
+
+impl Pod {
+    pub(super) fn appraise(&self, mut cost: Cost, now: Timestamp) -> Appraisal {
+        cost.traits = self.traits();
+        let (ends, unspecified) = (self.end_of_grace(), self.unspecified());
+        if matches!(self.status.phase.as_str(), "Succeeded" | "Failed") || ends.is_some_and(|ends| now > ends)
+        {
+            return Appraisal { cost: cost.ended(), ends: None, unspecified };
+        }
+        for (name, amount) in self.total(Side::Requests) {
+            let has_bare_name = STANDARD.contains(&name.as_str()) || name.starts_with(HUGE_PAGES);
+            let is_extended = name.contains('/') && !name.contains("kubernetes.io/");
+            if has_bare_name {
+                cost.charge(&name, amount);
+            }
+            if has_bare_name || is_extended {
+                cost.charge(&format!("requests.{name}"), amount);
+            }
+        }
+        for (name, amount) in self.total(Side::Limits) {
+            if STANDARD.contains(&name.as_str()) {
+                cost.charge(&format!("limits.{name}"), amount);
+            }
+        }
+        Appraisal { cost, ends, unspecified }
+    }
+
+    /// The most that the pod needs at any point of its life.
+    fn total(&self, side: Side) -> Amounts {
+        let (mut sidecars, mut starting) = (Amounts::new(), Amounts::new());
+        for container in &self.spec.init_containers {
+            if container.restart_policy == "Always" {
+                add(&mut sidecars, &self.held_by(container, side));
+            } else {
+                let mut step = side.of(&container.resources).clone();
+                add(&mut step, &sidecars);
+                raise(&mut starting, &step);
+            }
+        }
+        let mut total = Amounts::new();
+        for container in &self.spec.containers {
+            add(&mut total, &self.held_by(container, side));
+        }
+        add(&mut total, &sidecars);
+        raise(&mut total, &starting);
+        total.extend(side.of(&self.spec.resources).clone());
+        for (name, amount) in &self.spec.overhead.0 {
+            // Overhead does not put a limit on what had none.
+            if side == Side::Requests || total.get(name).is_some_and(|limit| limit.is_positive()) {
+                add_one(&mut total, name, *amount);
+            }
+        }
+        total
+    }
+
+    /// During a resize, a container holds the larger of what it has and what it asks for.
+    fn held_by(&self, container: &Container, side: Side) -> Amounts {
+        let mut held = side.of(&container.resources).clone();
+        let mut statuses = self.status.containers.iter().chain(&self.status.init_containers);
+        if let Some(ContainerStatus { resources: Some(actual), allocated_resources, .. }) =
+            statuses.find(|status| status.name == container.name)
+        {
+            if self
+                .status
+                .conditions
+                .iter()
+                .any(|c| c.r#type == "PodResizePending" && c.reason == "Infeasible")
+            {
+                held.clear();
+            }
+            raise(&mut held, side.of(actual));
+            if side == Side::Requests {
+                raise(&mut held, &allocated_resources.0);
+            }
+        }
+        held
+    }
+
+    fn unspecified(&self) -> Unspecified {
+        let mut unspecified = Unspecified::new();
+        if [Side::Requests, Side::Limits].iter().any(|side| !side.of(&self.spec.resources).is_empty()) {
+            return unspecified;
+        }
+        for container in self.spec.containers.iter().chain(&self.spec.init_containers) {
+            for (name, side, resource) in MUST_SPECIFY {
+                if !side.of(&container.resources).contains_key(resource) {
+                    unspecified.entry(name).or_default().insert(container.name.clone());
+                }
+            }
+        }
+        unspecified
+    }
+
+    fn end_of_grace(&self) -> Option<Timestamp> {
+        let grace = SignedDuration::from_secs(self.metadata.deletion_grace_period_seconds?);
+        self.metadata.deletion_timestamp?.checked_add(grace).ok()
+    }
+
+    fn traits(&self) -> Traits {
+        let Affinity { pod_affinity, pod_anti_affinity } = &self.spec.affinity;
+        let mut terms = [pod_affinity, pod_anti_affinity].into_iter().flat_map(|terms| {
+            terms.required.iter().chain(terms.preferred.iter().map(|term| &term.pod_affinity_term))
+        });
+        Traits::Pod {
+            has_deadline: self.spec.active_deadline_seconds.is_some(),
+            // kube-apiserver sets the class before it asks for a review.
+            best_effort: self.status.qos_class == "BestEffort",
+            reaches_other_namespaces: terms
+                .any(|term| !term.namespaces.is_empty() || term.namespace_selector.is_some()),
+            priority_class: self.spec.priority_class_name.clone(),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What a request asks of each of an Account's quotas.
+
+use std::collections::BTreeMap;
+
+use stallage_platform::ledger::{Charges, Denial, Limit};
+
+use crate::cost::{Cost, Unspecified};
+use crate::record::quota_name;
+use crate::{amounts, words};
+
+pub(crate) struct Demand {
+    pub(crate) new: Cost,
+    /// What an update replaces.
+    pub(crate) old: Option<Cost>,
+    pub(crate) unspecified: Unspecified,
+}
+
+impl Demand {
+    pub(crate) fn charges(&self, limits: &BTreeMap<String, Limit>) -> Result<Charges, Denial> {
+        let mut charges = Charges::new();
+        for (name, limit) in limits {
+            if quota_name(name).is_none() || !self.new.traits.within(&limit.scopes) {
+                continue;
+            }
+            let missing = self.unspecified.iter().filter(|(resource, _)| limit.hard.contains_key(**resource));
+            if let Some(why) = words::must_specify(missing) {
+                return Err(Denial::Unfit { limit: name.clone(), why });
+            }
+            let mut increase = self.new.amounts.clone();
+            // An object that moves into a scope is new to it.
+            if let Some(old) = self.old.as_ref().filter(|old| old.traits.within(&limit.scopes)) {
+                amounts::subtract(&mut increase, &old.amounts);
+            }
+            charges.insert(name.clone(), increase);
+        }
+        Ok(charges)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stallage_api::config::{Scope, ScopeOperator, ScopeRequirement};
+
+    use super::*;
+    use crate::amounts::{listed, parsed};
+    use crate::scope::Traits;
+
+    fn pod(amounts: &str, has_deadline: bool) -> Cost {
+        let traits = Traits::Pod {
+            has_deadline,
+            best_effort: false,
+            reaches_other_namespaces: false,
+            priority_class: None,
+        };
+        Cost { traits, amounts: parsed(amounts) }
+    }
+
+    fn limits() -> BTreeMap<String, Limit> {
+        let all = Limit { hard: parsed("cpu=9,memory=9"), ..Limit::default() };
+        let terminating = ScopeRequirement {
+            scope_name: Scope::Terminating,
+            operator: ScopeOperator::Exists,
+            values: vec![],
+        };
+        let jobs = Limit { scopes: vec![terminating], ..all.clone() };
+        [("quota/all".into(), all), ("quota/jobs".into(), jobs), ("spaces".into(), Limit::default())].into()
+    }
+
+    fn charges(old: Option<Cost>, new: Cost) -> Vec<String> {
+        let charges = Demand { new, old, unspecified: Unspecified::new() }.charges(&limits()).unwrap();
+        charges.iter().map(|(name, amounts)| format!("{name} {}", listed(amounts))).collect()
+    }
+
+    #[test]
+    fn an_update_is_charged_its_increase_and_in_full_in_a_new_scope() {
+        let before = || Some(pod("cpu=2,memory=2", false));
+        assert_eq!(charges(None, pod("cpu=2", false)), ["quota/all cpu=2"]);
+        assert_eq!(charges(before(), pod("cpu=3,memory=1", false)), ["quota/all cpu=1"]);
+        assert_eq!(charges(before(), pod("cpu=2", true)), ["quota/all ", "quota/jobs cpu=2"]);
+    }
+
+    #[test]
+    fn only_what_the_quota_names_must_be_specified() {
+        let containers = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
+        let unspecified = [
+            ("memory", containers(&["c"])),
+            ("cpu", containers(&["i", "c"])),
+            ("limits.cpu", containers(&["c"])),
+        ];
+        let demand = Demand { new: pod("", false), old: None, unspecified: unspecified.into() };
+        let why = "must specify cpu for: c,i; memory for: c".into();
+        assert_eq!(demand.charges(&limits()), Err(Denial::Unfit { limit: "quota/all".into(), why }));
+    }
+}

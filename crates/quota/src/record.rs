@@ -1,0 +1,105 @@
+//! An AccountQuota, understood.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+use stallage_api::config::{AccountQuota, ResourceName};
+use stallage_api::{Syntax, Validate, schema};
+use stallage_platform::Change;
+use stallage_platform::ledger::Limit;
+
+const LIMIT_PREFIX: &str = "quota/";
+
+/// The AccountQuota behind a limit in a ledger, if it is one.
+pub(crate) fn quota_name(limit: &str) -> Option<&str> {
+    limit.strip_prefix(LIMIT_PREFIX)
+}
+
+pub(crate) struct QuotaRecord {
+    pub(crate) name: String,
+    pub(crate) account: String,
+    /// Its name in the ledger.
+    pub(crate) limit_name: String,
+    /// Its definition in the ledger, with nothing used.
+    pub(crate) limit: Limit,
+    /// The keys of `hard`, by the resource whose objects they count.
+    pub(crate) sources: BTreeMap<String, Vec<String>>,
+    /// What is wrong with a quota that was stored unchecked, as by kiosk. Its valid limits still bind.
+    pub(crate) faults: Vec<String>,
+    pub(crate) object: AccountQuota,
+}
+
+impl QuotaRecord {
+    pub(crate) fn parse(object: &RawValue) -> serde_json::Result<Self> {
+        let (mut object, errors) = if let Ok(object) = serde_json::from_str::<AccountQuota>(object.get()) {
+            let errors = object.validate();
+            (object, errors)
+        } else {
+            let mut object: Value = serde_json::from_str(object.get())?;
+            let error = schema::decode::<AccountQuota>(&object).err();
+            object.get_mut("spec").and_then(Value::as_object_mut).map(|spec| spec.remove("quota"));
+            (serde_json::from_value(object)?, Vec::from_iter(error))
+        };
+        object.metadata.managed_fields = None;
+
+        let (account, quota) = (&object.spec.account, &object.spec.quota);
+        let mut limit = Limit { scopes: quota.requirements(), ..Limit::default() };
+        let mut sources = BTreeMap::<String, Vec<String>>::new();
+        // The account goes into a label selector, where a bad value would spoil every quota's rules.
+        if !account.is_empty() && Syntax::LabelValue.accepts(account) {
+            for (name, hard) in &quota.hard {
+                if let Ok(resource) = ResourceName::parse(name) {
+                    limit.hard.insert(name.clone(), hard.round_up_to_milli());
+                    sources.entry(resource.source.to_string()).or_default().push(name.clone());
+                }
+            }
+        }
+        let name = object.metadata.name.clone().unwrap_or_default();
+        Ok(Self {
+            limit_name: format!("{LIMIT_PREFIX}{name}"),
+            account: account.clone(),
+            faults: errors.iter().map(ToString::to_string).collect(),
+            name,
+            limit,
+            sources,
+            object,
+        })
+    }
+
+    pub(crate) fn index_terms(&self) -> Vec<String> {
+        vec![self.account.clone()]
+    }
+
+    /// Whether more has changed than status or metadata.
+    pub(crate) fn is_redefined(change: &Change<'_, Self>) -> bool {
+        change.alters(|quota| (&quota.object.metadata.uid, quota.object.metadata.generation))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn example(name: &str, account: &str, quota: &Value) -> std::sync::Arc<Self> {
+        let object = serde_json::json!({ "metadata": { "name": name }, "spec": { "account": account, "quota": quota } });
+        Self::parse(&serde_json::value::to_raw_value(&object).unwrap()).unwrap().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::amounts::listed;
+
+    #[test]
+    fn a_quota_stored_unchecked_binds_as_far_as_it_can() {
+        for (account, hard, binding, fault) in [
+            ("a", json!({ "pod": 1, "cpu": "1u" }), "cpu=1m", "hard[pod]"),
+            ("a", json!({ "pods": "many" }), "", "is not a quantity"),
+            ("not a label", json!({ "pods": 1 }), "", "spec.account"),
+        ] {
+            let record = QuotaRecord::example("q", account, &json!({ "hard": hard }));
+            assert_eq!(listed(&record.limit.hard), binding);
+            assert!(record.faults[0].contains(fault), "{:?}", record.faults);
+        }
+    }
+}

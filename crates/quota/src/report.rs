@@ -1,0 +1,251 @@
+//! What the status of an AccountQuota, and of its Account, says.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use stallage_api::config::{
+    AccountQuotaStatus, AccountQuotaSummary, NamedQuotaUsage, NamespaceUsage, QuotaUsage,
+};
+use stallage_platform::ledger::{Ledger, Limit};
+use stallage_platform::status::{self, Finding};
+
+use crate::census::{Census, Coverage};
+use crate::record::QuotaRecord;
+
+/// Keeps the object well within what etcd stores.
+const MAX_SPACES_LISTED: usize = 1000;
+const MAX_SUMMARISED: usize = 6;
+
+/// Whether kube-apiserver sends Stallage the requests that a quota limits.
+pub(crate) enum Binding {
+    Enforced,
+    Pending,
+    Failed(String),
+}
+
+/// All that is known of one quota.
+pub(crate) struct Situation<'a> {
+    pub(crate) quota: &'a QuotaRecord,
+    pub(crate) account_exists: bool,
+    pub(crate) spaces: &'a [String],
+    pub(crate) ledger: Option<&'a Ledger>,
+    pub(crate) binding: Binding,
+    pub(crate) census: &'a Census,
+}
+
+pub(crate) struct Report {
+    pub(crate) status: AccountQuotaStatus,
+    /// The quota is not ready for a reason that normally passes by itself within moments.
+    pub(crate) in_progress: bool,
+}
+
+impl Situation<'_> {
+    pub(crate) fn report(&self, now: Timestamp) -> Report {
+        let object = &self.quota.object;
+        let mut status = object.status.clone().unwrap_or_default();
+        let limit = self.limit().cloned().unwrap_or_default();
+        let obstacle = self.obstacle();
+        let delay = self.delay().filter(|_| obstacle.is_none());
+        let in_progress = delay.is_some();
+        let readiness = obstacle.or(delay).unwrap_or_else(|| self.ready());
+        let findings = [Some(readiness), excess(&limit)].into_iter().flatten().collect();
+
+        status.observed_generation = object.metadata.generation;
+        status.conditions = status::conditions(&status.conditions, findings, object.metadata.generation, now);
+        status.summary = summarise(&limit);
+        status.total = QuotaUsage { hard: limit.hard, used: limit.used };
+        if self.resources(Coverage::Listing).is_none() {
+            status.namespaces = self.by_space();
+        }
+        Report { status, in_progress }
+    }
+
+    fn limit(&self) -> Option<&Limit> {
+        self.ledger.filter(|_| self.account_exists)?.limits.get(&self.quota.limit_name)
+    }
+
+    /// What someone has to put right.
+    fn obstacle(&self) -> Option<Finding> {
+        let QuotaRecord { account, faults, .. } = self.quota;
+        if !faults.is_empty() {
+            Some(Finding::not_ready("Invalid", faults.join("; ")))
+        } else if !self.account_exists {
+            let message = format!("Account {account} does not exist; the quota binds once it is created");
+            Some(Finding::not_ready("AccountNotFound", message))
+        } else {
+            let kinds = self.resources(Coverage::Uncountable)?;
+            let message = format!("only namespaced kinds that can be watched are counted; remove {kinds}");
+            Some(Finding::not_ready("Uncountable", message))
+        }
+    }
+
+    /// What Stallage has yet to do.
+    fn delay(&self) -> Option<Finding> {
+        let wanted = &self.quota.limit;
+        let is_counted = self.limit().is_some_and(|limit| {
+            (&limit.hard, &limit.scopes) == (&wanted.hard, &wanted.scopes)
+                && limit.used.len() == limit.hard.len()
+        });
+        let (reason, message) = match &self.binding {
+            Binding::Failed(why) => ("NotEnforced", format!("the admission rule does not work: {why}")),
+            Binding::Pending => {
+                ("Registering", "waiting for kube-apiserver to enforce the admission rule".into())
+            }
+            Binding::Enforced if self.ledger.is_some_and(|ledger| ledger.frozen) => {
+                ("Rebuilding", "the Account's ledger was lost; growth is refused for a minute".into())
+            }
+            Binding::Enforced if is_counted => return None,
+            Binding::Enforced => {
+                let kinds = self.resources(Coverage::Listing).unwrap_or_else(|| "usage".into());
+                ("Counting", format!("counting {kinds}; if this lasts, Stallage's log says why"))
+            }
+        };
+        Some(Finding::not_ready(reason, message))
+    }
+
+    fn ready(&self) -> Finding {
+        match self.resources(Coverage::NotInstalled) {
+            Some(kinds) => Finding::ready(
+                "KindNotInstalled",
+                format!("the quota binds, but the cluster does not serve {kinds} yet; check the spelling"),
+            ),
+            None => Finding::ready("Enforced", "the quota binds in all of the Account's Spaces"),
+        }
+    }
+
+    /// The quota's resources with this coverage, if it has any.
+    fn resources(&self, coverage: Coverage) -> Option<String> {
+        let resources = self.quota.sources.keys().map(String::as_str);
+        let found: Vec<&str> =
+            resources.filter(|resource| self.census.coverage(resource) == coverage).collect();
+        (!found.is_empty()).then(|| found.join(", "))
+    }
+
+    fn by_space(&self) -> Vec<NamespaceUsage> {
+        let usage = self.spaces.iter().map(|space| NamespaceUsage {
+            namespace: space.clone(),
+            status: QuotaUsage { used: self.census.usage_in(space, self.quota), ..QuotaUsage::default() },
+        });
+        let is_worth_listing = |usage: &NamespaceUsage| {
+            self.spaces.len() <= MAX_SPACES_LISTED
+                || usage.status.used.values().any(|used| used.is_positive())
+        };
+        usage.filter(is_worth_listing).take(MAX_SPACES_LISTED).collect()
+    }
+}
+
+fn excess(limit: &Limit) -> Option<Finding> {
+    let over: Vec<String> = (limit.hard.iter())
+        .filter_map(|(name, hard)| Some((name, limit.used.get(name).filter(|used| *used > hard)?, hard)))
+        .map(|(name, used, hard)| format!("{name} {used} of {hard}"))
+        .collect();
+    let message = format!(
+        "{}: more is refused until usage falls. Objects that came before the limit count, and so do each Space's \
+         kube-root-ca.crt, default ServiceAccount and RoleBindings, which are never refused",
+        over.join(", ")
+    );
+    (!over.is_empty()).then(|| Finding::abnormal("Exceeded", "UsageAboveLimit", message))
+}
+
+fn summarise(limit: &Limit) -> String {
+    let mut parts: Vec<String> = (limit.hard.iter())
+        .filter_map(|(name, hard)| Some(format!("{name}: {}/{hard}", limit.used.get(name)?)))
+        .collect();
+    if parts.len() > MAX_SUMMARISED {
+        let more = parts.split_off(MAX_SUMMARISED).len();
+        parts.push(format!("and {more} more"));
+    }
+    parts.join(", ")
+}
+
+/// What members see in their Account's status.
+pub(crate) fn account_summary(quotas: &[Arc<QuotaRecord>], ledger: &Ledger) -> Option<AccountQuotaSummary> {
+    let mut summary = AccountQuotaSummary::default();
+    let mut candidates = Vec::new();
+    for quota in quotas {
+        let Some(limit) = ledger.limits.get(&quota.limit_name) else { continue };
+        let mut item = NamedQuotaUsage::default();
+        (item.name, item.hard, item.used) = (quota.name.clone(), limit.hard.clone(), limit.used.clone());
+        summary.items.push(item);
+        let is_scoped = !limit.scopes.is_empty();
+        candidates
+            .extend(limit.hard.iter().map(|(name, hard)| (name, is_scoped, hard, limit.used.get(name))));
+    }
+    candidates.sort();
+    candidates.dedup_by_key(|(name, ..)| *name);
+    for (name, _, hard, used) in candidates {
+        summary.hard.insert(name.clone(), *hard);
+        summary.used.extend(used.map(|used| (name.clone(), *used)));
+    }
+    (!summary.items.is_empty()).then_some(summary)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::amounts::{listed, parsed};
+    use crate::census::Sighting;
+
+    fn ledger(quotas: &[(&Arc<QuotaRecord>, &str)]) -> Ledger {
+        let limit = |(quota, used): &(&Arc<QuotaRecord>, &str)| {
+            (quota.limit_name.clone(), Limit { used: parsed(used), ..quota.limit.clone() })
+        };
+        Ledger { limits: quotas.iter().map(limit).collect(), ..Ledger::default() }
+    }
+
+    #[test]
+    fn ready_means_that_the_quota_binds() {
+        use {Binding::*, Coverage::*};
+        let quota = QuotaRecord::example("q", "blue", &json!({ "hard": { "pods": 2 } }));
+        for (account_exists, binding, coverage, used, expected) in [
+            (true, Enforced, UpTo(1), "pods=2", "True Enforced"),
+            (true, Enforced, UpTo(1), "pods=3", "True Enforced, True UsageAboveLimit"),
+            (true, Enforced, Listing, "pods=1", "True Enforced"),
+            (true, Enforced, Listing, "", "False Counting"),
+            (true, Enforced, NotInstalled, "pods=0", "True KindNotInstalled"),
+            (true, Enforced, Uncountable, "pods=0", "False Uncountable"),
+            (true, Pending, UpTo(1), "pods=0", "False Registering"),
+            (true, Failed(String::new()), UpTo(1), "pods=0", "False NotEnforced"),
+            (false, Enforced, UpTo(1), "pods=3", "False AccountNotFound"),
+        ] {
+            let (mut census, ledger, now) =
+                (Census::default(), ledger(&[(&quota, used)]), Timestamp::UNIX_EPOCH);
+            census.observe("pods", Sighting::Reset(coverage), now);
+            let situation = Situation {
+                quota: &quota,
+                account_exists,
+                spaces: &[],
+                ledger: Some(&ledger),
+                binding,
+                census: &census,
+            };
+            let conditions = situation.report(now).status.conditions;
+            let found: Vec<String> =
+                conditions.iter().map(|c| format!("{} {}", c.status, c.reason)).collect();
+            assert_eq!(found.join(", "), expected);
+        }
+    }
+
+    #[test]
+    fn an_account_shows_the_lowest_limit_that_binds_everything() {
+        let quotas = [
+            QuotaRecord::example("a", "blue", &json!({ "hard": { "pods": 9, "secrets": 4 } })),
+            QuotaRecord::example("b", "blue", &json!({ "hard": { "pods": 5 } })),
+            QuotaRecord::example(
+                "c",
+                "blue",
+                &json!({ "hard": { "pods": 1, "cpu": 2 }, "scopes": ["Terminating"] }),
+            ),
+        ];
+        let ledger =
+            ledger(&[(&quotas[0], "pods=3,secrets=1"), (&quotas[1], "pods=3"), (&quotas[2], "pods=0,cpu=0")]);
+        let summary = account_summary(&quotas, &ledger).unwrap();
+        assert_eq!(
+            [&summary.hard, &summary.used].map(listed),
+            ["cpu=2,pods=5,secrets=4", "cpu=0,pods=3,secrets=1"]
+        );
+        assert_eq!(summary.items.len(), 3);
+    }
+}

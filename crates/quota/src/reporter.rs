@@ -1,0 +1,177 @@
+//! Writing the status of an Account's quotas, and `status.quota` of the Account.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use stallage_api::config::Account;
+use stallage_platform::ledger::Ledger;
+use stallage_platform::{Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term, status};
+use tokio::time::Instant;
+
+use crate::binder::Binder;
+use crate::record::QuotaRecord;
+use crate::report::{Situation, account_summary};
+use crate::surveyor::Surveyor;
+
+/// Changes of usage are gathered for this long.
+const PAUSE: Duration = Duration::from_millis(400);
+/// A status grows with the Spaces, so it is written less often, and kube-apiserver's load stays level.
+const PAUSE_PER_SPACE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A quota is not called unready for work that takes less than this, such as a change of leader.
+const PATIENCE: Duration = Duration::from_secs(3);
+const RECHECK: Duration = Duration::from_millis(25);
+
+/// The Accounts to report on.
+#[derive(Clone, Default)]
+pub(crate) struct Agenda {
+    queue: Queue,
+    /// Only for Accounts that have quotas.
+    pauses: Arc<Mutex<HashMap<String, Duration>>>,
+}
+
+impl Agenda {
+    pub(crate) fn usage_changed(&self, account: &str) {
+        let pause = self.pauses.lock().get(account).copied();
+        self.queue.add_after(account, pause.unwrap_or(PAUSE));
+    }
+
+    fn pace(&self, account: &str, spaces: Option<usize>) {
+        match spaces.map(|spaces| PAUSE + PAUSE_PER_SPACE * u32::try_from(spaces).unwrap_or(u32::MAX)) {
+            Some(pause) => self.pauses.lock().insert(account.to_owned(), pause.min(LONGEST_PAUSE)),
+            None => self.pauses.lock().remove(account),
+        };
+    }
+}
+
+pub(crate) struct Reporter {
+    platform: Arc<Platform>,
+    quotas: Cache<QuotaRecord>,
+    agenda: Agenda,
+    surveyor: Arc<Surveyor>,
+    binder: Arc<Binder>,
+    /// By Account, since when one of its quotas has been on its way to ready.
+    waiting: Mutex<HashMap<String, Instant>>,
+}
+
+impl Reporter {
+    pub(crate) fn new(
+        platform: &Arc<Platform>,
+        quotas: &Cache<QuotaRecord>,
+        agenda: Agenda,
+        surveyor: &Arc<Surveyor>,
+        binder: &Arc<Binder>,
+    ) -> Self {
+        let due = agenda.clone();
+        quotas.subscribe(move |change| {
+            for quota in change.both() {
+                if QuotaRecord::is_redefined(change) {
+                    due.queue.add(&quota.account);
+                } else {
+                    due.usage_changed(&quota.account);
+                }
+            }
+        });
+        let due = agenda.clone();
+        platform.accounts.subscribe(move |change| {
+            if change.alters(|account| &account.uid) {
+                change.both().for_each(|account| due.queue.add(&account.name));
+            } else if change
+                .alters(|account| account.status.as_ref().and_then(|status| status.quota.as_ref()))
+            {
+                change.both().for_each(|account| due.usage_changed(&account.name));
+            }
+        });
+        let due = agenda.clone();
+        platform.ledgers.subscribe(move |account| due.usage_changed(account));
+        Self {
+            platform: platform.clone(),
+            quotas: quotas.clone(),
+            agenda,
+            surveyor: surveyor.clone(),
+            binder: binder.clone(),
+            waiting: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn controller(self) -> Controller {
+        Controller::new("quotas", 4, self.agenda.queue.clone(), Arc::new(self))
+    }
+
+    /// How long the Account's quotas have been in progress, if they are.
+    fn waited(&self, account: &str, in_progress: bool) -> Option<Duration> {
+        let mut waiting = self.waiting.lock();
+        if !in_progress {
+            waiting.remove(account);
+        }
+        in_progress.then(|| waiting.entry(account.to_owned()).or_insert_with(Instant::now).elapsed())
+    }
+
+    async fn report_account(
+        &self,
+        account: &Account,
+        quotas: &[Arc<QuotaRecord>],
+        ledger: &Ledger,
+    ) -> Result<(), Error> {
+        let old = account.status.clone().unwrap_or_default();
+        let mut new = old.clone();
+        new.quota = account_summary(quotas, ledger);
+        status::report(&self.platform.cluster, account, &old, &new).await
+    }
+}
+
+#[async_trait]
+impl Reconciler for Reporter {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        self.quotas
+            .all()
+            .iter()
+            .map(|quota| quota.account.clone())
+            .chain(self.platform.accounts.keys())
+            .collect()
+    }
+
+    async fn reconcile(&self, name: &str) -> Result<Next, Error> {
+        let Some(census) = self.surveyor.census() else { return Ok(Next::After(PAUSE)) };
+        let (quotas, account) = (self.quotas.find(name), self.platform.accounts.get(name));
+        let is_own =
+            |ledger: &Arc<Ledger>| account.as_ref().is_some_and(|account| account.uid == ledger.account_uid);
+        let ledger = self.platform.ledgers.get(name).filter(is_own);
+        let spaces: Vec<String> =
+            self.platform.namespaces.find(name).iter().map(|space| space.name.clone()).collect();
+        self.agenda.pace(name, (!quotas.is_empty()).then_some(spaces.len()));
+
+        let report = |quota: &Arc<QuotaRecord>| {
+            let (account_exists, binding) = (account.is_some(), self.binder.binding(quota));
+            let (ledger, census) = (ledger.as_deref(), &census.lock());
+            Situation { quota, account_exists, spaces: &spaces, ledger, binding, census }
+                .report(Timestamp::now())
+        };
+        let reports: Vec<_> = quotas.iter().map(report).collect();
+        let waited = self.waited(name, reports.iter().any(|report| report.in_progress));
+        if let Some(waited) = waited.filter(|waited| *waited < PATIENCE) {
+            return Ok(Next::After(RECHECK.max(waited / 4)));
+        }
+
+        // The Account comes first, so that whoever waits for a quota to be ready finds it there.
+        let mut outcome = match (&account, &ledger) {
+            (Some(account), Some(ledger)) => self.report_account(account, &quotas, ledger).await,
+            _ => Ok(()),
+        };
+        for (quota, report) in quotas.iter().zip(reports) {
+            let old = quota.object.status.clone().unwrap_or_default();
+            outcome = outcome
+                .and(status::report(&self.platform.cluster, &quota.object, &old, &report.status).await);
+        }
+        outcome.map(|()| waited.map_or(Next::OnChange, |_| Next::After(Duration::from_secs(1))))
+    }
+
+    fn end(&self) {
+        self.waiting.lock().clear();
+        self.agenda.pauses.lock().clear();
+    }
+}

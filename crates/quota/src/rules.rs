@@ -1,0 +1,122 @@
+//! Which requests kube-apiserver must ask about: those that can add to what some quota limits.
+//!
+//! Everything else, such as a change of status, labels or finalizers, goes on while Stallage is down.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use stallage_api::config::GroupResource;
+use stallage_platform::install::Webhook;
+
+use crate::cost::{CLAIMS, PODS, SERVICES};
+use crate::record::QuotaRecord;
+
+/// By resource, the Accounts that have a quota on it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Rules(BTreeMap<String, BTreeSet<String>>);
+
+impl Rules {
+    pub(crate) fn of(quotas: &[Arc<QuotaRecord>]) -> Self {
+        let mut rules = Self::default();
+        for quota in quotas {
+            for resource in quota.sources.keys() {
+                rules.0.entry(resource.clone()).or_default().insert(quota.account.clone());
+            }
+        }
+        rules
+    }
+
+    pub(crate) fn cover(&self, quota: &QuotaRecord) -> bool {
+        let covers =
+            |resource| self.0.get(resource).is_some_and(|accounts| accounts.contains(&quota.account));
+        quota.sources.keys().all(covers)
+    }
+
+    pub(crate) fn keep_only(&mut self, other: &Self) {
+        for (resource, accounts) in &mut self.0 {
+            accounts.retain(|account| other.0.get(resource).is_some_and(|kept| kept.contains(account)));
+        }
+    }
+
+    /// `identity` is Stallage's own user.
+    pub(crate) fn webhooks(&self, identity: &str) -> Vec<Webhook> {
+        let mut webhooks = Vec::new();
+        for (resource, accounts) in &self.0 {
+            let GroupResource { group, resource: plural } = resource.as_str().into();
+            let rule = |plural: &str, operation: &str| json!({ "apiGroups": [group], "resources": [plural], "operations": [operation] });
+            let mut add = |domain: &str, rules: Vec<Value>, condition| {
+                let (name, accounts) = (format!("{resource}.{domain}"), accounts.iter().cloned().collect());
+                webhooks.push(Webhook { name, accounts, rules, condition });
+            };
+            let mut rules = vec![rule(&plural, "CREATE")];
+            rules.extend((resource == PODS).then(|| rule("pods/resize", "UPDATE")));
+            add("accountquota.kiosk.sh", rules, essential(resource, identity).map(|cel| format!("!({cel})")));
+            if let Some(condition) = costly_update(resource) {
+                add("accountquota-update.kiosk.sh", vec![rule(&plural, "UPDATE")], Some(condition));
+            }
+        }
+        webhooks
+    }
+}
+
+/// CEL for the creates without which a Space does not work. They are counted, but never refused.
+fn essential(resource: &str, identity: &str) -> Option<String> {
+    let by_controller = |name: &str, controller: &str| {
+        let users =
+            ["system:kube-controller-manager", &format!("system:serviceaccount:kube-system:{controller}")];
+        format!("request.userInfo.username in {} && request.name == '{name}'", json!(users))
+    };
+    match resource {
+        "configmaps" => Some(by_controller("kube-root-ca.crt", "root-ca-cert-publisher")),
+        "serviceaccounts" => Some(by_controller("default", "service-account-controller")),
+        "rolebindings.rbac.authorization.k8s.io" => {
+            Some(format!("request.userInfo.username == {}", json!(identity)))
+        }
+        _ => None,
+    }
+}
+
+/// CEL for the updates that can change an object's cost or scopes.
+fn costly_update(resource: &str) -> Option<String> {
+    let changes = |fields: &[&str]| {
+        let differs = |field| format!("object.spec.?{field} != oldObject.spec.?{field}");
+        fields.iter().map(differs).collect::<Vec<_>>().join(" || ")
+    };
+    match resource {
+        PODS => {
+            Some("has(object.spec.activeDeadlineSeconds) != has(oldObject.spec.activeDeadlineSeconds)".into())
+        }
+        SERVICES => Some(changes(&["type", "ports", "allocateLoadBalancerNodePorts"])),
+        CLAIMS => Some(changes(&["resources", "storageClassName", "volumeAttributesClassName"])),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_resource_is_matched_only_for_the_accounts_that_limit_it() {
+        let quota = |account, hard: Value| QuotaRecord::example("q", account, &json!({ "hard": hard }));
+        let quotas =
+            [quota("blue", json!({ "cpu": 1, "count/jobs.batch": 1 })), quota("red", json!({ "pods": 1 }))];
+        let rules = Rules::of(&quotas);
+        let entries: Vec<String> = rules
+            .webhooks("me")
+            .iter()
+            .map(|hook| format!("{} {}", hook.name, hook.accounts.join(",")))
+            .collect();
+        assert_eq!(
+            entries,
+            [
+                "jobs.batch.accountquota.kiosk.sh blue",
+                "pods.accountquota.kiosk.sh blue,red",
+                "pods.accountquota-update.kiosk.sh blue,red",
+            ]
+        );
+        assert!(rules.cover(&quota("red", json!({ "memory": 1 }))));
+        assert!(!rules.cover(&quota("red", json!({ "count/jobs.batch": 1 }))));
+    }
+}

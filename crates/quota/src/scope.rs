@@ -1,0 +1,88 @@
+//! Which objects a quota's scopes select.
+
+use stallage_api::config::{Scope, ScopeOperator, ScopeRequirement};
+
+/// All that any scope can ask of an object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Traits {
+    /// No scope selects objects of this kind.
+    #[default]
+    None,
+    Pod {
+        has_deadline: bool,
+        best_effort: bool,
+        reaches_other_namespaces: bool,
+        priority_class: Option<String>,
+    },
+    Claim {
+        /// While its volume is being modified, a claim belongs to several.
+        attributes_classes: Vec<String>,
+    },
+}
+
+impl Traits {
+    pub(crate) fn within(&self, scopes: &[ScopeRequirement]) -> bool {
+        scopes.iter().all(|requirement| self.meets(requirement))
+    }
+
+    fn meets(&self, requirement: &ScopeRequirement) -> bool {
+        match (self, requirement.scope_name) {
+            (Self::Pod { has_deadline, .. }, Scope::Terminating) => *has_deadline,
+            (Self::Pod { has_deadline, .. }, Scope::NotTerminating) => !has_deadline,
+            (Self::Pod { best_effort, .. }, Scope::BestEffort) => *best_effort,
+            (Self::Pod { best_effort, .. }, Scope::NotBestEffort) => !best_effort,
+            (Self::Pod { reaches_other_namespaces, .. }, Scope::CrossNamespacePodAffinity) => {
+                *reaches_other_namespaces
+            }
+            (Self::Pod { priority_class, .. }, Scope::PriorityClass) => {
+                selects(requirement, priority_class.as_slice())
+            }
+            (Self::Claim { attributes_classes }, Scope::VolumeAttributesClass) => {
+                selects(requirement, attributes_classes)
+            }
+            _ => false,
+        }
+    }
+}
+
+fn selects(requirement: &ScopeRequirement, classes: &[String]) -> bool {
+    let listed = |class| requirement.values.contains(class);
+    match requirement.operator {
+        ScopeOperator::Exists => !classes.is_empty(),
+        ScopeOperator::DoesNotExist => classes.is_empty(),
+        ScopeOperator::In => classes.iter().any(listed),
+        ScopeOperator::NotIn => classes.is_empty() || !classes.iter().all(listed),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ScopeOperator::{DoesNotExist, Exists, In, NotIn};
+
+    use super::*;
+
+    #[test]
+    fn each_operator_selects_by_class() {
+        for (classes, expected) in [
+            (&[][..], [false, true, false, true]),
+            (&["gold"], [true, false, true, false]),
+            (&["tin"], [true, false, false, true]),
+            (&["gold", "tin"], [true, false, true, true]),
+        ] {
+            let claim = Traits::Claim { attributes_classes: classes.iter().map(|&c| c.into()).collect() };
+            let selected = [Exists, DoesNotExist, In, NotIn].map(|operator| {
+                let scope_name = Scope::VolumeAttributesClass;
+                claim.within(&[ScopeRequirement { scope_name, operator, values: vec!["gold".into()] }])
+            });
+            assert_eq!(selected, expected, "{classes:?}");
+        }
+    }
+
+    #[test]
+    fn a_scope_of_another_kind_selects_nothing() {
+        let scopes =
+            [ScopeRequirement { scope_name: Scope::NotTerminating, operator: Exists, values: vec![] }];
+        assert!(!Traits::None.within(&scopes));
+        assert!(Traits::None.within(&[]));
+    }
+}

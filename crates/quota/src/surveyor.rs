@@ -1,0 +1,234 @@
+//! Feeding the census, while this replica leads, with the resources that some quota names.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Namespace;
+use parking_lot::Mutex;
+use stallage_api::config::AccountQuota;
+use stallage_platform::ledger::{Count, Counter, Reservation};
+use stallage_platform::watch::{self, Event, Source};
+use stallage_platform::{Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term, path};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::census::{Census, Coverage, Sighting};
+use crate::cost::{self, Appraisal, Cost};
+use crate::discovery::{Location, locate};
+use crate::record::QuotaRecord;
+use crate::reporter::Agenda;
+
+const KEY: &str = "census";
+const SWEEP_EVERY: Duration = Duration::from_millis(500);
+/// Until a new kind is found, its objects are held to the limit by their reservations.
+const REDISCOVER_EVERY: Duration = Duration::from_secs(2);
+
+pub(crate) struct Surveyor {
+    platform: Arc<Platform>,
+    quotas: Cache<QuotaRecord>,
+    agenda: Agenda,
+    queue: Queue,
+    /// Each term has its own, so that a watch that is slow to stop cannot reach the next.
+    census: Mutex<Option<Arc<Mutex<Census>>>>,
+    watches: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
+}
+
+impl Surveyor {
+    pub(crate) fn new(platform: &Arc<Platform>, quotas: &Cache<QuotaRecord>, agenda: &Agenda) -> Arc<Self> {
+        let surveyor = Arc::new(Self {
+            platform: platform.clone(),
+            quotas: quotas.clone(),
+            agenda: agenda.clone(),
+            queue: Queue::default(),
+            census: Mutex::default(),
+            watches: Mutex::default(),
+        });
+        platform.ledgers.add_counter(surveyor.clone());
+        let this = surveyor.clone();
+        quotas.subscribe(move |change| {
+            if QuotaRecord::is_redefined(change) {
+                this.queue.add(KEY);
+                change.both().for_each(|quota| this.platform.ledgers.recount_now(&quota.account));
+            }
+        });
+        let this = surveyor.clone();
+        platform.namespaces.subscribe(move |change| {
+            if change.alters(|namespace| &namespace.account)
+                && let (Some(census), Some(namespace)) = (this.census(), change.both().next())
+            {
+                census.lock().assign(&namespace.name, change.new.and_then(|new| new.account.as_deref()));
+                for account in change.both().filter_map(|namespace| namespace.account.as_deref()) {
+                    this.platform.ledgers.recount(account);
+                    this.agenda.usage_changed(account);
+                }
+            }
+        });
+        surveyor
+    }
+
+    pub(crate) fn controller(self: Arc<Self>) -> Controller {
+        Controller::new("quota-census", 1, self.queue.clone(), self)
+    }
+
+    pub(crate) fn census(&self) -> Option<Arc<Mutex<Census>>> {
+        self.census.lock().clone()
+    }
+
+    /// Begins a term's census, once the caches show every quota and namespace that the last leader knew.
+    async fn open(&self) -> Result<Arc<Mutex<Census>>, Error> {
+        self.catch_up(&self.quotas, path::all::<AccountQuota>()).await?;
+        self.catch_up(&self.platform.namespaces, path::all::<Namespace>()).await?;
+        // Held throughout, so that no change of owner falls between this copy and the listener.
+        let mut slot = self.census.lock();
+        let mut census = Census::default();
+        for namespace in self.platform.namespaces.all() {
+            census.assign(&namespace.name, namespace.account.as_deref());
+        }
+        Ok(slot.insert(Arc::new(Mutex::new(census))).clone())
+    }
+
+    async fn catch_up<T: Send + Sync + 'static>(&self, cache: &Cache<T>, path: String) -> Result<(), Error> {
+        // The list's own revision may be that of another resource's write, which no event would bring.
+        let mut newest = 0;
+        let mut note = |event: Event<'_>| {
+            if let Event::Put(identity, _) = event {
+                newest = identity.revision.max(newest);
+            }
+        };
+        watch::list(&self.platform.cluster, &Source::new(path).metadata_only(), &mut note).await?;
+        cache.reached(newest).await;
+        Ok(())
+    }
+}
+
+impl Counter for Surveyor {
+    fn count(&self, account: &str, reservations: &[Reservation], count: &mut Count) {
+        match self.census() {
+            Some(census) => census.lock().count(&self.quotas.find(account), reservations, count),
+            None => count.premature = true,
+        }
+    }
+}
+
+#[async_trait]
+impl Reconciler for Surveyor {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        vec![KEY.into()]
+    }
+
+    async fn reconcile(&self, _: &str) -> Result<Next, Error> {
+        let census = match self.census() {
+            Some(census) => census,
+            None => self.open().await?,
+        };
+        let quotas = self.quotas.all();
+        let named: BTreeSet<&String> = quotas.iter().flat_map(|quota| quota.sources.keys()).collect();
+        let unnamed: Vec<_> =
+            self.watches.lock().extract_if(|resource, _| !named.contains(resource)).collect();
+        for (resource, watch) in unnamed {
+            watch.abort();
+            watch.await.ok();
+            census.lock().forget(&resource);
+        }
+        for resource in named {
+            self.watches.lock().entry(resource.clone()).or_insert_with(|| {
+                let watch = Watch {
+                    resource: resource.clone(),
+                    census: census.clone(),
+                    platform: self.platform.clone(),
+                    quotas: self.quotas.clone(),
+                    agenda: self.agenda.clone(),
+                };
+                AbortOnDropHandle::new(tokio::spawn(
+                    async move { tokio::join!(watch.follow(), watch.sweep()).0 },
+                ))
+            });
+        }
+        Ok(Next::OnChange)
+    }
+
+    fn end(&self) {
+        self.watches.lock().clear();
+        *self.census.lock() = None;
+    }
+}
+
+/// Keeps one resource in the census.
+struct Watch {
+    resource: String,
+    census: Arc<Mutex<Census>>,
+    platform: Arc<Platform>,
+    quotas: Cache<QuotaRecord>,
+    agenda: Agenda,
+}
+
+impl Watch {
+    async fn follow(&self) {
+        let cluster = &self.platform.cluster;
+        loop {
+            match locate(cluster, &self.resource.as_str().into()).await {
+                Ok(Location::Collection(path)) => {
+                    let metadata_only = !cost::depends_on_content(&self.resource);
+                    let source = Source { metadata_only, ..Source::new(path) };
+                    watch::follow(cluster, &source, &mut |event| self.absorb(event)).await;
+                }
+                Ok(Location::NotInstalled) => self.observe(Sighting::Reset(Coverage::NotInstalled)),
+                Ok(Location::Uncountable) => self.observe(Sighting::Reset(Coverage::Uncountable)),
+                Err(error) => {
+                    tracing::warn!(resource = self.resource, %error, "cannot discover a counted kind");
+                }
+            }
+            sleep(REDISCOVER_EVERY).await;
+        }
+    }
+
+    async fn sweep(&self) {
+        loop {
+            sleep(SWEEP_EVERY).await;
+            let accounts = self.census.lock().sweep(&self.resource, Timestamp::now());
+            for account in accounts {
+                self.recount(&account);
+            }
+        }
+    }
+
+    fn absorb(&self, event: Event<'_>) {
+        self.observe(match event {
+            Event::Listing => Sighting::Reset(Coverage::Listing),
+            Event::Listed(revision) | Event::Bookmark(revision) => Sighting::Reached(revision),
+            Event::Deleted(identity) => Sighting::Deleted(identity),
+            Event::Put(identity, object) => {
+                let appraisal = cost::appraise(&self.resource, object, Timestamp::now()).unwrap_or_else(|error| {
+                    let (resource, error) = (&self.resource, Error::from(error));
+                    tracing::warn!(resource, identity.namespace, identity.name, %error, "cannot price an object");
+                    Appraisal { cost: Cost::of_existing(resource), ..Appraisal::default() }
+                });
+                Sighting::Stored(identity, appraisal)
+            }
+        });
+    }
+
+    fn observe(&self, sighting: Sighting) {
+        let mut census = self.census.lock();
+        let before = census.coverage(&self.resource);
+        if let Some(account) = census.observe(&self.resource, sighting, Timestamp::now()) {
+            self.recount(account);
+        }
+        let after = census.coverage(&self.resource);
+        drop(census);
+        if std::mem::discriminant(&before) != std::mem::discriminant(&after) {
+            for quota in self.quotas.all().iter().filter(|quota| quota.sources.contains_key(&self.resource)) {
+                self.platform.ledgers.recount_now(&quota.account);
+                self.agenda.usage_changed(&quota.account);
+            }
+        }
+    }
+
+    fn recount(&self, account: &str) {
+        self.platform.ledgers.recount(account);
+        self.agenda.usage_changed(account);
+    }
+}

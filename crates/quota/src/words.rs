@@ -1,0 +1,69 @@
+//! Refusals and warnings. Where Kubernetes has words for a case, they are the same.
+
+use std::collections::BTreeSet;
+
+use stallage_api::config::GroupResource;
+use stallage_platform::ledger::{Denial, Excess, Nearing};
+use stallage_serving::Refusal;
+
+use crate::amounts::listed;
+use crate::record::quota_name;
+
+pub(crate) fn must_specify<'a>(
+    missing: impl Iterator<Item = (&'a &'static str, &'a BTreeSet<String>)>,
+) -> Option<String> {
+    let clauses: Vec<String> = missing
+        .map(|(resource, containers)| {
+            format!("{resource} for: {}", containers.iter().map(String::as_str).collect::<Vec<_>>().join(","))
+        })
+        .collect();
+    (!clauses.is_empty()).then(|| format!("must specify {}", clauses.join("; ")))
+}
+
+pub(crate) fn refusal(resource: &GroupResource, name: &str, account: &str, denial: &Denial) -> Refusal {
+    let forbidden = |why: String| Refusal::forbidden(resource, name, why);
+    match denial {
+        Denial::Exceeded(excess) => forbidden(exceeded(excess)),
+        Denial::Unfit { limit, why } => forbidden(format!("failed quota: {}: {why}", quota(limit))),
+        Denial::Uncounted { limit, resources } => forbidden(format!(
+            "status unknown for quota: {}, resources: {}",
+            quota(limit),
+            resources.join(",")
+        )),
+        Denial::NoLedger | Denial::Frozen => Refusal::unavailable(format!(
+            "the usage of account {account} is being counted afresh, which takes up to a minute; try again"
+        )),
+        Denial::TooManyReservations => Refusal::too_many_requests(format!(
+            "account {account} has too many requests in flight under quota; try again"
+        )),
+    }
+}
+
+fn exceeded(excess: &Excess) -> String {
+    let [requested, used, hard, reserved] =
+        [&excess.requested, &excess.used, &excess.hard, &excess.reserved].map(listed);
+    let quota = quota(&excess.limit);
+    let verdict = format!("exceeded quota: {quota}, requested: {requested}, used: {used}, limited: {hard}");
+    if excess.fits_once_settled {
+        format!(
+            "{verdict}; of what is used, {reserved} is reserved by requests still in flight, and is released \
+             within about a minute if they fail"
+        )
+    } else {
+        verdict
+    }
+}
+
+/// One warning for each quota.
+pub(crate) fn warnings(nearing: &[Nearing]) -> Vec<String> {
+    let warning = |group: &[Nearing]| {
+        let usage: Vec<String> =
+            group.iter().map(|near| format!("{} {} of {}", near.resource, near.used, near.hard)).collect();
+        Some(format!("quota {} is over 90% used: {}", quota(&group.first()?.limit), usage.join(", ")))
+    };
+    nearing.chunk_by(|one, other| one.limit == other.limit).filter_map(warning).collect()
+}
+
+fn quota(limit: &str) -> &str {
+    quota_name(limit).unwrap_or(limit)
+}
