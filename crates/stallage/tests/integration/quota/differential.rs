@@ -1,0 +1,242 @@
+//! The same seeded requests go to a namespace with a ResourceQuota and to a Space with an AccountQuota.
+//!
+//! `QUOTA_SEED` picks other requests than the usual ones.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use futures::future::join_all;
+use serde_json::{Value, json};
+use stallage_testkit::objects::{NAMESPACES, named};
+use stallage_testkit::{Client, Reply, until};
+
+use super::generate::{Change, Generator, Kind, PRIORITY_CLASSES, RUNTIME_CLASS, STORAGE_CLASSES};
+use super::{QUOTAS, Team, within};
+use crate::shared;
+
+const STEPS: usize = 24;
+
+/// How often each verdict was given, by the first words of its reason.
+type Tally = BTreeMap<String, usize>;
+
+struct Round {
+    team: Team,
+    kind: Kind,
+    limits: Value,
+    /// The namespace with the ResourceQuota, and the Space.
+    namespaces: [String; 2],
+    tally: Tally,
+}
+
+impl Round {
+    async fn new(name: &str, kind: Kind, limits: Value) -> Self {
+        let (team, native) = (Team::new(shared(), name, 1).await, format!("{name}-native"));
+        team.admin.post(NAMESPACES, &named(&native)).await.ok();
+        let quota = json!({ "metadata": { "name": name }, "spec": limits });
+        team.admin.post(&within(&native, "resourcequotas"), &quota).await.ok();
+        team.limit(name, limits.clone()).await;
+        team.admin.wait_for_code(&within(&native, "serviceaccounts/default"), 200).await;
+        Self { namespaces: [native, team.spaces[0].clone()], team, kind, limits, tally: Tally::new() }
+    }
+
+    fn collection(&self, namespace: &str) -> String {
+        match self.kind {
+            Kind::Pod => within(namespace, "pods"),
+            Kind::Service => within(namespace, "services"),
+            Kind::Claim => within(namespace, "persistentvolumeclaims"),
+            Kind::DeviceClaim => format!("/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaims"),
+        }
+    }
+
+    async fn play(mut self, mut generator: Generator) -> Tally {
+        let mut stored: Vec<String> = Vec::new();
+        for step in 0..STEPS {
+            self.agree_on_usage().await;
+            match (generator.0.choice(0..stored.len()), generator.0.u8(..10)) {
+                (Some(index), 0) => {
+                    self.delete(&stored.swap_remove(index)).await;
+                    self.have_kubernetes_recount().await;
+                }
+                (Some(index), 1..5) => {
+                    let Change { subresource, patch } = generator.change(self.kind);
+                    if self.compare(&patch, Some(&format!("{}{subresource}", stored[index]))).await {
+                        self.have_kubernetes_recount().await;
+                    }
+                }
+                _ => {
+                    let name = format!("object-{step}");
+                    let object = generator.object(self.kind, &name);
+                    self.offer_volumes(&name, &object).await;
+                    if self.compare(&object, None).await {
+                        self.wait_until_bound(&name).await;
+                        stored.push(name);
+                    }
+                }
+            }
+        }
+        let used = self.agree_on_usage().await;
+        let path = format!("{QUOTAS}/{}", self.team.name);
+        self.team.admin.wait_for(&path, |ours| ours["status"]["total"]["used"] == used).await;
+        self.tally
+    }
+
+    async fn delete(&self, name: &str) {
+        for namespace in &self.namespaces {
+            let path = format!("{}/{name}", self.collection(namespace));
+            self.team.admin.delete(&path).await.ok();
+            self.team.admin.wait_for_code(&path, 404).await;
+        }
+    }
+
+    /// Only a bound claim can be expanded, and one that finds no volume waits 15 s for its next chance.
+    async fn offer_volumes(&self, name: &str, claim: &Value) {
+        for namespace in self.namespaces.iter().filter(|_| self.kind == Kind::Claim) {
+            let volume = json!({
+                "metadata": { "name": format!("{namespace}-{name}") },
+                "spec": {
+                    "claimRef": { "namespace": namespace, "name": name },
+                    "accessModes": claim["spec"]["accessModes"],
+                    "capacity": claim["spec"]["resources"]["requests"],
+                    "volumeAttributesClassName": claim["spec"]["volumeAttributesClassName"],
+                    "csi": { "driver": "none.example.com", "volumeHandle": name },
+                },
+            });
+            self.team.admin.post("/api/v1/persistentvolumes", &volume).await.ok();
+        }
+    }
+
+    async fn wait_until_bound(&self, name: &str) {
+        for namespace in self.namespaces.iter().filter(|_| self.kind == Kind::Claim) {
+            let path = format!("{}/{name}", self.collection(namespace));
+            self.team.admin.wait_for(&path, |claim| claim["status"]["phase"] == "Bound").await;
+        }
+    }
+
+    /// Creates `body`, or patches `target` with it, on both sides. Returns whether both admitted it.
+    async fn compare(&mut self, body: &Value, target: Option<&str>) -> bool {
+        let send = async |namespace: &str, query: &str| {
+            let (admin, collection) = (&self.team.admin, self.collection(namespace));
+            verdict(&match target {
+                Some(target) => {
+                    admin
+                        .patch("strategic-merge-patch+json", &format!("{collection}/{target}{query}"), body)
+                        .await
+                }
+                None => admin.post(&format!("{collection}{query}"), body).await,
+            })
+        };
+        let both =
+            async |query| tokio::join!(send(&self.namespaces[0], query), send(&self.namespaces[1], query));
+        let request = format!("{}: {target:?} {body} under {}", self.team.name, self.limits);
+        // Kubernetes counts and judges from caches, which can be a moment behind.
+        let rehearse = async || {
+            let (native, ours) = both("?dryRun=All").await;
+            if native != ours {
+                self.have_kubernetes_recount().await;
+            }
+            (native, ours)
+        };
+        until(&format!("dry runs agree on {request}"), rehearse, |(native, ours)| native == ours).await;
+        let (native, ours) = both("").await;
+        assert_eq!(ours, native, "{request}");
+        let action = if target.is_some() { "update" } else { "create" };
+        *self.tally.entry(format!("{action} {}", native.split(':').next().unwrap())).or_default() += 1;
+        native == "admitted"
+    }
+
+    fn native_quota(&self) -> String {
+        within(&self.namespaces[0], &format!("resourcequotas/{}", self.team.name))
+    }
+
+    /// Kubernetes overlooks some changes for five minutes, but recounts at once when any limit changes.
+    async fn have_kubernetes_recount(&self) {
+        let (admin, path) = (&self.team.admin, self.native_quota());
+        let nudge = json!({ "spec": { "hard": { "count/nudges.example.com": fastrand::u32(..) } } });
+        admin.merge(&path, &nudge).await.ok();
+        admin.wait_for(&path, |quota| quota["status"]["hard"] == quota["spec"]["hard"]).await;
+    }
+
+    /// Waits until both sides count the same, and returns that.
+    async fn agree_on_usage(&self) -> Value {
+        let (limit, mut polls) = (format!("quota/{}", self.team.name), 0);
+        let observe = async || {
+            polls += 1;
+            if polls % 10 == 0 {
+                self.have_kubernetes_recount().await;
+            }
+            (
+                self.team.admin.get(&self.native_quota()).await.ok()["status"]["used"].take(),
+                self.team.ledger().await,
+            )
+        };
+        let agree = |(native, ledger): &(Value, Value)| {
+            ledger["limits"][&limit]["used"] == *native && ledger["reservations"] == json!([])
+        };
+        until(&format!("both sides of {} count the same", self.team.name), observe, agree).await.0
+    }
+}
+
+fn verdict(reply: &Reply) -> String {
+    match reply.message().split_once("is forbidden: ") {
+        _ if reply.is_ok() => "admitted".into(),
+        Some((_, reason)) if reply.code == 403 => reason.into(),
+        _ => format!("code {}", reply.code),
+    }
+}
+
+async fn compare(kind: Kind, rounds: usize, expected: &[&str]) {
+    let seed: u64 = std::env::var("QUOTA_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let mut seeds = Rng::with_seed(seed);
+    let playing = (0..rounds).map(|round| {
+        let mut generator = Generator(seeds.fork());
+        let name = format!("quota-{kind:?}-{round}").to_lowercase();
+        async move { Round::new(&name, kind, generator.quota(kind, round)).await.play(generator).await }
+    });
+    let mut total = Tally::new();
+    for (verdict, count) in join_all(playing).await.into_iter().flatten() {
+        *total.entry(verdict).or_default() += count;
+    }
+    println!("{kind:?}: {total:?}");
+    for verdict in expected.iter().chain(&["create admitted", "create exceeded quota", "update admitted"]) {
+        assert!(total.contains_key(*verdict), "no request was answered with {verdict:?}: {total:?}");
+    }
+}
+
+async fn create_class(admin: &Client, collection: &str, name: &str, mut class: Value) {
+    class["metadata"] = json!({ "name": name });
+    admin.post(collection, &class).await.ok();
+}
+
+#[tokio::test]
+async fn pods_get_the_verdicts_of_a_resource_quota() {
+    let admin = shared().admin().await;
+    for name in PRIORITY_CLASSES {
+        create_class(&admin, "/apis/scheduling.k8s.io/v1/priorityclasses", name, json!({ "value": 1 })).await;
+    }
+    let heavy =
+        json!({ "handler": "heavy", "overhead": { "podFixed": { "cpu": "250m", "memory": "128Mi" } } });
+    create_class(&admin, "/apis/node.k8s.io/v1/runtimeclasses", RUNTIME_CLASS, heavy).await;
+    compare(Kind::Pod, 12, &["create failed quota", "update exceeded quota"]).await;
+}
+
+#[tokio::test]
+async fn services_get_the_verdicts_of_a_resource_quota() {
+    compare(Kind::Service, 3, &["update exceeded quota"]).await;
+}
+
+#[tokio::test]
+async fn claims_get_the_verdicts_of_a_resource_quota() {
+    let admin = shared().admin().await;
+    for name in STORAGE_CLASSES {
+        let class = json!({
+            "provisioner": "example.com/none", "allowVolumeExpansion": true, "volumeBindingMode": "WaitForFirstConsumer",
+        });
+        create_class(&admin, "/apis/storage.k8s.io/v1/storageclasses", name, class).await;
+    }
+    compare(Kind::Claim, 4, &["update exceeded quota"]).await;
+}
+
+#[tokio::test]
+async fn device_claims_get_the_verdicts_of_a_resource_quota() {
+    compare(Kind::DeviceClaim, 2, &[]).await;
+}
