@@ -1,6 +1,7 @@
 //! `cargo xtask bench`. Each suite measures Stallage and its baseline in turns, on one control plane.
 
 mod measure;
+mod quota;
 mod tenancy;
 
 use std::path::PathBuf;
@@ -17,6 +18,7 @@ pub(crate) struct Options {
 #[derive(Clone, Copy, ValueEnum)]
 enum Suite {
     Tenancy,
+    Quota,
 }
 
 /// What a suite starts its clusters from.
@@ -38,6 +40,7 @@ pub(crate) async fn run(options: &Options) -> anyhow::Result<()> {
     for suite in if options.suites.is_empty() { Suite::value_variants() } else { &options.suites } {
         match suite {
             Suite::Tenancy => tenancy::run(&bench).await,
+            Suite::Quota => quota::run(&bench).await,
         }
     }
     Ok(())

@@ -10,7 +10,6 @@ const WARM_UP: usize = 20;
 #[derive(Clone, Copy)]
 pub(super) enum Target {
     AtMost(f64),
-    #[allow(dead_code)]
     AtLeast(f64),
 }
 
