@@ -9,28 +9,37 @@ use http::{StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::core::response::reason;
 use serde_json::Value;
+use tokio::time::timeout;
 
 use crate::Refusal;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Reads a whole body of at most `limit_mib` MiB. One that announces more is refused unread.
-pub(crate) async fn read(body: Body, limit_mib: usize) -> Result<Bytes, Refusal> {
+pub(crate) async fn read(mut body: Body, limit_mib: usize) -> Result<Bytes, Refusal> {
     let limit = limit_mib << 20;
-    let too_large = || {
-        let message =
-            format!("the request body is larger than the limit of {limit_mib} MiB: send a smaller object");
-        Refusal::new(413, reason::REQUEST_ENTITY_TOO_LARGE, message)
-    };
-    if body.size_hint().lower() > limit as u64 {
-        return Err(too_large());
+    if body.size_hint().lower() <= limit as u64 {
+        match timeout(READ_TIMEOUT, Limited::new(&mut body, limit).collect()).await {
+            Ok(Ok(collected)) => return Ok(collected.to_bytes()),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => {}
+            Ok(Err(error)) => {
+                return Err(Refusal::bad_request(format!("the request body broke off: {error}")));
+            }
+            Err(_) => {
+                return Err(Refusal::new(
+                    408,
+                    reason::TIMEOUT,
+                    "the request body took more than 30 s to arrive",
+                ));
+            }
+        }
     }
-    match tokio::time::timeout(READ_TIMEOUT, Limited::new(body, limit).collect()).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(error)) => Err(Refusal::bad_request(format!("the request body broke off: {error}"))),
-        Err(_) => Err(Refusal::new(408, reason::TIMEOUT, "the request body took more than 30 s to arrive")),
-    }
+    // Closing on a client that is still sending resets the connection, and the refusal is lost with it.
+    let mut rest = Limited::new(body, 4 * limit);
+    tokio::spawn(timeout(READ_TIMEOUT, async move { while let Some(Ok(_)) = rest.frame().await {} }));
+    let message =
+        format!("the request body is larger than the limit of {limit_mib} MiB: send a smaller object");
+    Err(Refusal::new(413, reason::REQUEST_ENTITY_TOO_LARGE, message))
 }
 
 pub(crate) fn json(code: StatusCode, value: &Value) -> Response {
