@@ -23,6 +23,8 @@ pub(crate) struct Wanted<'a> {
     role: &'a str,
     subjects: Vec<&'a Subject>,
     account: (&'a str, &'a str),
+    /// Whether it goes by the name that kiosk gave it.
+    inherited: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -37,21 +39,23 @@ pub(crate) enum Step<'a> {
     },
 }
 
-/// Whether `binding` has a name of the kind that Stallage gives.
+/// Whether `binding` has a name of the kind that Stallage gives, or that kiosk gave.
 pub(crate) fn is_named_like_ours(binding: &BindingRecord) -> bool {
-    [MEMBERS, GUESTS].iter().any(|prefix| binding.identity.name.starts_with(prefix))
+    binding.kiosk_prefix.is_some()
+        || [MEMBERS, GUESTS].iter().any(|prefix| binding.identity.name.starts_with(prefix))
 }
 
 /// The steps from `existing` to what `account` grants. New access comes before old access goes.
 pub(crate) fn plan<'a>(account: Option<&'a AccountRecord>, existing: &[Arc<BindingRecord>]) -> Vec<Step<'a>> {
-    let wanted = account.map(wanted).unwrap_or_default();
+    let mut wanted = account.map(wanted).unwrap_or_default();
+    wanted.iter_mut().for_each(|wanted| wanted.inherit(existing));
     let delete = |binding: &BindingRecord| Step::Delete {
         name: binding.identity.name.clone(),
         uid: binding.identity.uid.clone(),
         has_finalizers: binding.has_finalizers,
     };
     let stale = existing.iter().filter(|binding| {
-        binding.protected
+        (binding.protected || binding.kiosk_prefix.is_some())
             && is_named_like_ours(binding)
             && wanted.iter().all(|wanted| wanted.name != binding.identity.name)
     });
@@ -86,11 +90,29 @@ fn wanted(account: &AccountRecord) -> Vec<Wanted<'_>> {
     let account = (account.name.as_str(), account.uid.as_str());
     grants
         .into_iter()
-        .map(|((prefix, role), subjects)| Wanted { name: format!("{prefix}{role}"), role, subjects, account })
+        .map(|((prefix, role), subjects)| Wanted {
+            name: format!("{prefix}{role}"),
+            role,
+            subjects,
+            account,
+            inherited: false,
+        })
         .collect()
 }
 
 impl Wanted<'_> {
+    /// Takes over the members' binding that kiosk made, so that their access never lapses.
+    fn inherit(&mut self, existing: &[Arc<BindingRecord>]) {
+        let is_missing = self.name.starts_with(MEMBERS)
+            && existing.iter().all(|binding| binding.identity.name != self.name);
+        let fitting =
+            existing.iter().filter(|binding| binding.kiosk_prefix.is_some() && binding.role == self.role);
+        // One that is protected was taken over before, and any other is a tenant's imitation.
+        if let Some(binding) = fitting.max_by_key(|binding| binding.protected).filter(|_| is_missing) {
+            (self.name, self.inherited) = (binding.identity.name.clone(), true);
+        }
+    }
+
     fn is_met_by(&self, binding: &BindingRecord) -> bool {
         let namespace = &binding.identity.namespace;
         let subjects: Principals =
@@ -105,6 +127,7 @@ impl Wanted<'_> {
         json!({
             "metadata": {
                 "name": self.name,
+                "generateName": self.inherited.then(|| format!("{name}-")),
                 "labels": { keys::PROTECTED: "true", MANAGED_BY.0: MANAGED_BY.1 },
                 // So that deleting the Account revokes access even while Stallage is down.
                 "ownerReferences": [{ "apiVersion": Account::api_version(&()), "kind": "Account", "name": name, "uid": uid }],
@@ -160,7 +183,7 @@ mod tests {
             subjects: vec![Principal::User(user.into())],
             protected: true,
             owner: Some("blue-uid".into()),
-            has_finalizers: false,
+            ..BindingRecord::default()
         }
     }
 
@@ -203,6 +226,23 @@ mod tests {
             assert_eq!(steps(Some(&blue), existing), expected);
         }
         assert_eq!(steps(None, vec![good]), ["delete stallage:members:admin"]);
+    }
+
+    #[test]
+    fn kiosk_s_binding_is_kept_if_it_has_the_right_role() {
+        let blue = account(&json!({ "subjects": [{ "kind": "User", "name": "ann" }] }));
+        let kiosk = |name, role, protected| BindingRecord {
+            kiosk_prefix: Some("blue-".into()),
+            protected,
+            ..binding(name, role, "ann")
+        };
+        for (existing, expected) in [
+            (vec![kiosk("blue-a", "admin", false)], vec!["replace blue-a"]),
+            (vec![kiosk("blue-a", "admin", true), kiosk("blue-b", "admin", false)], vec!["delete blue-b"]),
+            (vec![kiosk("blue-a", "edit", false)], vec!["create stallage:members:admin", "delete blue-a"]),
+        ] {
+            assert_eq!(steps(Some(&blue), existing), expected);
+        }
     }
 
     #[test]

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding};
+use k8s_openapi::api::rbac::v1::{
+    ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use stallage_api::{keys, tenancy};
@@ -162,6 +165,8 @@ pub(crate) struct BindingRecord {
     pub(crate) protected: bool,
     /// The UID of its first owner.
     pub(crate) owner: Option<String>,
+    /// The `generateName` of a binding that kiosk made, which is its owning Account's name and a dash.
+    pub(crate) kiosk_prefix: Option<String>,
     pub(crate) has_finalizers: bool,
 }
 
@@ -170,9 +175,9 @@ impl BindingRecord {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Object {
-            metadata: k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta,
-            role_ref: k8s_openapi::api::rbac::v1::RoleRef,
-            subjects: Option<Vec<k8s_openapi::api::rbac::v1::Subject>>,
+            metadata: ObjectMeta,
+            role_ref: RoleRef,
+            subjects: Option<Vec<Subject>>,
         }
         let identity = Identity::of(object)?;
         let Object { metadata, role_ref, subjects } = serde_json::from_str(object.get())?;
@@ -181,11 +186,18 @@ impl BindingRecord {
             .flatten()
             .filter_map(|subject| Principal::named_by(subject, &identity.namespace))
             .collect();
+        let owner = metadata.owner_references.into_iter().flatten().next();
+        let account = owner
+            .as_ref()
+            .filter(|owner| owner.kind == "Account" && owner.api_version.starts_with("config.kiosk.sh/"));
         Ok(Self {
+            kiosk_prefix: metadata
+                .generate_name
+                .filter(|prefix| account.is_some_and(|account| *prefix == format!("{}-", account.name))),
             role: role_key(if role_ref.kind == "Role" { &identity.namespace } else { "" }, &role_ref.name),
             subjects: subjects.into_iter().collect(),
             protected: metadata.labels.is_some_and(|labels| labels.contains_key(keys::PROTECTED)),
-            owner: metadata.owner_references.into_iter().flatten().next().map(|owner| owner.uid),
+            owner: owner.map(|owner| owner.uid),
             has_finalizers: metadata.finalizers.is_some_and(|finalizers| !finalizers.is_empty()),
             identity,
         })

@@ -72,7 +72,7 @@ impl SpaceView {
         if !options.dry_run {
             if applying {
                 let created = &namespace.to_json()["metadata"]["creationTimestamp"];
-                let fields = shape::applied_by(&options.field_manager, &space, created);
+                let fields = shape::applied_by(&options.field_manager, &metadata, created);
                 let patch = json!({ "metadata": { "managedFields": fields } });
                 namespace = self.write(cluster.merge(&path::of::<Namespace>(&name), &patch)).await?;
             }

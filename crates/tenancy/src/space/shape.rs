@@ -75,15 +75,12 @@ pub(super) fn namespace(space: &Value, metadata: &Metadata) -> Value {
     json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": written })
 }
 
-/// The `managedFields` that a server-side apply of `space` would have left, had it created the Namespace.
-pub(super) fn applied_by(manager: &str, space: &Value, now: &Value) -> Value {
-    let keys = |map: &str| -> Map<String, Value> {
-        let keys = space["metadata"][map].as_object().into_iter().flat_map(Map::keys);
-        keys.map(|key| (format!("f:{key}"), json!({}))).collect()
-    };
-    let mut fields =
-        json!({ "f:metadata": { "f:labels": keys("labels"), "f:annotations": keys("annotations") } });
-    fields["f:metadata"]["f:labels"][owner_field()] = json!({});
+/// The `managedFields` that a server-side apply of `metadata` would have left, had it created the Namespace.
+pub(super) fn applied_by(manager: &str, metadata: &Metadata, now: &Value) -> Value {
+    let [labels, annotations] = [&metadata.labels, &metadata.annotations]
+        .map(|entries| entries.keys().map(|key| (format!("f:{key}"), json!({}))).collect::<Map<_, _>>());
+    let mut fields = json!({ "f:metadata": { "f:labels": labels, "f:annotations": annotations } });
+    remove(&mut fields["f:metadata"], "f:labels", &[]);
     remove(&mut fields["f:metadata"], "f:annotations", &[]);
     json!([{
         "manager": manager, "operation": "Apply", "apiVersion": "v1", "time": now, "fieldsType": "FieldsV1", "fieldsV1": fields,
@@ -144,8 +141,8 @@ mod tests {
 
     #[test]
     fn the_owner_s_label_and_field_stand_for_each_other() {
-        let stored =
-            applied_by("helm", &json!({ "metadata": { "labels": { "a": "b" } } }), &Value::Null)[0].take();
+        let labels = json!({ "metadata": { "labels": { "a": "b", keys::ACCOUNT: "blue" } } });
+        let stored = applied_by("helm", &Metadata::requested_by(&labels), &Value::Null)[0].take();
         let mut entry = stored.clone();
         entry_to_space(&mut entry);
         assert_eq!(
