@@ -50,6 +50,7 @@ pub struct Controller {
     reconciliations: AtomicU64,
     errors: AtomicU64,
     last_progress: Mutex<Instant>,
+    stall_after: Duration,
 }
 
 impl Controller {
@@ -68,6 +69,7 @@ impl Controller {
             reconciliations,
             errors,
             last_progress: Mutex::new(Instant::now()),
+            stall_after: STALL_AFTER,
         }
     }
 
@@ -119,7 +121,7 @@ impl Controller {
 
     /// Work has been waiting, and none has finished, for longer than any could take.
     fn is_stalled(&self) -> bool {
-        self.queue.backlog().1 > STALL_AFTER && self.last_progress.lock().elapsed() > STALL_AFTER
+        self.queue.backlog().1 > self.stall_after && self.last_progress.lock().elapsed() > self.stall_after
     }
 }
 
@@ -175,5 +177,55 @@ impl Collector for Controllers {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prometheus_client::registry::Registry;
+
+    use super::*;
+
+    /// Never finishes its first key.
+    struct Stuck;
+
+    #[async_trait]
+    impl Reconciler for Stuck {
+        fn begin(&self, _: &Term) -> Vec<String> {
+            vec!["first".into(), "second".into()]
+        }
+
+        async fn reconcile(&self, _: &str) -> Result<Next, Error> {
+            std::future::pending().await
+        }
+    }
+
+    fn stuck() -> Arc<Controller> {
+        Arc::new(Controller {
+            stall_after: Duration::ZERO,
+            ..Controller::new("stuck", 1, Queue::default(), Arc::new(Stuck))
+        })
+    }
+
+    #[tokio::test]
+    async fn a_stalled_controller_shows_in_health_and_metrics() {
+        let controller = stuck();
+        let controllers = Controllers(Arc::new(Mutex::new(vec![controller.clone()])));
+        assert_eq!(controllers.stalled(), [""; 0], "an idle one has not stalled");
+        let running = controller.run(Term::lasting(Duration::from_hours(1)));
+        tokio::time::timeout(Duration::from_millis(10), running).await.unwrap_err();
+        assert_eq!(controllers.stalled(), ["stuck"]);
+
+        let (mut registry, mut text) = (Registry::default(), String::new());
+        registry.register_collector(Box::new(controllers));
+        prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+        assert!(text.contains(r#"controller_stalled{controller="stuck"} 1"#), "{text}");
+    }
+
+    #[tokio::test]
+    async fn no_work_starts_after_the_term_s_deadline() {
+        tokio::time::timeout(Duration::from_mins(1), stuck().run(Term::lasting(Duration::ZERO)))
+            .await
+            .unwrap();
     }
 }

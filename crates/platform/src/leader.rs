@@ -3,19 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::controller::Controllers;
 use crate::lease::{self, Leases};
-use crate::{Error, Revision, revision_of};
+use crate::{Cluster, Error, Revision, path, revision_of};
 
 const NAME: &str = "stallage";
+/// As the Lease's holder, this keeps every replica that is running from ever leading again.
+const RETIRED: &str = "stallage-uninstall";
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// A leader stops this long after it began its last successful renewal, well before others take over.
 const RENEW_DEADLINE: Duration = Duration::from_secs(9);
@@ -48,7 +52,11 @@ pub(crate) async fn campaign(
     leading: Gauge,
     shutdown: CancellationToken,
 ) {
-    while let Some((mut revision, since)) = shutdown.run_until_cancelled(acquire(&leases)).await {
+    // Starting a replica after an uninstallation is installing again.
+    let at_start = leases.cached(NAME).and_then(|lease| lease.metadata.resource_version.clone());
+    while let Some((mut revision, since)) =
+        shutdown.run_until_cancelled(acquire(&leases, at_start.as_ref())).await
+    {
         let deadline = Arc::new(Mutex::new(since + RENEW_DEADLINE));
         let term = Term { epoch: revision, deadline, over: CancellationToken::new() };
         tracing::info!(identity = leases.identity, epoch = term.epoch, "leading");
@@ -67,8 +75,21 @@ pub(crate) async fn campaign(
     }
 }
 
+/// Stops the controllers of the replicas that run in `namespace`, so that nothing removed is put back.
+///
+/// Returns once the leader has had time to notice.
+pub async fn retire(cluster: &Cluster, namespace: &str) -> Result<(), Error> {
+    let path = path::item(&path::within::<Lease>(namespace), NAME);
+    // The time makes it a new version even if the Lease is retired already.
+    let spec = json!({ "holderIdentity": RETIRED, "renewTime": MicroTime(Timestamp::now()) });
+    if cluster.merge(&path, &json!({ "spec": spec })).optional::<Value>().await?.is_some() {
+        sleep(RENEW_EVERY + RETRY).await;
+    }
+    Ok(())
+}
+
 /// Returns the Lease's revision, and when the write that won it began.
-async fn acquire(leases: &Leases) -> (Revision, Instant) {
+async fn acquire(leases: &Leases, at_start: Option<&String>) -> (Revision, Instant) {
     let mut changes = leases.cache.positions();
     let mut observed = (None, Instant::now());
     loop {
@@ -80,7 +101,9 @@ async fn acquire(leases: &Leases) -> (Revision, Instant) {
         }
         let holder = lease.as_deref().map(lease::holder).unwrap_or_default();
         let mut next_try = observed.1 + lease::DURATION;
-        if holder.is_empty() || holder == leases.identity || Instant::now() >= next_try {
+        if holder == RETIRED && version.as_ref() != at_start {
+            next_try = Instant::now() + lease::DURATION;
+        } else if ["", RETIRED, &leases.identity].contains(&holder) || Instant::now() >= next_try {
             let started = Instant::now();
             match write(leases, leases.held(NAME), version).await {
                 Ok(revision) => return (revision, started),
@@ -153,4 +176,15 @@ async fn write(leases: &Leases, mut lease: Value, version: Option<String>) -> Re
         leases.cluster.create(&leases.collection, &lease)
     };
     Ok(revision_of(&call.send().await?))
+}
+
+#[cfg(test)]
+impl Term {
+    pub(crate) fn lasting(duration: Duration) -> Self {
+        Self {
+            epoch: 1,
+            deadline: Arc::new(Mutex::new(Instant::now() + duration)),
+            over: CancellationToken::new(),
+        }
+    }
 }

@@ -30,7 +30,7 @@ pub use certificates::{CertificateError, CertificateSource};
 pub use cluster::{Call, Cluster, Error};
 pub use controller::{Controller, Next, Reconciler};
 pub use directory::{AccountRecord, NamespaceRecord, Principal};
-pub use leader::Term;
+pub use leader::{Term, retire};
 pub use platform::{Capability, Platform, StartError};
 pub use queue::Queue;
 pub use replicas::Replicas;

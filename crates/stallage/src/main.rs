@@ -1,11 +1,15 @@
 //! The `stallage` command: its arguments, and the wiring of the capabilities.
 
 mod capabilities;
+mod client;
 mod dev;
 mod installation;
 mod manifests;
+mod migrate;
 mod serve;
 mod signals;
+mod steps;
+mod uninstall;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -29,6 +33,10 @@ enum Command {
     Dev(dev::Options),
     /// Run the server, in a cluster or outside one
     Serve(Box<serve::Options>),
+    /// Take over a cluster from kiosk, in place
+    Migrate(migrate::Options),
+    /// Remove what intercepts requests, and keep everything that tenants have
+    Uninstall(uninstall::Options),
     /// Print what `serve` registers in a cluster
     Manifests(manifests::Options),
     /// Print a shell's completion script
@@ -59,6 +67,8 @@ fn run(command: Command) -> anyhow::Result<()> {
     let outcome = match command {
         Command::Dev(options) => runtime.block_on(dev::run(options)),
         Command::Serve(options) => runtime.block_on(serve::run(*options)),
+        Command::Migrate(options) => runtime.block_on(migrate::run(options)),
+        Command::Uninstall(options) => runtime.block_on(uninstall::run(options)),
         Command::Manifests(options) => manifests::run(options),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -4,12 +4,10 @@ mod logging;
 mod options;
 mod probes;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 use stallage_api::tenancy;
 use stallage_platform::install::{Address, Registrar};
@@ -21,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::options::Options;
 use self::probes::{Phase, Probes};
-use crate::{capabilities, signals};
+use crate::{capabilities, client, signals};
 
 /// How long to wait for kube-apiserver to reach an external address before going on without.
 const ROUTE_PATIENCE: Duration = Duration::from_secs(10);
@@ -63,7 +61,7 @@ async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<
     // Bound now, so that a taken port fails fast. It refuses connections until there is something to answer.
     let socket = options.bind_address.bind("--bind-address")?;
     let certificates = options.certificates();
-    let cluster = connect(options.kubeconfig.as_deref()).await?;
+    let cluster = Cluster::new(client::load(options.kubeconfig.as_deref(), None).await?)?;
     let identity = cluster.whoami().await.context("cannot sign in to the cluster; check --kubeconfig")?;
     let installation = options.installation.run_as(identity);
     let (routes_to_stallage, standalone): (Vec<Value>, Vec<Value>) =
@@ -92,20 +90,6 @@ async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<
         await_route(&platform.cluster).await;
     }
     Ok(Serving { platform, controllers, listening, reporting })
-}
-
-async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Cluster> {
-    let config = match kubeconfig {
-        Some(path) => {
-            let file = Kubeconfig::read_from(path)
-                .with_context(|| format!("cannot read --kubeconfig {}", path.display()))?;
-            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?
-        }
-        None => {
-            kube::Config::infer().await.context("found no cluster; run inside one, or pass --kubeconfig")?
-        }
-    };
-    Ok(Cluster::new(config)?)
 }
 
 /// Waits until kube-apiserver passes requests on, and tells clients of the views.

@@ -1,0 +1,87 @@
+//! What the client commands share: kubectl's flags for reaching a cluster, and its output formats.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde::Serialize;
+use serde_json::Value;
+use stallage_platform::{Call, Cluster, Error};
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "As in kubectl")]
+pub(crate) struct Options {
+    /// The kubeconfig to use [default: KUBECONFIG, ~/.kube/config, or the cluster it runs in]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// The user to impersonate
+    #[arg(long = "as", value_name = "USER")]
+    user: Option<String>,
+    /// A group to impersonate; can be repeated
+    #[arg(long = "as-group", value_name = "GROUP", requires = "user")]
+    groups: Vec<String>,
+    /// Print for programs
+    #[arg(long, short, value_name = "FORMAT")]
+    pub(crate) output: Option<Format>,
+}
+
+impl Options {
+    pub(crate) async fn connect(&self) -> anyhow::Result<Cluster> {
+        let mut config = load(self.kubeconfig.as_deref(), self.context.clone()).await?;
+        if self.user.is_some() {
+            config.auth_info.impersonate.clone_from(&self.user);
+            config.auth_info.impersonate_groups = Some(self.groups.clone());
+        }
+        Ok(Cluster::new(config)?)
+    }
+}
+
+pub(crate) async fn load(kubeconfig: Option<&Path>, context: Option<String>) -> anyhow::Result<kube::Config> {
+    let choice = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    match kubeconfig {
+        Some(path) => {
+            let unusable = || format!("cannot read --kubeconfig {}", path.display());
+            let file = Kubeconfig::read_from(path).with_context(unusable)?;
+            kube::Config::from_custom_kubeconfig(file, &choice).await.with_context(unusable)
+        }
+        None if choice.context.is_some() => {
+            kube::Config::from_kubeconfig(&choice).await.context("cannot use --context")
+        }
+        None => kube::Config::infer().await.context("found no cluster; run inside one, or pass --kubeconfig"),
+    }
+}
+
+/// The items of a list. A kind that is not installed has none.
+pub(crate) async fn items(call: Call<'_>) -> Result<Vec<Value>, Error> {
+    let list: Option<Value> = call.optional().await?;
+    Ok(match list.map(|mut list| list["items"].take()) {
+        Some(Value::Array(items)) => items,
+        _ => Vec::new(),
+    })
+}
+
+/// The string at a JSON pointer, or an empty one.
+pub(crate) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Format {
+    Json,
+    Yaml,
+}
+
+impl Format {
+    pub(crate) fn print(self, value: &impl Serialize) -> anyhow::Result<()> {
+        let text = match self {
+            Self::Json => serde_json::to_string_pretty(value)? + "\n",
+            Self::Yaml => serde_saphyr::to_string(value)?,
+        };
+        Ok(io::stdout().write_all(text.as_bytes())?)
+    }
+}

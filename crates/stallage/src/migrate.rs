@@ -1,0 +1,66 @@
+//! `stallage migrate`: taking over from kiosk.
+//!
+//! Whatever is inside Spaces is converged by `serve`, as it would be after any other drift. This command does
+//! the rest: it retires kiosk, and keeps `helm uninstall kiosk` from taking shared objects with it. Each run
+//! plans from what it finds, so it can be repeated or interrupted.
+
+mod plan;
+mod release;
+mod survey;
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use stallage_platform::Cluster;
+use tokio::time::{Instant, sleep};
+
+use self::survey::{Server, Survey};
+use crate::client;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The usual order:\n  stallage migrate --dry-run\n  helm install stallage …\n  stallage migrate\n  \
+    helm uninstall kiosk -n kiosk"
+)]
+pub(crate) struct Options {
+    /// Only show the plan
+    #[arg(long)]
+    dry_run: bool,
+    /// kiosk's namespace [default: where its webhooks and its Helm release are]
+    #[arg(long, short)]
+    namespace: Option<String>,
+    /// How long to wait for Stallage to take over every Space
+    #[arg(long, default_value_t = 120, value_name = "SECONDS")]
+    timeout: u32,
+    #[command(flatten)]
+    client: client::Options,
+}
+
+pub(crate) async fn run(Options { dry_run, namespace, timeout, client }: Options) -> anyhow::Result<()> {
+    let cluster = client.connect().await?;
+    let survey = Survey::take(&cluster, namespace).await.context("cannot survey the cluster")?;
+    let plan = plan::plan(&survey, dry_run)?;
+    plan.carry_out(&cluster, dry_run, client.output).await?;
+    plan.conclude(client.output)?;
+    if !dry_run && survey.server == Server::Stallage {
+        await_spaces(&cluster, Duration::from_secs(timeout.into())).await?;
+    }
+    Ok(())
+}
+
+async fn await_spaces(cluster: &Cluster, patience: Duration) -> anyhow::Result<()> {
+    let deadline = Instant::now() + patience;
+    loop {
+        let pending = survey::Tenants::take(cluster).await?.pending();
+        if pending.is_empty() {
+            return Ok(());
+        }
+        if Instant::now() >= deadline {
+            bail!(
+                "Stallage has not taken over these Spaces yet: {}. `kubectl describe space NAME` and Stallage's log say why",
+                pending.into_iter().collect::<Vec<_>>().join(", ")
+            );
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}

@@ -1,0 +1,230 @@
+//! From a survey to the steps of the takeover, and what the administrator should know.
+
+use anyhow::Context;
+use kube::{CustomResourceExt, Resource};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use stallage_api::config::{Account, AccountQuota};
+use stallage_api::{Validate, keys, schema};
+use stallage_platform::path;
+
+use super::release;
+use super::survey::{KIOSK_NAMESPACE, RBAC, Server, Survey, Tenants, WEBHOOKS, generated_for};
+use crate::client::text;
+use crate::steps::{Plan, Step};
+
+/// With `whole`, it also has the steps that must wait until Stallage serves.
+pub(super) fn plan(survey: &Survey, whole: bool) -> anyhow::Result<Plan> {
+    let mut steps = keep_shared_objects(survey)?;
+    // A kiosk that is down enforces nothing, and its webhooks refuse every write in every Space.
+    if whole || survey.server != Server::Kiosk {
+        steps.extend(retire_kiosk(survey));
+    }
+    if whole || survey.server == Server::Stallage {
+        steps.extend(drop_view_roles(survey));
+    }
+
+    let mut notes =
+        [faults::<Account>(&survey.tenants.accounts), faults::<AccountQuota>(&survey.quotas)].concat();
+    notes.extend(template_writers(survey));
+    notes.extend(changes_in_spaces(&survey.tenants));
+    match (survey.server, survey.releases.first()) {
+        (Server::Kiosk | Server::Nobody, _) => {
+            notes.push("Stallage is not serving yet: install it, then run `stallage migrate`".into());
+        }
+        (Server::Stallage, Some(release)) => notes.push(format!(
+            "after this, remove what is left of kiosk with `helm uninstall {} -n {}`",
+            text(release, "/metadata/labels/name"),
+            text(release, "/metadata/namespace")
+        )),
+        (Server::Stallage, None) => {}
+    }
+    Ok(Plan { steps, notes })
+}
+
+fn name(object: &Value) -> &str {
+    text(object, "/metadata/name")
+}
+
+/// `helm uninstall` goes by its own record of the release, whatever the live objects say.
+fn keep_shared_objects(survey: &Survey) -> anyhow::Result<Vec<Step>> {
+    let mut steps = Vec::new();
+    for secret in &survey.releases {
+        let record = release::keeping_shared_objects(text(secret, "/data/release"));
+        if let Some(record) =
+            record.with_context(|| format!("Secret {} is not a Helm release", name(secret)))?
+        {
+            let secrets = path::collection(&"secrets".into(), "v1", text(secret, "/metadata/namespace"));
+            steps.push(Step::merge(
+                format!("mark kiosk's ClusterRoles and APIService as kept in Helm's record {}", name(secret)),
+                path::item(&secrets, name(secret)),
+                json!({ "metadata": { "resourceVersion": secret["metadata"]["resourceVersion"] }, "data": { "release": record } }),
+            ));
+        }
+    }
+    Ok(steps)
+}
+
+/// The webhooks fail closed, so they go before what answers them.
+fn retire_kiosk(survey: &Survey) -> Vec<Step> {
+    let at = |configuration: &Value| path::item(WEBHOOKS, name(configuration));
+    let active = survey.webhooks.iter().filter(|configuration| !configuration["webhooks"].is_null());
+    let silence = active.map(|configuration| {
+        let patch =
+            json!({ "metadata": { "annotations": { KIOSK_NAMESPACE: survey.namespace } }, "webhooks": null });
+        Step::merge(format!("switch off the webhooks of {}", name(configuration)), at(configuration), patch)
+    });
+    let running = survey.deployments.iter().filter(|deployment| deployment["spec"]["replicas"] != 0);
+    let stop = running.map(|deployment| {
+        let namespace = text(deployment, "/metadata/namespace");
+        let path =
+            path::item(&path::collection(&"deployments.apps".into(), "v1", namespace), name(deployment));
+        Step::merge(
+            format!("scale Deployment {namespace}/{} to zero", name(deployment)),
+            path,
+            json!({ "spec": { "replicas": 0 } }),
+        )
+    });
+    let remove = survey.webhooks.iter().map(|configuration| {
+        Step::delete(
+            format!("delete ValidatingWebhookConfiguration {}", name(configuration)),
+            at(configuration),
+            configuration,
+        )
+    });
+    silence.chain(stop).chain(remove).collect()
+}
+
+/// kiosk let each Account's members call the views by a role of their own. Nothing would keep those current.
+fn drop_view_roles(survey: &Survey) -> Vec<Step> {
+    let kinds = [("ClusterRoleBinding", &survey.cluster_bindings), ("ClusterRole", &survey.cluster_roles)];
+    let generated =
+        kinds.into_iter().flat_map(|(kind, objects)| objects.iter().map(move |object| (kind, object)));
+    generated
+        .filter(|(_, object)| generated_for(object).is_some())
+        .map(|(kind, object)| {
+            let path = path::item(&format!("{RBAC}/{}s", kind.to_lowercase()), name(object));
+            Step::delete(
+                format!("delete {kind} {}, which stallage:viewer replaces", name(object)),
+                path,
+                object,
+            )
+        })
+        .collect()
+}
+
+/// What kiosk stored without checking, and Stallage would drop or refuse.
+fn faults<K>(objects: &[Value]) -> Vec<String>
+where
+    K: CustomResourceExt + Resource<DynamicType = ()> + Validate + DeserializeOwned,
+{
+    let (schema, mut notes) = (schema::of::<K>(), Vec::new());
+    for object in objects {
+        let (subject, mut object) = (format!("{} {}", K::kind(&()), name(object)), object.clone());
+        notes.extend(
+            schema::prune(&schema, &mut object)
+                .iter()
+                .map(|unknown| format!("{subject} loses its {unknown}")),
+        );
+        let errors =
+            schema::decode::<K>(&object).map_or_else(|error| vec![error], |object| object.validate());
+        notes.extend(errors.iter().map(|error| format!("{subject} needs mending: {error}")));
+    }
+    notes
+}
+
+/// kiosk's own example of a viewing role lets its holders write Templates too.
+fn template_writers(survey: &Survey) -> Vec<String> {
+    let has = |rule: &Value, field: &str, item: &str| {
+        rule[field].as_array().is_some_and(|list| list.contains(&item.into()))
+    };
+    let writes = |rule: &Value| {
+        has(rule, "apiGroups", "config.kiosk.sh")
+            && has(rule, "resources", "templates")
+            && ["*", "create", "update", "patch"].iter().any(|verb| has(rule, "verbs", verb))
+    };
+    let is_everyone_s = |role: &Value| {
+        let bindings =
+            survey.cluster_bindings.iter().filter(|binding| binding["roleRef"]["name"] == name(role));
+        bindings
+            .filter_map(|binding| binding["subjects"].as_array())
+            .flatten()
+            .any(|subject| subject["name"] == "system:authenticated")
+    };
+    let roles = survey
+        .cluster_roles
+        .iter()
+        .filter(|role| role["rules"].as_array().is_some_and(|rules| rules.iter().any(writes)));
+    let note = |role| {
+        format!(
+            "ClusterRole {} lets everyone write Templates, and so create anything: cut it to get, list and watch",
+            name(role)
+        )
+    };
+    roles.filter(|role| is_everyone_s(role)).map(note).collect()
+}
+
+/// What `serve` will do that a tenant could notice.
+fn changes_in_spaces(tenants: &Tenants) -> Vec<String> {
+    let (mut notes, mut kept) = (Vec::new(), 0);
+    for binding in &tenants.bindings {
+        let (namespace, role) = (text(binding, "/metadata/namespace"), text(binding, "/roleRef/name"));
+        let subject = format!("RoleBinding {namespace}/{}", name(binding));
+        let owner = tenants.owner_of(namespace).filter(|owner| Some(name(owner)) == generated_for(binding));
+        match owner.map(|owner| owner["spec"]["space"]["clusterRole"].as_str().unwrap_or("admin")) {
+            None => notes.push(format!(
+                "{subject} gives access to an Account that does not own the Space: Stallage withdraws it"
+            )),
+            Some(wanted) if wanted != role => notes.push(format!(
+                "{subject} gives {role:?} where the Account says {wanted:?}: Stallage follows the Account"
+            )),
+            Some(_) => kept += 1,
+        }
+    }
+    if kept > 0 {
+        notes.push(format!("Stallage takes over {kept} of kiosk's RoleBindings as they are"));
+    }
+    notes.extend(tenants.unfinished().map(|name| format!("Space {name} is half-made: Stallage finishes it")));
+    let ownerless =
+        tenants.namespaces.iter().filter(|namespace| namespace["metadata"]["labels"][keys::ACCOUNT] == "");
+    notes.extend(ownerless.map(|namespace| {
+        format!("namespace {} has an empty account label, so it has no owner", name(namespace))
+    }));
+    notes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_live_kiosk_is_retired_only_once_stallage_serves() {
+        let named = |name: &str| json!({ "metadata": { "name": name }, "webhooks": [] });
+        let mut generated = named("kiosk-account-a-x");
+        generated["metadata"]["generateName"] = "kiosk-account-a-".into();
+        generated["metadata"]["ownerReferences"] =
+            json!([{ "apiVersion": "config.kiosk.sh/v1alpha1", "kind": "Account", "name": "a" }]);
+        let everything = ["switch", "scale", "delete", "delete"];
+        for (server, whole, expected) in [
+            (Server::Kiosk, false, &[][..]),
+            (Server::Kiosk, true, &everything),
+            (Server::Nobody, false, &everything[..3]),
+            (Server::Stallage, false, &everything),
+        ] {
+            let survey = Survey {
+                server,
+                webhooks: vec![named("kiosk")],
+                namespace: Some("kiosk".into()),
+                deployments: vec![named("kiosk")],
+                releases: Vec::new(),
+                cluster_roles: vec![generated.clone(), named("kiosk-edit")],
+                cluster_bindings: Vec::new(),
+                quotas: Vec::new(),
+                tenants: Tenants { accounts: Vec::new(), namespaces: Vec::new(), bindings: Vec::new() },
+            };
+            let steps = plan(&survey, whole).unwrap().steps;
+            let verbs: Vec<_> = steps.iter().filter_map(|step| step.description.split(' ').next()).collect();
+            assert_eq!(verbs, expected, "{server:?}");
+        }
+    }
+}

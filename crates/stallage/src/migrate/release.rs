@@ -1,0 +1,53 @@
+//! Helm's record of a release: gzipped JSON, in base64 once for Helm and once more for the Secret.
+
+use std::io::{Read, Write};
+
+use anyhow::Context;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use serde_json::Value;
+
+use crate::client::text;
+
+const POLICY: &str = "helm.sh/resource-policy";
+const SEPARATOR: &str = "\n---\n";
+const MAX_RECORD_BYTES: u64 = 64 << 20;
+/// What kiosk's chart installs, and Stallage goes on using.
+const SHARED: [(&str, &str); 4] = [
+    ("ClusterRole", "kiosk-edit"),
+    ("ClusterRole", "kiosk-namespace-delete"),
+    ("ClusterRole", "kiosk-space-admin"),
+    ("APIService", "v1alpha1.tenancy.kiosk.sh"),
+];
+
+/// The record with the shared objects marked as kept, unless they are already.
+pub(super) fn keeping_shared_objects(record: &str) -> anyhow::Result<Option<String>> {
+    let compressed = BASE64_STANDARD.decode(BASE64_STANDARD.decode(record)?)?;
+    let mut json = Vec::new();
+    GzDecoder::new(&compressed[..]).take(MAX_RECORD_BYTES).read_to_end(&mut json)?;
+    let mut release: Value = serde_json::from_slice(&json)?;
+    let manifest = release["manifest"].as_str().context("it has no manifest")?;
+    let kept = manifest.split(SEPARATOR).map(keep_if_shared).collect::<Vec<_>>().join(SEPARATOR);
+    if kept == manifest {
+        return Ok(None);
+    }
+    release["manifest"] = kept.into();
+    let mut compressing = GzEncoder::new(Vec::new(), Compression::best());
+    compressing.write_all(release.to_string().as_bytes())?;
+    Ok(Some(BASE64_STANDARD.encode(BASE64_STANDARD.encode(compressing.finish()?))))
+}
+
+fn keep_if_shared(document: &str) -> String {
+    let mut object: Value = serde_saphyr::from_str(document).unwrap_or_default();
+    let annotations = &object["metadata"]["annotations"];
+    let is_shared = SHARED.contains(&(text(&object, "/kind"), text(&object, "/metadata/name")));
+    if !is_shared || annotations[POLICY] == "keep" || !(annotations.is_null() || annotations.is_object()) {
+        return document.to_owned();
+    }
+    object["metadata"]["annotations"][POLICY] = "keep".into();
+    // The comment also keeps Helm from reading the whole manifest as a stream of JSON.
+    format!("# Kept for Stallage\n{object}\n")
+}

@@ -1,0 +1,168 @@
+//! Finding what kiosk has in a cluster.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use stallage_api::keys;
+use stallage_platform::install::MANAGED_BY;
+use stallage_platform::{Cluster, Error, path};
+
+use crate::client::{items, text};
+
+pub(super) const API_SERVICE: &str = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.tenancy.kiosk.sh";
+pub(super) const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+pub(super) const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
+const CONFIG: &str = "/apis/config.kiosk.sh/v1alpha1";
+/// Left on kiosk's emptied webhook configuration, so that an interrupted run still finds kiosk.
+pub(super) const KIOSK_NAMESPACE: &str = "stallage.dev/kiosk-namespace";
+
+/// Who answers for `tenancy.kiosk.sh`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Server {
+    Kiosk,
+    Stallage,
+    Nobody,
+}
+
+pub(super) struct Survey {
+    pub(super) server: Server,
+    /// kiosk's own.
+    pub(super) webhooks: Vec<Value>,
+    pub(super) namespace: Option<String>,
+    pub(super) deployments: Vec<Value>,
+    /// The Secrets in which Helm keeps each revision of kiosk's release.
+    pub(super) releases: Vec<Value>,
+    pub(super) cluster_roles: Vec<Value>,
+    pub(super) cluster_bindings: Vec<Value>,
+    pub(super) quotas: Vec<Value>,
+    pub(super) tenants: Tenants,
+}
+
+impl Survey {
+    pub(super) async fn take(cluster: &Cluster, namespace: Option<String>) -> Result<Self, Error> {
+        let list = async |collection: &str| items(cluster.get(collection)).await;
+        let api_service: Value = cluster.get(API_SERVICE).optional().await?.unwrap_or_default();
+        let mut webhooks = list(WEBHOOKS).await?;
+        webhooks.retain(|configuration| namespace_behind(configuration).is_some());
+        let cluster_roles = list(&format!("{RBAC}/clusterroles")).await?;
+
+        let of_release = |key: &str| {
+            let role = cluster_roles.iter().find(|role| role["metadata"]["name"] == "kiosk-edit")?;
+            role["metadata"]["annotations"][format!("meta.helm.sh/release-{key}")].as_str().map(str::to_owned)
+        };
+        let namespace = namespace
+            .or_else(|| webhooks.iter().find_map(namespace_behind))
+            .or_else(|| of_release("namespace"));
+        let (mut deployments, mut releases) = (Vec::new(), Vec::new());
+        if let Some(namespace) = &namespace {
+            deployments = list(&path::collection(&"deployments.apps".into(), "v1", namespace)).await?;
+            deployments.retain(runs_kiosk);
+            let selector = format!("owner=helm,name={}", of_release("name").as_deref().unwrap_or("kiosk"));
+            releases = items(
+                cluster
+                    .get(&path::collection(&"secrets".into(), "v1", namespace))
+                    .query("labelSelector", selector),
+            )
+            .await?;
+        }
+
+        let mut conditions = api_service["status"]["conditions"].as_array().into_iter().flatten();
+        let server = match conditions
+            .any(|condition| condition["type"] == "Available" && condition["status"] == "True")
+        {
+            false => Server::Nobody,
+            true if is_stallage_s(&api_service) => Server::Stallage,
+            true => Server::Kiosk,
+        };
+        Ok(Self {
+            cluster_bindings: list(&format!("{RBAC}/clusterrolebindings")).await?,
+            quotas: list(&format!("{CONFIG}/accountquotas")).await?,
+            tenants: Tenants::take(cluster).await?,
+            server,
+            webhooks,
+            namespace,
+            deployments,
+            releases,
+            cluster_roles,
+        })
+    }
+}
+
+fn is_stallage_s(object: &Value) -> bool {
+    object["metadata"]["labels"][MANAGED_BY.0] == MANAGED_BY.1
+}
+
+/// kiosk's namespace, if this webhook configuration is kiosk's.
+fn namespace_behind(configuration: &Value) -> Option<String> {
+    let mut webhooks = configuration["webhooks"].as_array().into_iter().flatten();
+    let kiosk = webhooks
+        .find(|webhook| ["accountquota.kiosk.sh", "config.kiosk.sh"].contains(&text(webhook, "/name")));
+    let namespace = match kiosk.filter(|_| !is_stallage_s(configuration)) {
+        Some(webhook) => Some(text(webhook, "/clientConfig/service/namespace")),
+        None => configuration["metadata"]["annotations"][KIOSK_NAMESPACE].as_str(),
+    };
+    namespace.map(str::to_owned)
+}
+
+fn runs_kiosk(deployment: &Value) -> bool {
+    let container = &deployment["spec"]["template"]["spec"]["containers"][0];
+    let repository =
+        text(container, "/image").rsplit('/').next().and_then(|name| name.split([':', '@']).next());
+    text(container, "/command/0") == "/kiosk" || repository == Some("kiosk")
+}
+
+/// The name of the Account for which kiosk generated `object`, if it did.
+pub(super) fn generated_for(object: &Value) -> Option<&str> {
+    let owner = &object["metadata"]["ownerReferences"][0];
+    let by_account = owner["kind"] == "Account" && text(owner, "/apiVersion").starts_with("config.kiosk.sh/");
+    let (account, prefix) = (text(owner, "/name"), text(object, "/metadata/generateName"));
+    (by_account && (prefix.starts_with("kiosk-account-") || prefix == format!("{account}-")))
+        .then_some(account)
+}
+
+/// Accounts, and what they have.
+pub(super) struct Tenants {
+    pub(super) accounts: Vec<Value>,
+    pub(super) namespaces: Vec<Value>,
+    /// kiosk's RoleBindings that Stallage has not taken over.
+    pub(super) bindings: Vec<Value>,
+}
+
+impl Tenants {
+    pub(super) async fn take(cluster: &Cluster) -> Result<Self, Error> {
+        let unprotected = format!("!{}", keys::PROTECTED);
+        let mut bindings =
+            items(cluster.get(&format!("{RBAC}/rolebindings")).query("labelSelector", unprotected)).await?;
+        bindings.retain(|binding| generated_for(binding).is_some());
+        Ok(Self {
+            accounts: items(cluster.get(&format!("{CONFIG}/accounts"))).await?,
+            namespaces: items(cluster.get("/api/v1/namespaces").query("labelSelector", keys::ACCOUNT))
+                .await?,
+            bindings,
+        })
+    }
+
+    pub(super) fn owner_of(&self, namespace: &str) -> Option<&Value> {
+        let namespace =
+            self.namespaces.iter().find(|candidate| candidate["metadata"]["name"] == namespace)?;
+        self.accounts
+            .iter()
+            .find(|account| account["metadata"]["name"] == namespace["metadata"]["labels"][keys::ACCOUNT])
+    }
+
+    /// The Spaces that kiosk left half-made.
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = &str> {
+        let marked = self.namespaces.iter().filter(|namespace| {
+            let metadata = &namespace["metadata"];
+            metadata["annotations"]["kiosk.sh/initializing"].is_string()
+                && metadata["deletionTimestamp"].is_null()
+        });
+        marked.map(|namespace| text(namespace, "/metadata/name")).filter(|name| self.owner_of(name).is_some())
+    }
+
+    /// The Spaces in which Stallage still has something to take over.
+    pub(super) fn pending(&self) -> BTreeSet<String> {
+        let bound = self.bindings.iter().map(|binding| text(binding, "/metadata/namespace"));
+        bound.chain(self.unfinished()).map(str::to_owned).collect()
+    }
+}
