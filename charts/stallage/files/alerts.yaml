@@ -1,0 +1,45 @@
+groups:
+- name: stallage
+  rules:
+  - alert: StallageDown
+    expr: absent(stallage_leader)
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: No replica is serving. Writes under a quota or policy fail, and namespaces cannot finish deleting.
+  - alert: StallageUnreachable
+    expr: max(aggregator_unavailable_apiservice{name="v1alpha1.tenancy.kiosk.sh"}) > 0
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: kube-apiserver cannot reach Stallage. Check the Service and any NetworkPolicy or firewall.
+  - alert: StallageNoLeader
+    expr: max(stallage_leader) == 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: No replica leads, so drift is not repaired and freed quota is not released.
+  - alert: StallageControllerStalled
+    expr: max by (controller) (stallage_controller_stalled) > 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: The {{ $labels.controller }} controller has work waiting and finishes none.
+  - alert: StallageReconcileErrors
+    expr: sum by (controller) (rate(stallage_reconcile_errors_total[10m])) > 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: The {{ $labels.controller }} controller keeps failing. Its log names the object and the cause.
+  - alert: StallageRequestErrors
+    expr: sum(rate(stallage_requests_total{code=~"5.."}[5m])) / sum(rate(stallage_requests_total[5m])) > 0.05
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: More than 5% of requests and reviews end in a server error.
+  - alert: StallageCertificateExpiring
+    expr: min(stallage_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: The serving certificate expires within a week and has not been renewed.

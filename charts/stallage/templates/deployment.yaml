@@ -1,0 +1,99 @@
+{{- $name := include "stallage.fullname" . }}
+{{- $source := .Values.certificates.source }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "stallage.metadata" (list . "") | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicaCount }}
+  strategy:
+    # On the host's network, a new pod cannot start beside the old one.
+    rollingUpdate: {{ .Values.hostNetwork | ternary "{maxSurge: 0, maxUnavailable: 1}" "{maxSurge: 1, maxUnavailable: 0}" }}
+  selector:
+    matchLabels:
+      {{- include "stallage.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "stallage.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      {{- include "stallage.pod" . | nindent 6 }}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      topologySpreadConstraints:
+      {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+      - topologyKey: {{ . }}
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        matchLabelKeys: [pod-template-hash]
+        labelSelector:
+          matchLabels:
+            {{- include "stallage.selector" $ | nindent 12 }}
+      {{- end }}
+      containers:
+      - {{- include "stallage.container" . | nindent 8 }}
+        args:
+        - serve
+        - --namespace={{ .Release.Namespace }}
+        - --service-name={{ $name }}
+        - --bind-address=:{{ .Values.service.targetPort }}
+        - --shutdown-delay=5
+        {{- if ne $source "selfManaged" }}
+        - --cert-dir=/certificates
+        {{- end }}
+        {{- if eq $source "certManager" }}
+        - --inject-ca-from={{ .Release.Namespace }}/{{ $name }}
+        {{- end }}
+        {{- range .Values.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
+        {{- with .Values.env }}
+        env:
+        {{- range $key, $value := . }}
+        - {name: {{ quote $key }}, value: {{ quote $value }}}
+        {{- end }}
+        {{- end }}
+        ports:
+        - {name: https, containerPort: {{ .Values.service.targetPort }}}
+        - {name: metrics, containerPort: 8080}
+        - {name: health, containerPort: 8081}
+        {{- if .Values.readinessProbe.enabled }}
+        readinessProbe:
+          httpGet: {path: /readyz, port: health}
+          periodSeconds: 2
+          timeoutSeconds: 3
+        {{- end }}
+        {{- if .Values.livenessProbe.enabled }}
+        livenessProbe:
+          httpGet: {path: /healthz, port: health}
+          timeoutSeconds: 5
+        {{- end }}
+        volumeMounts:
+        - {name: scratch, mountPath: /tmp}
+        {{- if ne $source "selfManaged" }}
+        - {name: certificates, mountPath: /certificates, readOnly: true}
+        {{- end }}
+      volumes:
+      - name: scratch
+        emptyDir: {sizeLimit: 1Gi}
+      {{- if ne $source "selfManaged" }}
+      - name: certificates
+        secret: {secretName: {{ .Values.certificates.secretName | default (printf "%s-tls" $name) | quote }}}
+      {{- end }}
+{{- if and .Values.podDisruptionBudget.enabled (gt (int .Values.replicaCount) 1) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "stallage.metadata" (list . "") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "stallage.selector" . | nindent 6 }}
+{{- end }}

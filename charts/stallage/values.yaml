@@ -1,0 +1,66 @@
+# No image is published: build one and push it to your registry (docs/install.md).
+image: ""            # default: localhost/stallage:<appVersion>
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# While no replica is up, namespaces cannot finish deleting. Keep at least two.
+replicaCount: 2
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 512Mi}
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+# For clusters whose control plane cannot reach the pod network.
+hostNetwork: false
+
+# Any flag of `stallage serve`, as a variable (STALLAGE_LOG: debug) or an argument (--log=debug).
+env: {}
+extraArgs: []
+
+nameOverride: ""
+fullnameOverride: ""
+
+serviceAccount:
+  create: true
+  name: ""           # default: the release's full name
+  annotations: {}
+  clusterRole: ""    # bind this in place of the chart's own ClusterRole
+
+service:
+  type: ClusterIP
+  port: 443
+  targetPort: 9443
+
+readinessProbe: {enabled: true}
+livenessProbe: {enabled: true}
+podDisruptionBudget: {enabled: true}
+
+certificates:
+  # selfManaged: Stallage keeps its own CA.
+  # certManager: the chart makes the Issuers and Certificates.
+  # secret: you provide secretName, with tls.crt, tls.key and ca.crt.
+  source: selfManaged
+  secretName: ""
+
+metrics:
+  enabled: true      # a Service for the metrics port
+  serviceMonitor:
+    enabled: false
+    namespace: ""
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false   # a PrometheusRule
+    labels: {}
+
+networkPolicy:
+  enabled: false
+  apiServerFrom: []  # peers that may reach the TLS port; default: all
+  metricsFrom: []    # peers that may reach the metrics port; default: all
+
+# Runs `stallage uninstall` before the release is deleted.
+uninstallHook: {enabled: true}
