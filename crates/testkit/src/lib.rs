@@ -9,6 +9,7 @@ pub mod objects;
 mod balancer;
 mod client;
 mod command;
+mod readme;
 mod rig;
 
 use std::fmt::Debug;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 pub use client::{Client, Reply, Watch};
 pub use command::{Outcome, Run};
+pub use readme::follow_readme;
 pub use rig::{Rig, Setup};
 
 /// Long enough for anything on a loaded machine, a reservation's lapse included.

@@ -43,7 +43,7 @@ impl Rig {
             .and_then(|programs| Sandbox::start(programs, &setup.dir, Storage::Throwaway));
         let sandbox = sandbox.unwrap_or_else(|error| panic!("{error}"));
         let ports: Vec<_> = (0..setup.replicas).map(|_| ReplicaPorts::free().unwrap()).collect();
-        let mut front_port = ports[0].tls;
+        let mut front_port = ports.first().map_or(0, |ports| ports.tls);
         if setup.replicas > 1 {
             front_port = free_port().unwrap();
             balancer::balance(front_port, ports.iter().map(|ports| ports.tls).collect());
@@ -61,6 +61,19 @@ impl Rig {
             .iter()
             .for_each(|replica| replica.lock().wait_until_ready().unwrap_or_else(|error| panic!("{error}")));
         rig
+    }
+
+    /// Starts the one replica of a rig that was set up with none.
+    pub fn add_replica(&mut self) {
+        let ports = ReplicaPorts::free().unwrap();
+        self.front_port = ports.tls;
+        self.replicas = vec![Mutex::new(self.spawn(0, ports))];
+        self.replica(0).wait_until_ready().unwrap_or_else(|error| panic!("{error}"));
+    }
+
+    /// The extra flags of replicas that start from now on.
+    pub fn arguments(&mut self) -> &mut Vec<String> {
+        &mut self.setup.arguments
     }
 
     fn spawn(&self, index: usize, ports: ReplicaPorts) -> Replica {
@@ -141,6 +154,14 @@ impl Rig {
     /// A client of one replica's own port, with no certificate.
     pub fn stranger_at(&self, index: usize) -> Client {
         Client::new(self.direct(index))
+    }
+
+    /// A client of one replica's own port, with the certificate of the cluster's administrator.
+    pub fn admin_at(&self, index: usize) -> Client {
+        let mut config = self.direct(index);
+        let mut file = kube::config::Kubeconfig::read_from(self.sandbox.kubeconfig()).unwrap();
+        config.auth_info = file.auth_infos.remove(0).auth_info.unwrap();
+        Client::new(config)
     }
 
     /// A client of one replica's own port, which speaks as kube-apiserver does on behalf of `user`.

@@ -4,7 +4,15 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
 
 mod quota;
+mod certificates;
+mod chart;
+mod convergence;
+mod dev;
+mod protocol;
+mod replicas;
 mod spaces;
+mod takeover;
+mod visibility;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;

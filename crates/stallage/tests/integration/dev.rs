@@ -1,0 +1,87 @@
+//! `stallage dev`, and the README's walk typed into it.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use stallage_sandbox::Child;
+use stallage_testkit::{Run, eventually, follow_readme};
+
+use crate::{PROGRAM, repository, scratch};
+
+/// Starts `dev`, and returns it with the shell line that it prints for reaching it.
+async fn start(dir: &Path) -> (Child, String) {
+    let log = dir.with_extension("log");
+    fs::remove_file(&log).ok();
+    let mut command = Command::new(PROGRAM);
+    command.args(["dev", "--dir"]).arg(dir);
+    command
+        .args(std::env::var("KUBERNETES_VERSION").map(|version| format!("--kubernetes-version={version}")));
+    let mut dev = Child::spawn(command, &log).unwrap();
+    // No limit of its own: a first run downloads Kubernetes, and `dev` gives up by itself.
+    loop {
+        dev.check().unwrap();
+        let output = fs::read_to_string(&log).unwrap();
+        if output.lines().any(|line| line.starts_with("ready")) && output.contains("pods stay Pending") {
+            let export = output.lines().find(|line| line.contains("export KUBECONFIG")).unwrap();
+            return (dev, format!("{export} KUBECACHEDIR='{}'", dir.join("test-cache").display()));
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+fn processes_in(dir: &Path) -> usize {
+    Command::new("ps")
+        .run("-A -ww -o args=")
+        .ok()
+        .lines()
+        .filter(|line| line.contains(&format!("{}/", dir.display())))
+        .count()
+}
+
+#[tokio::test]
+async fn the_readme_walk_runs_and_the_folder_resumes() {
+    let dir = scratch("dev");
+    fs::remove_dir_all(&dir).ok();
+    let (mut dev, setup) = start(&dir).await;
+    follow_readme(&repository(""), &setup);
+    assert!(dev.terminate(Duration::from_secs(30)).is_some_and(|status| status.success()));
+    assert_eq!(processes_in(&dir), 0);
+
+    let (dev, setup) = start(&dir).await;
+    assert!(
+        Command::new("bash")
+            .feed("-e", &format!("{setup}\nkubectl --as=blue-dev get spaces"))
+            .ok()
+            .contains("blue-web")
+    );
+    assert_eq!(processes_in(&dir), 4);
+    Command::new("kill").run(&format!("-9 {}", dev.pid())).ok();
+    eventually("no child is left", async || processes_in(&dir) == 0).await;
+}
+
+#[test]
+fn a_wrong_flag_or_cluster_is_explained() {
+    for (arguments, reason) in [
+        ("serve --bind-address 9443", "write :PORT or IP:PORT"),
+        ("serve --external-url http://localhost", "only https://"),
+        ("dev --kubernetes-version 1.20", "not a supported Kubernetes version"),
+        (
+            "serve --kubeconfig /absent --bind-address 127.0.0.1:0 --metrics-bind-address 127.0.0.1:0 --health-probe-bind-address 127.0.0.1:0",
+            "cannot read --kubeconfig /absent",
+        ),
+    ] {
+        Command::new(PROGRAM).run(arguments).refused(reason);
+    }
+}
+
+#[test]
+fn printed_manifests_are_accepted_by_the_api_server() {
+    let manifests = Command::new(PROGRAM).run("manifests --external-url https://127.0.0.1:9443").ok();
+    let applied = crate::shared()
+        .kubectl()
+        .feed("apply --server-side --force-conflicts --dry-run=server -f -", &manifests)
+        .ok();
+    assert!(applied.contains("apiservice.apiregistration.k8s.io/v1alpha1.tenancy.kiosk.sh"), "{applied}");
+}

@@ -1,0 +1,239 @@
+//! Taking a cluster over from kiosk, and leaving it again.
+
+use std::cell::Cell;
+use std::fs;
+
+use serde_json::{Value, json};
+use stallage_testkit::objects::{
+    ACCOUNTS, NAMESPACES, RBAC, SPACES, STORED_ACCOUNTS, binding, named, space, user,
+};
+use stallage_testkit::{Client, Rig, Run, until};
+
+use crate::{own_rig, scratch};
+
+/// What kiosk's chart installs. Nothing runs its Deployment, so its webhook refuses every write in a Space.
+const CHART: &str = "
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: kiosk}
+spec:
+  selector: {matchLabels: {app: kiosk}}
+  template:
+    metadata: {labels: {app: kiosk}}
+    spec: {containers: [{name: kiosk, image: registry.example.com/kiosk:0.2, command: [/kiosk]}]}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: kiosk}
+spec: {type: ExternalName, externalName: localhost}
+---
+apiVersion: apiregistration.k8s.io/v1
+kind: APIService
+metadata: {name: v1alpha1.tenancy.kiosk.sh}
+spec:
+  {group: tenancy.kiosk.sh, version: v1alpha1, groupPriorityMinimum: 10000, versionPriority: 1000,
+   service: {name: kiosk, namespace: kiosk, port: PORT}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: kiosk}
+webhooks:
+- name: accountquota.kiosk.sh
+  clientConfig: {service: {name: kiosk, namespace: kiosk, path: /quota, port: PORT}}
+  namespaceSelector: {matchExpressions: [{key: kiosk.sh/account, operator: Exists}]}
+  rules: [{apiGroups: ['*'], apiVersions: ['*'], resources: ['*'], operations: [CREATE, UPDATE], scope: Namespaced}]
+  admissionReviewVersions: [v1]
+  sideEffects: None
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: kiosk-edit}
+rules: [{apiGroups: [tenancy.kiosk.sh], resources: [spaces], verbs: [create, update, delete]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: kiosk-space-admin}
+aggregationRule: {clusterRoleSelectors: [{matchLabels: {rbac.authorization.k8s.io/aggregate-to-admin: 'true'}}]}
+";
+const CONFIG: &str = "config.kiosk.sh/v1alpha1";
+
+/// These share one cluster, one after the other.
+#[tokio::test]
+async fn stallage_takes_over_from_kiosk_and_leaves_cleanly() {
+    let mut rig = own_rig("takeover", 0, &[]);
+    let admin = rig.admin().await;
+    let john = admin.as_user("john");
+    leave_what_kiosk_would(&rig, &admin).await;
+    let maps = format!("{NAMESPACES}/whole/configmaps");
+    john.wait_for_code(&maps, 200).await;
+    let before = identities(&admin).await;
+
+    the_dry_run_shows_the_plan(&rig);
+    rig.add_replica();
+    let over = Cell::new(false);
+    let reads = async {
+        while !over.get() {
+            john.get(&maps).await.ok();
+        }
+    };
+    tokio::join!(reads, async {
+        migrate_and_remove_kiosk(&rig).await;
+        over.set(true);
+    });
+    assert_eq!(identities(&admin).await, before, "something was made anew");
+    every_space_is_stallage_s(&admin, &john).await;
+    uninstalling_keeps_what_tenants_have(&rig, &admin, &john).await;
+}
+
+async fn leave_what_kiosk_would(rig: &Rig, admin: &Client) {
+    for (kind, scope) in [
+        ("Account", "Cluster"),
+        ("AccountQuota", "Cluster"),
+        ("Template", "Cluster"),
+        ("TemplateInstance", "Namespaced"),
+    ] {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema =
+            json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+        let version = json!({ "name": "v1alpha1", "served": true, "storage": true, "schema": schema, "subresources": { "status": {} } });
+        let definition = json!({
+            "metadata": { "name": format!("{plural}.config.kiosk.sh") },
+            "spec": { "group": "config.kiosk.sh", "scope": scope, "names": { "kind": kind, "plural": plural }, "versions": [version] },
+        });
+        admin.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition).await.ok();
+        admin.wait_for_code(&format!("/apis/{CONFIG}/{plural}"), 200).await;
+    }
+    let account = async |name: &str, space: Value| {
+        let spec = json!({ "subjects": [user(name)], "space": space });
+        let account =
+            json!({ "apiVersion": CONFIG, "kind": "Account", "metadata": { "name": name }, "spec": spec });
+        let uid = admin.post(STORED_ACCOUNTS, &account).await.ok()["metadata"]["uid"].take();
+        json!([{ "apiVersion": CONFIG, "kind": "Account", "name": name, "uid": uid, "controller": true, "blockOwnerDeletion": true }])
+    };
+    let template = json!({ "metadata": { "creationTimestamp": null } });
+    let john =
+        account("john", json!({ "clusterRole": "kiosk-space-admin", "spaceTemplate": template })).await;
+    let mary = account("mary", json!({ "limit": -1, "colour": "blue" })).await;
+
+    for (name, owner, annotations) in [
+        ("whole", "john", json!({})),
+        ("moved", "john", json!({})),
+        ("half", "john", json!({})),
+        ("ownerless", "", json!({})),
+    ] {
+        let metadata =
+            json!({ "name": name, "labels": { "kiosk.sh/account": owner }, "annotations": annotations });
+        admin.post(NAMESPACES, &json!({ "metadata": metadata })).await.ok();
+    }
+    for (collection, prefix, owner, role) in [
+        ("namespaces/whole/rolebindings", "john-", &john, "kiosk-space-admin"),
+        ("namespaces/moved/rolebindings", "mary-", &mary, "admin"),
+        ("clusterrolebindings", "kiosk-account-john-", &john, "kiosk-account-john-x"),
+    ] {
+        let mut binding = binding("", role, &user(owner[0]["name"].as_str().unwrap()));
+        binding["metadata"] = json!({ "generateName": prefix, "ownerReferences": owner });
+        admin.post(&format!("{RBAC}/{collection}"), &binding).await.ok();
+    }
+
+    let chart = scratch("kiosk-chart");
+    fs::create_dir_all(chart.join("templates")).unwrap();
+    fs::write(chart.join("Chart.yaml"), "apiVersion: v2\nname: kiosk\nversion: 0.2.0\n").unwrap();
+    fs::write(
+        chart.join("templates/all.yaml"),
+        CHART.replace("PORT", &stallage_sandbox::free_port().unwrap().to_string()),
+    )
+    .unwrap();
+    rig.helm().args(["install", "kiosk"]).arg(chart).run("-n kiosk --create-namespace").ok();
+}
+
+async fn identities(admin: &Client) -> Vec<Value> {
+    let mut uids = Vec::new();
+    for path in [
+        format!("{RBAC}/clusterroles/kiosk-edit"),
+        format!("{RBAC}/clusterroles/kiosk-space-admin"),
+        format!("{STORED_ACCOUNTS}/john"),
+    ] {
+        uids.push(admin.get(&path).await.ok()["metadata"]["uid"].take());
+    }
+    let bindings = admin.get(&format!("{RBAC}/namespaces/whole/rolebindings")).await.ok();
+    uids.extend(
+        bindings["items"].as_array().unwrap().iter().map(|binding| binding["metadata"]["uid"].clone()),
+    );
+    uids
+}
+
+fn the_dry_run_shows_the_plan(rig: &Rig) {
+    let plan = rig.stallage().run("migrate --dry-run").ok();
+    for line in [
+        "would mark kiosk's ClusterRoles and APIService as kept",
+        "would scale Deployment kiosk/kiosk to zero",
+        "would delete ValidatingWebhookConfiguration kiosk",
+        "would delete ClusterRoleBinding kiosk-account-john-",
+        r#"Account mary loses its unknown field "spec.space.colour""#,
+        "Account mary needs mending: spec.space.limit",
+        "an Account that does not own the Space",
+        "namespace ownerless has an empty account label",
+    ] {
+        assert!(plan.contains(line), "{line:?} is not in {plan}");
+    }
+    assert_eq!(rig.stallage().run("migrate --dry-run").ok(), plan, "the dry run changed something");
+    rig.stallage().run("migrate --as=john").refused("is forbidden");
+}
+
+async fn migrate_and_remove_kiosk(rig: &Rig) {
+    let run = async |mut command: std::process::Command, arguments: &'static str| {
+        tokio::task::spawn_blocking(move || command.run(arguments).ok()).await.unwrap()
+    };
+    assert!(run(rig.stallage(), "migrate").await.contains("helm uninstall kiosk -n kiosk"));
+    let again: Value = serde_json::from_str(&run(rig.stallage(), "migrate -o json").await).unwrap();
+    assert_eq!(again["steps"], json!([]));
+    assert!(run(rig.helm(), "uninstall kiosk -n kiosk").await.contains("[ClusterRole] kiosk-space-admin"));
+}
+
+async fn every_space_is_stallage_s(admin: &Client, john: &Client) {
+    john.wait_for(SPACES, |list| list["items"].as_array().unwrap().len() == 3).await;
+    assert_eq!(john.get(SPACES).await.names(), ["half", "moved", "whole"]);
+    admin.as_user("mary").wait_for_code(&format!("{NAMESPACES}/moved/configmaps"), 403).await;
+    john.post(&format!("{NAMESPACES}/whole/configmaps"), &named("after")).await.ok();
+    john.post(SPACES, &space("new")).await.ok();
+    let bindings = format!("{RBAC}/namespaces/whole/rolebindings");
+    john.delete(&bindings).await.refused(403, "managed for the Account");
+    admin
+        .merge(&format!("{ACCOUNTS}/john"), &json!({ "spec": { "subjects": [user("john"), user("joan")] } }))
+        .await
+        .ok();
+    let followed = admin.wait_for(&bindings, |list| list["items"][0]["subjects"][1]["name"] == "joan").await;
+    assert_eq!(followed["items"][0]["metadata"]["generateName"], "john-");
+}
+
+async fn uninstalling_keeps_what_tenants_have(rig: &Rig, admin: &Client, john: &Client) {
+    assert!(
+        rig.stallage()
+            .run("uninstall --dry-run")
+            .ok()
+            .starts_with("would delete APIService v1alpha1.tenancy.kiosk.sh")
+    );
+    john.get(SPACES).await.ok();
+    rig.stallage().run("uninstall").ok();
+    let _ = until(
+        "the replica stands down",
+        async || rig.metric(0, "stallage_leader"),
+        |leading| *leading == 0.0,
+    )
+    .await;
+    rig.kubectl().run("delete namespace moved --timeout=80s").ok();
+    assert_eq!(
+        rig.stallage().run("uninstall").ok(),
+        "nothing to change\n",
+        "the running replica put something back"
+    );
+    john.get(&format!("{NAMESPACES}/whole/configmaps/after")).await.ok();
+    admin
+        .merge(&format!("{STORED_ACCOUNTS}/john"), &json!({ "spec": { "space": { "limit": 9 } } }))
+        .await
+        .ok();
+
+    rig.restart(0);
+    rig.leader().await;
+    john.post(SPACES, &space("installed-again")).await.ok();
+}
