@@ -1,5 +1,6 @@
 //! `cargo xtask bench`. Each suite measures Stallage and its baseline in turns, on one control plane.
 
+mod availability;
 mod measure;
 mod quota;
 mod tenancy;
@@ -19,6 +20,7 @@ pub(crate) struct Options {
 enum Suite {
     Tenancy,
     Quota,
+    Availability,
 }
 
 /// What a suite starts its clusters from.
@@ -29,19 +31,23 @@ struct Bench {
 impl Bench {
     /// A fresh cluster with one replica.
     fn rig(&self, name: &str) -> Rig {
-        let dir = self.program.with_file_name("bench").join(name);
-        Rig::start(Setup { program: self.program.clone(), dir, replicas: 1, arguments: Vec::new() })
+        self.rig_of(name, 1)
+    }
+
+    fn rig_of(&self, name: &str, replicas: usize) -> Rig {
+        let dir = crate::root().join("target/bench").join(name);
+        Rig::start(Setup { program: self.program.clone(), dir, replicas, arguments: Vec::new() })
     }
 }
 
-pub(crate) async fn run(options: &Options) -> anyhow::Result<()> {
-    let bench = Bench { program: crate::build_stallage()? };
+pub(crate) async fn run(options: &Options, program: PathBuf) {
+    let bench = Bench { program };
     measure::print_header();
     for suite in if options.suites.is_empty() { Suite::value_variants() } else { &options.suites } {
         match suite {
+            Suite::Availability => availability::run(&bench).await,
             Suite::Tenancy => tenancy::run(&bench).await,
             Suite::Quota => quota::run(&bench).await,
         }
     }
-    Ok(())
 }

@@ -1,31 +1,70 @@
 //! Development tasks: `cargo xtask --help`.
 #![allow(clippy::unwrap_used, reason = "a task that cannot go on stops, as a test does")]
 
+mod archive;
 mod bench;
+mod dist;
+mod e2e;
+mod image;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::ensure;
-use clap::Parser;
+use clap::{Parser, Subcommand};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
+struct Cli {
+    #[command(subcommand)]
+    task: Task,
+    /// Use this stallage binary instead of building a release one
+    #[arg(long, global = true, value_name = "FILE")]
+    binary: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
 enum Task {
     /// Measure a release build against plain Kubernetes, in one run
     Bench(bench::Options),
+    /// Build the container image as an archive, with no registry or daemon
+    Image(image::Options),
+    /// Build the release archive
+    Dist,
+    /// Install, upgrade, break and uninstall the chart on a real node. Needs root and cgroup v1
+    E2e,
+    /// The part of e2e that runs on the node
+    #[command(hide = true)]
+    OnNode { image: PathBuf },
 }
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    match Task::parse() {
-        Task::Bench(options) => bench::run(&options).await,
+    let Cli { task, binary } = Cli::parse();
+    let program = || binary.map_or_else(build_stallage, |binary| Ok(binary.canonicalize()?));
+    match task {
+        Task::Bench(options) => bench::run(&options, program()?).await,
+        Task::Image(options) => println!("{}", image::build(&options, &program()?)?.display()),
+        Task::Dist => println!("{}", dist::build(&program()?)?.display()),
+        Task::E2e => e2e::run(&program()?)?,
+        Task::OnNode { image } => e2e::on_node(&image).await,
     }
+    Ok(())
 }
 
 /// The root of the repository.
 fn root() -> &'static Path {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// An empty place for what a task makes, under `target`.
+fn output(name: &str) -> anyhow::Result<PathBuf> {
+    let dir = root().join("target").join(name);
+    std::fs::remove_dir_all(&dir).ok();
+    std::fs::create_dir_all(&dir)?;
+    Ok(dir)
 }
 
 /// Builds the release binary, and returns its path.

@@ -1,0 +1,86 @@
+//! `cargo xtask e2e`: starts the real node of `node.sh`, and runs the scenario on it.
+
+mod scenario;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+use stallage_sandbox::DEFAULT_KUBERNETES_VERSION;
+use stallage_testkit::Run;
+
+pub(crate) use self::scenario::on_node;
+use crate::{image, root};
+
+const PACKAGES: &str = "containerd runc containernetworking-plugins iptables iproute2 buildah busybox-static";
+
+/// Stops the node however the run ends.
+struct Node(PathBuf);
+
+impl Node {
+    fn command(&self, verb: &str) -> Command {
+        let mut command = Command::new(root().join("xtask/node.sh"));
+        command.current_dir(root()).arg(verb).arg(&self.0);
+        command
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.command("down").status().ok();
+    }
+}
+
+pub(crate) fn run(program: &Path) -> anyhow::Result<()> {
+    ensure!(Command::new("id").run("-u").ok().trim() == "0", "the node needs root: run this with sudo");
+    let installed = Command::new("sh")
+        .args(["-c", "for p in containerd runc iptables buildah busybox; do command -v $p || exit; done"])
+        .run("");
+    ensure!(
+        installed.code == Some(0),
+        "the node needs these Debian packages: apt-get install --no-install-recommends {PACKAGES}"
+    );
+    let (programs, image) = (node_programs()?, image::build(&image::Options::default(), program)?);
+
+    let node = Node(root().join("target/node"));
+    // An interrupted run may have left one.
+    node.command("down").status()?;
+    let logs = format!("its logs are in {}/log", node.0.display());
+    ensure!(
+        node.command("up").env("K8S_BIN", programs).status()?.success(),
+        "the node did not start; {logs}"
+    );
+    let status = node.command("exec").arg(std::env::current_exe()?).arg("on-node").arg(image).status()?;
+    ensure!(status.success(), "the scenario failed on the node; {logs}");
+    Ok(())
+}
+
+/// The sandbox's programs, and also the kubelet, kube-proxy and kubeadm.
+fn node_programs() -> anyhow::Result<PathBuf> {
+    let prefix = root().join(format!("target/node-programs-{DEFAULT_KUBERNETES_VERSION}"));
+    if !prefix.join("bin/kubelet").exists() {
+        let mut install = Command::new("micromamba");
+        install
+            .args([
+                "create",
+                "--yes",
+                "--quiet",
+                "--override-channels",
+                "--channel",
+                "conda-forge",
+                "--prefix",
+            ])
+            .arg(&prefix);
+        install
+            .arg(format!("kubernetes=={DEFAULT_KUBERNETES_VERSION}"))
+            .args(["kubernetes-helm>=4", "etcd>=3.4.13"]);
+        ensure!(
+            install
+                .status()
+                .context("the node's programs come from conda-forge: install micromamba")?
+                .success(),
+            "cannot install them"
+        );
+    }
+    Ok(prefix.join("bin"))
+}

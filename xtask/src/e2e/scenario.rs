@@ -1,0 +1,150 @@
+//! An installation's life, from `helm install` to `helm uninstall`.
+
+use std::cell::Cell;
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, SPACES, named, pod, space};
+use stallage_testkit::{Client, Run, follow_readme};
+
+use crate::{VERSION, root};
+
+const HELM: &str = "helm -n stallage-system";
+const KUBECTL: &str = "kubectl -n stallage-system";
+const PODS: &str = "/api/v1/namespaces/stallage-system/pods";
+const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/stallage-system/leases/stallage";
+
+/// Runs a command without holding up the writes that go on beside it.
+async fn sh(line: String) -> String {
+    tokio::task::spawn_blocking(move || Command::new("sh").arg("-ec").arg(line).run("").ok()).await.unwrap()
+}
+
+async fn stage(name: &str, work: impl Future<Output = ()>) {
+    let started = Instant::now();
+    work.await;
+    println!("ok: {name} ({:.0?})", started.elapsed());
+}
+
+pub(crate) async fn on_node(image: &Path) {
+    let admin = Client::from_kubeconfig(Path::new("/etc/kubernetes/super-admin.conf")).await;
+    Command::new("ctr").args(["images", "import"]).arg(image).run("").ok();
+    sh(format!("ctr images tag localhost/stallage:{VERSION} localhost/stallage:next")).await;
+    sh("ctr images tag localhost/pause:local registry.k8s.io/pause:3.10".into()).await;
+
+    stage("install under restricted Pod Security", install()).await;
+    stage("the README's walk, with running pods", walk(&admin)).await;
+    let member = prepare_writer(&admin).await;
+    stage("a rolling upgrade under writes", under_writes(&member, upgrade())).await;
+    stage("deleting the leader's pod under writes", under_writes(&member, replace_leader(&admin))).await;
+    stage("a cold start from zero replicas", cold_start(&admin, &member)).await;
+    stage("uninstall", uninstall(&admin)).await;
+}
+
+async fn install() {
+    sh("kubectl create namespace stallage-system".into()).await;
+    sh("kubectl label namespace stallage-system pod-security.kubernetes.io/enforce=restricted".into()).await;
+    sh(format!("{HELM} install stallage charts/stallage --wait --timeout 3m")).await;
+    sh("kubectl wait --for=condition=Available --timeout=2m apiservice/v1alpha1.tenancy.kiosk.sh".into())
+        .await;
+    sh("timeout 120 sh -c 'until kubectl get spaces; do sleep 0.2; done'".into()).await;
+    assert!(sh(format!("{KUBECTL} exec deploy/stallage -- helm version")).await.contains("Version"));
+}
+
+async fn walk(admin: &Client) {
+    follow_readme(root(), "");
+    admin
+        .wait_for("/apis/apps/v1/namespaces/blue-web/deployments/web", |web| {
+            web["status"]["readyReplicas"] == 2
+        })
+        .await;
+}
+
+/// A member whose writes need the APIService and the quota webhook.
+async fn prepare_writer(admin: &Client) -> Client {
+    admin.post(ACCOUNTS, &stallage_testkit::objects::account("busy", &json!({}))).await.ok();
+    let quotas = "/apis/config.kiosk.sh/v1alpha1/accountquotas";
+    let quota = json!({
+        "apiVersion": "config.kiosk.sh/v1alpha1", "kind": "AccountQuota", "metadata": { "name": "busy" },
+        "spec": { "account": "busy", "quota": { "hard": { "configmaps": 100_000 } } },
+    });
+    admin.post(quotas, &quota).await.ok();
+    admin.wait_until_ready(&format!("{quotas}/busy")).await;
+    let member = admin.as_user("busy");
+    member.post(SPACES, &space("busy-1")).await.ok();
+    member
+}
+
+/// Writes without pause or retry while `disturbance` lasts. None may fail.
+async fn under_writes(member: &Client, disturbance: impl Future<Output = ()>) {
+    let over = Cell::new(false);
+    let writes = async {
+        let mut count = 0;
+        while !over.get() {
+            member
+                .post(
+                    &format!("{NAMESPACES}/busy-1/configmaps"),
+                    &json!({ "metadata": { "generateName": "written-here-" } }),
+                )
+                .await
+                .ok();
+            member
+                .merge(
+                    &format!("{SPACES}/busy-1"),
+                    &json!({ "metadata": { "labels": { "count": count.to_string() } } }),
+                )
+                .await
+                .ok();
+            count += 2;
+        }
+        println!("    {count} writes, none failed");
+    };
+    tokio::join!(writes, async {
+        disturbance.await;
+        // Pods that are on their way out still serve, and their end is what could fail a request.
+        sh(format!("timeout 120 sh -c 'while {KUBECTL} get pods -o yaml | grep -q deletionTimestamp:; do sleep 0.2; done'")).await;
+        over.set(true);
+    });
+}
+
+async fn upgrade() {
+    sh(format!(
+        "{HELM} upgrade stallage charts/stallage --set image=localhost/stallage:next --wait --timeout 3m"
+    ))
+    .await;
+    sh(format!("{KUBECTL} rollout status deployment/stallage --timeout 3m")).await;
+}
+
+async fn replace_leader(admin: &Client) {
+    let holder =
+        |lease: &Value| lease["spec"]["holderIdentity"].as_str()?.split('_').next().map(str::to_owned);
+    let old = holder(&admin.wait_for(LEASE, |lease| holder(lease).is_some()).await).unwrap();
+    admin.delete(&format!("{PODS}/{old}")).await.ok();
+    admin.wait_for(LEASE, |lease| holder(lease).is_some_and(|new| new != old)).await;
+    sh(format!("{KUBECTL} rollout status deployment/stallage --timeout 3m")).await;
+}
+
+async fn cold_start(admin: &Client, member: &Client) {
+    sh(format!("{KUBECTL} scale deployment/stallage --replicas 0")).await;
+    admin.wait_for(PODS, |pods| pods["items"] == json!([])).await;
+    admin.post(&format!("{NAMESPACES}/kube-system/pods"), &pod("while-down")).await.ok();
+    member.post(&format!("{NAMESPACES}/busy-1/secrets"), &named("no-rule-names-this")).await.ok();
+    member
+        .post(&format!("{NAMESPACES}/busy-1/configmaps"), &named("counted"))
+        .await
+        .refused(500, "failed calling webhook");
+
+    sh(format!("{KUBECTL} scale deployment/stallage --replicas 2; {KUBECTL} rollout status deployment/stallage --timeout 3m")).await;
+    member.wait_for_code(SPACES, 200).await;
+    member.post(&format!("{NAMESPACES}/busy-1/configmaps"), &named("counted")).await.ok();
+}
+
+async fn uninstall(admin: &Client) {
+    sh(format!("{HELM} uninstall stallage --wait --timeout 3m")).await;
+    let left = "apiservices,validatingwebhookconfigurations,mutatingwebhookconfigurations,validatingadmissionpolicies";
+    assert_eq!(sh(format!("kubectl get {left} -l app.kubernetes.io/managed-by=stallage -o name")).await, "");
+    let web = admin.as_user("blue-dev").get("/apis/apps/v1/namespaces/blue-web/deployments/web").await.ok();
+    assert_eq!(web["status"]["readyReplicas"], 2);
+    sh("kubectl delete namespace blue-web stallage-system --timeout 3m".into()).await;
+}
