@@ -3,12 +3,12 @@
 //! Most tests share one cluster, so each names its Accounts and Spaces after itself.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
 
-mod quota;
 mod certificates;
 mod chart;
 mod convergence;
 mod dev;
 mod protocol;
+mod quota;
 mod replicas;
 mod spaces;
 mod takeover;
