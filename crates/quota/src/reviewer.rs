@@ -30,7 +30,7 @@ impl Reviewer for QuotaReviewer {
         })?;
         let price = Arc::new(move |limits: &_| demand.charges(limits));
         match self.platform.ledgers.reserve(&account, claim, price).await {
-            Ok(Ok(nearing)) => Ok(Admitted { warnings: words::warnings(&nearing) }),
+            Ok(Ok(nearing)) => Ok(Admitted { warnings: words::warnings(&nearing), ..Admitted::default() }),
             Ok(Err(denial)) => Err(words::refusal(&resource, &review.name, &account, &denial)),
             // Its own status would read as if it were about the caller's object.
             Err(error) => {

@@ -1,12 +1,17 @@
 //! AdmissionReview v1.
 
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::time::Instant;
 
 use async_trait::async_trait;
 use axum::body::Body;
 use axum::response::Response;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use http::StatusCode;
+use json_patch::PatchOperation;
+use k8s_openapi::api::authentication::v1::UserInfo;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -15,7 +20,7 @@ use stallage_api::config::GroupResource;
 use stallage_api::{Validate, schema};
 
 use crate::metrics::{Handler, Metrics};
-use crate::{Refusal, body};
+use crate::{Caller, Refusal, body};
 
 /// An update of the largest object, escaped, carries 12 MB.
 const MAX_REVIEW_MIB: usize = 16;
@@ -31,6 +36,9 @@ pub struct Endpoint {
 /// Where reviews that only judge are answered.
 pub const VALIDATE: Endpoint = Endpoint { name: "validate", authenticated: false };
 
+/// Where reviews that may change the object are answered.
+pub const MUTATE: Endpoint = Endpoint { name: "mutate", authenticated: false };
+
 /// Judges requests. Several can share an endpoint, so each lets pass what is not its concern.
 #[async_trait]
 pub trait Reviewer: Send + Sync {
@@ -41,6 +49,10 @@ pub trait Reviewer: Send + Sync {
 #[derive(Debug, Default)]
 pub struct Admitted {
     pub warnings: Vec<String>,
+    /// Changes to the object as it was sent, so only one reviewer of an endpoint may make any.
+    pub patch: Vec<PatchOperation>,
+    /// Annotations for the request's audit event.
+    pub audit: BTreeMap<&'static str, String>,
 }
 
 /// A request awaiting a verdict. It is not `Debug`, since its objects may be Secrets.
@@ -63,6 +75,8 @@ pub struct Review<'a> {
     pub object: Option<&'a RawValue>,
     #[serde(borrow)]
     pub old_object: Option<&'a RawValue>,
+    #[serde(default)]
+    user_info: UserInfo,
 }
 
 #[derive(Deserialize)]
@@ -85,6 +99,17 @@ pub enum Operation {
 impl Review<'_> {
     pub fn group_resource(&self) -> GroupResource {
         GroupResource { group: self.resource.group.clone(), resource: self.resource.resource.clone() }
+    }
+
+    /// Who made the request. Trust it only on an authenticated endpoint.
+    pub fn caller(&self) -> Caller {
+        let UserInfo { username, uid, groups, extra } = self.user_info.clone();
+        Caller {
+            name: username.unwrap_or_default(),
+            uid,
+            groups: groups.unwrap_or_default(),
+            extra: extra.unwrap_or_default(),
+        }
     }
 
     /// Whether the request is about the resource of `K`.
@@ -110,11 +135,15 @@ pub(crate) async fn handle(
     let Envelope { request: review } = serde_json::from_slice(&bytes)
         .map_err(|error| Refusal::bad_request(format!("the body is not an AdmissionReview v1: {error}")))?;
 
-    let mut warnings = Vec::new();
+    let mut all = Admitted::default();
     let mut refusal = None;
     for reviewer in reviewers {
         match reviewer.review(&review).await {
-            Ok(admitted) => warnings.extend(admitted.warnings),
+            Ok(Admitted { warnings, patch, audit }) => {
+                all.warnings.extend(warnings);
+                all.patch.extend(patch);
+                all.audit.extend(audit);
+            }
             Err(refused) => {
                 refusal = Some(refused);
                 break;
@@ -126,9 +155,15 @@ pub(crate) async fn handle(
     let (resource, namespace, name) = (&review.resource.resource, &review.namespace, &review.name);
     tracing::debug!(endpoint = endpoint.name, resource, namespace, name, code, "reviewed");
 
-    let mut response = json!({ "uid": review.uid, "allowed": refusal.is_none(), "warnings": warnings });
+    let mut response = json!({ "uid": review.uid, "allowed": refusal.is_none(), "warnings": all.warnings });
+    if !all.audit.is_empty() {
+        response["auditAnnotations"] = json!(all.audit);
+    }
     if let Some(refusal) = refusal {
         response["status"] = refusal.to_json();
+    } else if !all.patch.is_empty() {
+        response["patchType"] = "JSONPatch".into();
+        response["patch"] = BASE64_STANDARD.encode(json!(all.patch).to_string()).into();
     }
     let envelope =
         json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response });
