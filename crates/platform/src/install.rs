@@ -11,7 +11,7 @@ use stallage_api::tenancy;
 pub use self::guard::Guard;
 pub use self::probe::ProbeResponder;
 pub use self::registrar::Registrar;
-pub use self::webhook::Webhook;
+pub use self::webhook::{Hook, Phase, Reach, Webhook};
 
 /// The label on what Stallage creates for its own use.
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "stallage");
@@ -48,7 +48,7 @@ impl Installation {
     }
 
     /// [`Self::reserves`] in CEL, negated, for a request in or on a namespace.
-    fn unreserved_expression(&self) -> Value {
+    pub fn unreserved_expression(&self) -> Value {
         let expression = format!(
             "!(request.namespace in ['default', '{}'] || request.namespace.startsWith('kube-'))",
             self.namespace
@@ -68,7 +68,7 @@ impl Installation {
     /// Everything to register: what the platform needs, around the objects that capabilities bring.
     pub fn manifests(&self, capabilities: Vec<Value>) -> Vec<Value> {
         let mut objects = [self.flow_control(), capabilities, self.api_service()].concat();
-        objects.extend(probe::sentinel_guard(self, &objects));
+        objects.extend(probe::sentinel_guard(self, probe::NAME, &objects));
         objects.into_iter().map(|object| self.stamp(object)).collect()
     }
 

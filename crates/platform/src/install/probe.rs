@@ -14,7 +14,7 @@ use stallage_serving::admission::{Admitted, Review, Reviewer};
 use super::{Installation, digest, guard};
 use crate::{Cluster, Error, path};
 
-const NAME: &str = "stallage-probe";
+pub(super) const NAME: &str = "stallage-probe";
 const LABEL: &str = "stallage.dev/probe";
 const ANSWER: &str = "the probe reached its rule";
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -27,12 +27,20 @@ fn match_probe(installation: &Installation, rules: &[Value], target: &mut Value,
 }
 
 /// The policy and binding to store after all the guards among `objects`.
-pub(super) fn sentinel_guard(installation: &Installation, objects: &[Value]) -> Vec<Value> {
+pub(super) fn sentinel_guard(installation: &Installation, name: &str, objects: &[Value]) -> Vec<Value> {
+    let is_guard = |kind: &str| kind.starts_with("ValidatingAdmissionPolicy");
     let guards: Vec<Value> =
-        objects.iter().filter(|object| object["kind"] == "ValidatingAdmissionPolicy").cloned().collect();
+        objects.iter().filter(|object| object["kind"].as_str().is_some_and(is_guard)).cloned().collect();
+    if guards.is_empty() {
+        return Vec::new();
+    }
     let mut spec = json!({ "validations": [{ "expression": "false", "message": ANSWER }] });
     match_probe(installation, &guards, &mut spec["matchConstraints"], "resourceRules");
-    guard::policy(NAME, &spec)
+    let mut sentinel = guard::policy(name, &spec);
+    // Bindings are read through a watch of their own, so this one must change with the others too.
+    sentinel[1]["spec"]["matchResources"]["objectSelector"] =
+        spec["matchConstraints"]["objectSelector"].take();
+    sentinel
 }
 
 /// Makes `webhook` the sentinel of a configuration with these other `entries`.

@@ -1,11 +1,14 @@
 //! Applying Stallage's own objects, and putting them back when they drift.
 
+mod set;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use parking_lot::Mutex;
 use serde_json::Value;
 use stallage_api::config::GroupResource;
@@ -33,6 +36,7 @@ struct Wanted {
     json: Arc<str>,
     /// Whether a controller derived it from other objects, so that it holds for one term only.
     derived: bool,
+    set: Option<String>,
 }
 
 impl Registrar {
@@ -68,8 +72,10 @@ impl Registrar {
 
     /// The controller that repairs what has been registered, and passes on a changed CA.
     pub(crate) async fn controller(self: &Arc<Self>) -> Controller {
+        // Every other kind that is published later has been registered at start too.
+        let mutating = path::all::<MutatingWebhookConfiguration>();
         let collections: BTreeSet<String> =
-            self.wanted.lock().values().map(|wanted| wanted.collection.clone()).collect();
+            self.wanted.lock().values().map(|wanted| wanted.collection.clone()).chain([mutating]).collect();
         for collection in collections {
             let source =
                 Source::new(collection.clone()).labelled(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
@@ -92,9 +98,10 @@ impl Registrar {
     fn remember(&self, object: &Value, derived: bool) -> String {
         let collection = collection_of(object);
         let path = path::item(&collection, object["metadata"]["name"].as_str().unwrap_or_default());
-        self.wanted
-            .lock()
-            .insert(path.clone(), Wanted { collection, json: object.to_string().into(), derived });
+        self.wanted.lock().insert(
+            path.clone(),
+            Wanted { collection, json: object.to_string().into(), derived, set: set::set_of(object) },
+        );
         path
     }
 

@@ -1,11 +1,64 @@
 //! Webhook configurations that call Stallage.
 
+use std::collections::BTreeSet;
+
 use kube::Resource;
 use serde_json::{Value, json};
 use stallage_api::keys;
 use stallage_serving::admission::{Endpoint, VALIDATE};
 
-use super::{Address, Installation, probe};
+use super::{Address, Installation, owned_namespaces, probe};
+
+/// When in a request's admission a webhook is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// It may change the object, and is called again if a later webhook does.
+    Mutating,
+    Validating,
+}
+
+/// The namespaces whose requests a webhook gets.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Accounts(BTreeSet<String>),
+    /// This covers an Account from its first moment, before any controller has heard of it.
+    AllAccountsBut(BTreeSet<String>),
+    /// Those with no owner's label, except Kubernetes' and Stallage's own. There a webhook fails open.
+    Unlabelled,
+    /// The same for those whose label is empty, since no one selector matches both.
+    Disowned,
+}
+
+impl Reach {
+    /// The label selector of these namespaces.
+    pub fn selector(&self) -> Value {
+        let key = keys::ACCOUNT;
+        let expressions = match self {
+            Self::Accounts(accounts) => json!([{ "key": key, "operator": "In", "values": accounts }]),
+            Self::AllAccountsBut(others) => {
+                let mut expressions = owned_namespaces()["matchExpressions"].take();
+                expressions[1]["values"] =
+                    std::iter::once("").chain(others.iter().map(String::as_str)).collect();
+                expressions
+            }
+            Self::Unlabelled => json!([{ "key": key, "operator": "DoesNotExist" }]),
+            Self::Disowned => json!([{ "key": key, "operator": "In", "values": [""] }]),
+        };
+        json!({ "matchExpressions": expressions })
+    }
+}
+
+/// One webhook for some resources in some namespaces.
+#[derive(Clone, Debug)]
+pub struct Hook {
+    pub name: String,
+    pub endpoint: Endpoint,
+    pub reach: Reach,
+    /// `rules` entries without `apiVersions` and `scope`.
+    pub rules: Vec<Value>,
+    /// CEL that is true of the requests that Stallage needs to see.
+    pub condition: Option<String>,
+}
 
 /// One fail-closed webhook for some resources in some Accounts' namespaces.
 #[derive(Clone, Debug)]
@@ -21,35 +74,66 @@ pub struct Webhook {
 impl Installation {
     /// A configuration that has objects of Stallage's own kind `K` validated.
     pub fn validation_of<K: Resource<DynamicType = ()>>(&self) -> Value {
+        self.validation_at::<K>(VALIDATE)
+    }
+
+    /// [`Self::validation_of`], by the reviewers of `endpoint`.
+    pub fn validation_at<K: Resource<DynamicType = ()>>(&self, endpoint: Endpoint) -> Value {
         let (group, plural) = (K::group(&()), K::plural(&()));
-        let mut webhook = self.webhook(&group, VALIDATE);
+        // A webhook's name needs three segments.
+        let name =
+            if group.matches('.').count() < 2 { format!("{plural}.{group}") } else { group.to_string() };
+        let mut webhook = self.webhook(&name, endpoint);
         webhook["rules"] = json!([{
             "apiGroups": [group], "apiVersions": ["*"], "resources": [plural], "operations": ["CREATE", "UPDATE"],
         }]);
         // Labels and finalizers can change while Stallage is down, and on objects older than a rule.
         let expression = "oldObject == null || object.metadata.generation != oldObject.metadata.generation";
         webhook["matchConditions"] = json!([{ "name": "content-changes", "expression": expression }]);
-        configuration(&format!("stallage-{plural}"), &[webhook])
+        configuration(Phase::Validating, &format!("stallage-{plural}"), &[webhook])
     }
 
     /// A configuration of `webhooks` that call `endpoint`, with a last one by which to probe it.
     pub fn webhooks(&self, name: &str, endpoint: Endpoint, webhooks: Vec<Webhook>) -> Value {
-        let entry = |Webhook { name, accounts, mut rules, condition }| {
+        let hook = |Webhook { name, accounts, rules, condition }| Hook {
+            name,
+            endpoint,
+            reach: Reach::Accounts(accounts.into_iter().collect()),
+            rules,
+            condition,
+        };
+        self.hooks(Phase::Validating, name, endpoint, webhooks.into_iter().map(hook).collect())
+    }
+
+    /// A configuration of `hooks`, with a last one by which to probe it at `probed`.
+    pub fn hooks(&self, phase: Phase, name: &str, probed: Endpoint, hooks: Vec<Hook>) -> Value {
+        let entry = |Hook { name, endpoint, reach, mut rules, condition }| {
             for rule in &mut rules {
                 (rule["apiVersions"], rule["scope"]) = (json!(["*"]), json!("Namespaced"));
             }
-            let condition =
-                condition.map(|expression| json!({ "name": "relevant", "expression": expression }));
             let mut webhook = self.webhook(&name, endpoint);
             webhook["rules"] = rules.into();
-            webhook["namespaceSelector"] = json!({ "matchExpressions": [{ "key": keys::ACCOUNT, "operator": "In", "values": accounts }] });
-            webhook["matchConditions"] =
-                std::iter::once(self.unreserved_expression()).chain(condition).collect();
+            webhook["namespaceSelector"] = reach.selector();
+            let mut namespaces = self.unreserved_expression();
+            if matches!(reach, Reach::Unlabelled | Reach::Disowned) {
+                (webhook["failurePolicy"], webhook["timeoutSeconds"]) = ("Ignore".into(), 2.into());
+                let expression = format!(
+                    "!(request.namespace == '{}' || request.namespace.startsWith('kube-'))",
+                    self.namespace
+                );
+                namespaces = json!({ "name": "ordinary-namespace", "expression": expression });
+            }
+            let condition =
+                condition.map(|expression| json!({ "name": "relevant", "expression": expression }));
+            webhook["matchConditions"] = std::iter::once(namespaces).chain(condition).collect();
+            if phase == Phase::Mutating {
+                webhook["reinvocationPolicy"] = "IfNeeded".into();
+            }
             webhook
         };
-        let mut entries: Vec<Value> = webhooks.into_iter().map(entry).collect();
-        entries.push(probe::sentinel_webhook(self, self.webhook("probe.stallage.dev", endpoint), &entries));
-        self.stamp(configuration(name, &entries))
+        let mut entries: Vec<Value> = hooks.into_iter().map(entry).collect();
+        entries.push(probe::sentinel_webhook(self, self.webhook("probe.stallage.dev", probed), &entries));
+        self.stamp(configuration(phase, name, &entries))
     }
 
     fn webhook(&self, name: &str, endpoint: Endpoint) -> Value {
@@ -76,10 +160,10 @@ impl Installation {
     }
 }
 
-fn configuration(name: &str, webhooks: &[Value]) -> Value {
+fn configuration(phase: Phase, name: &str, webhooks: &[Value]) -> Value {
     json!({
         "apiVersion": "admissionregistration.k8s.io/v1",
-        "kind": "ValidatingWebhookConfiguration",
+        "kind": format!("{phase:?}WebhookConfiguration"),
         "metadata": { "name": name },
         "webhooks": webhooks,
     })

@@ -1,0 +1,94 @@
+//! Objects that a controller derives from others, and that go when those do.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{DIGEST, Registrar, collection_of, probe};
+use crate::{Error, path};
+
+/// The label that says which set an object belongs to.
+const SET: &str = "stallage.dev/set";
+
+impl Registrar {
+    /// Makes `objects` the whole of the set `name` in `collections`, and waits until the guards among them are
+    /// enforced. An object that kube-apiserver refuses holds up no other: it is returned by name.
+    pub async fn publish_set(
+        &self,
+        name: &str,
+        collections: &[String],
+        mut objects: Vec<Value>,
+    ) -> Result<BTreeMap<String, Error>, Error> {
+        let sentinel = probe::sentinel_guard(&self.installation, &format!("{name}-probe"), &objects);
+        objects.extend(sentinel);
+        let mut steps = Vec::new();
+        for mut object in objects {
+            object["metadata"]["labels"][SET] = name.into();
+            let object = self.installation.stamp(object);
+            let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+            steps.push((path::item(&collection_of(&object), &name), name, object));
+        }
+
+        let mut stored = self.members(name, collections).await?;
+        let digests: Vec<Option<String>> = steps.iter().map(|(path, ..)| stored.remove(path)).collect();
+        // Before the sentinel is written, so that it vouches for the removals too.
+        for path in stored.keys() {
+            self.wanted.lock().remove(path);
+            self.cluster.delete(path, &serde_json::json!({})).optional::<Value>().await?;
+        }
+        let mut refused = BTreeMap::new();
+        for ((path, name, object), digest) in steps.iter().zip(digests) {
+            let is_kept = self.wanted.lock().contains_key(path);
+            if is_kept && digest.is_some_and(|digest| object["metadata"]["annotations"][DIGEST] == digest) {
+                continue;
+            }
+            match self.apply(&self.remember(object, true), false).await {
+                Err(error) if error.code() == Some(422) => {
+                    self.wanted.lock().remove(path);
+                    refused.insert(name.clone(), error);
+                }
+                outcome => outcome?,
+            }
+        }
+        for (_, _, object) in &steps {
+            probe::confirm(&self.cluster, &self.installation.namespace, object).await?;
+        }
+        Ok(refused)
+    }
+
+    /// By path, the digest of each stored member of a set. One that is only wanted has an empty digest.
+    async fn members(&self, set: &str, collections: &[String]) -> Result<BTreeMap<String, String>, Error> {
+        #[derive(Deserialize)]
+        struct List {
+            items: Option<Vec<Item>>,
+        }
+        #[derive(Deserialize)]
+        struct Item {
+            metadata: ObjectMeta,
+        }
+
+        let mut members: BTreeMap<String, String> = (self.wanted.lock().iter())
+            .filter(|(_, wanted)| wanted.set.as_deref() == Some(set))
+            .map(|(path, _)| (path.clone(), String::new()))
+            .collect();
+        for collection in collections {
+            let call = (self.cluster.get(collection).query("labelSelector", format!("{SET}={set}")))
+                .accept("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json");
+            for Item { metadata } in call.send::<List>().await?.items.unwrap_or_default() {
+                let digest = metadata.annotations.and_then(|mut annotations| annotations.remove(DIGEST));
+                members.insert(
+                    path::item(collection, &metadata.name.unwrap_or_default()),
+                    digest.unwrap_or_default(),
+                );
+            }
+        }
+        Ok(members)
+    }
+}
+
+/// The set that `object` belongs to.
+pub(super) fn set_of(object: &Value) -> Option<String> {
+    object["metadata"]["labels"][SET].as_str().map(str::to_owned)
+}
