@@ -102,6 +102,11 @@ impl Replicas {
         }
     }
 
+    /// Whether every other replica has said that it has read each topic up to the given revision.
+    pub fn have_read(&self, writes: &[(&'static str, Revision)]) -> bool {
+        self.peers().iter().all(|peer| has_read(peer, writes))
+    }
+
     async fn catch_up(&self, writes: &[(&'static str, Revision)], deadline: Instant) {
         for (topic, revision) in writes {
             let position = self.topics.lock().get(topic).map(|topic| topic.position.clone());
