@@ -139,6 +139,9 @@ pub struct AccountStatus {
     /// Limits and usage under the AccountQuotas that name this Account.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota: Option<AccountQuotaSummary>,
+    /// The names of the AccountPolicies that bind the Account. Its members may get each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub policies: Vec<String>,
     /// True once the Account has a ledger, so that a lost one can be told from a new one.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub ledger_opened: bool,
