@@ -2,6 +2,7 @@
 
 mod availability;
 mod measure;
+mod policy;
 mod quota;
 mod tenancy;
 
@@ -21,6 +22,7 @@ enum Suite {
     Tenancy,
     Quota,
     Availability,
+    Policy,
 }
 
 /// What a suite starts its clusters from.
@@ -48,6 +50,7 @@ pub(crate) async fn run(options: &Options, program: PathBuf) {
             Suite::Availability => availability::run(&bench).await,
             Suite::Tenancy => tenancy::run(&bench).await,
             Suite::Quota => quota::run(&bench).await,
+            Suite::Policy => policy::run(&bench).await,
         }
     }
 }

@@ -25,6 +25,10 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+# Policies label a volume with the Account that used it.
+- apiGroups: [""]
+  resources: [persistentvolumes]
+  verbs: [patch]
 # What it registers at start.
 - apiGroups: [apiextensions.k8s.io, apiregistration.k8s.io, admissionregistration.k8s.io, flowcontrol.apiserver.k8s.io]
   resources: ["*"]

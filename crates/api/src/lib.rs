@@ -7,6 +7,7 @@
 
 pub mod config;
 pub mod keys;
+pub mod policy;
 pub mod schema;
 pub mod tenancy;
 

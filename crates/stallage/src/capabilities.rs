@@ -8,13 +8,21 @@ use stallage_platform::{Capability, Platform};
 
 /// Everything that Stallage registers in a cluster, in order.
 pub(crate) fn manifests(installation: &Installation) -> Vec<Value> {
-    let capabilities = [stallage_tenancy::manifests(installation), stallage_quota::manifests(installation)];
+    let capabilities = [
+        stallage_tenancy::manifests(installation),
+        stallage_quota::manifests(installation),
+        stallage_policy::manifests(installation),
+    ];
     installation.manifests(capabilities.concat())
 }
 
 /// Starts each capability, and returns what they add together.
 pub(crate) async fn start(platform: &Arc<Platform>) -> Capability {
-    let capabilities = [stallage_tenancy::start(platform).await, stallage_quota::start(platform).await];
+    let capabilities = [
+        stallage_tenancy::start(platform).await,
+        stallage_quota::start(platform).await,
+        stallage_policy::start(platform).await,
+    ];
     let mut all = Capability::default();
     for Capability { views, reviewers, controllers } in capabilities {
         all.views.extend(views);

@@ -7,6 +7,7 @@ mod certificates;
 mod chart;
 mod convergence;
 mod dev;
+mod policy;
 mod protocol;
 mod quota;
 mod replicas;

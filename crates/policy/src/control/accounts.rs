@@ -1,0 +1,55 @@
+//! Telling members which policies bind them, since RBAC cannot filter a list.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term, status};
+
+use crate::store::{Store, labels_of};
+
+/// Tenancy writes a new Account's status first.
+const BATCH: Duration = Duration::from_millis(50);
+
+pub(super) fn controller(store: &Arc<Store>) -> Controller {
+    let queue = Queue::default();
+    let (keys, accounts) = (queue.clone(), store.platform.accounts.clone());
+    store.subscribe(move |record| {
+        let Some(policy) = record.policy.as_ref().ok().filter(|_| !record.id.is_tenants()) else { return };
+        let names = if policy.accounts.is_empty() { accounts.keys() } else { policy.accounts.clone() };
+        names.iter().for_each(|name| keys.add_after(name, BATCH));
+    });
+    let keys = queue.clone();
+    store.platform.accounts.subscribe(move |change| {
+        if change
+            .alters(|account| (labels_of(account), account.status.as_ref().map(|status| &status.policies)))
+        {
+            change.new.iter().for_each(|account| keys.add_after(&account.name, BATCH));
+        }
+    });
+    Controller::new("policy-accounts", 2, queue, Arc::new(Accounts(store.clone())))
+}
+
+struct Accounts(Arc<Store>);
+
+#[async_trait]
+impl Reconciler for Accounts {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        self.0.platform.accounts.keys()
+    }
+
+    async fn reconcile(&self, name: &str) -> Result<Next, Error> {
+        let Some(account) = self.0.platform.accounts.get(name) else { return Ok(Next::OnChange) };
+        let old = account.status.clone().unwrap_or_default();
+        let mut new = old.clone();
+        new.policies = self
+            .0
+            .set
+            .read()
+            .of_account(name, labels_of(&account))
+            .iter()
+            .map(|policy| policy.id.name.clone())
+            .collect();
+        status::report(&self.0.platform.cluster, &**account, &old, &new).await.map(|()| Next::OnChange)
+    }
+}

@@ -1,0 +1,192 @@
+//! Keeping what is registered with kube-apiserver in step with the policies.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+};
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
+use parking_lot::Mutex;
+use stallage_platform::install::{Phase, Reach};
+use stallage_platform::{AccountRecord, Controller, Error, Next, Queue, Reconciler, Term, path};
+use stallage_serving::admission::{MUTATE, VALIDATE};
+
+use super::readers;
+use crate::cel;
+use crate::decide::{Policy, PolicyId};
+use crate::routing::{self, Routing};
+use crate::store::{Record, Store, labels_of};
+
+/// The name of both webhook configurations, and the one key of this controller.
+const NAME: &str = "stallage-policies";
+/// Changes in a burst share one round of writes.
+const BATCH: Duration = Duration::from_millis(10);
+
+pub(super) struct Binder {
+    store: Arc<Store>,
+    queue: Queue,
+    reports: Queue,
+    /// By key, the latest version of each policy that a round has dealt with.
+    outcomes: Mutex<HashMap<String, Outcome>>,
+}
+
+#[derive(PartialEq)]
+struct Outcome {
+    version: (String, i64),
+    failure: Option<String>,
+}
+
+impl Binder {
+    pub(super) fn new(store: &Arc<Store>, reports: Queue) -> Arc<Self> {
+        let queue = Queue::default();
+        let changes = queue.clone();
+        store.subscribe(move |_| changes.add_after(NAME, BATCH));
+        let (changes, known) = (queue.clone(), store.clone());
+        store.platform.accounts.subscribe(move |change| {
+            let matters = change.alters(|account| (labels_of(account), &account.members, account.is_live()));
+            if matters && known.set.read().all().next().is_some() {
+                changes.add_after(NAME, BATCH);
+            }
+        });
+        let (changes, space_policies) = (queue.clone(), store.space_policies.clone());
+        store.platform.namespaces.subscribe(move |change| {
+            if change.alters(|namespace| &namespace.account)
+                && change.both().any(|namespace| !space_policies.in_namespace(&namespace.name).is_empty())
+            {
+                changes.add(NAME);
+            }
+        });
+        Arc::new(Self { store: store.clone(), queue, reports, outcomes: Mutex::default() })
+    }
+
+    pub(super) fn controller(self: Arc<Self>) -> Controller {
+        Controller::new("policy-rules", 1, self.queue.clone(), self)
+    }
+
+    /// Whether kube-apiserver acts on this version of the policy, or why not. `None` while that is not known.
+    pub(super) fn outcome(&self, record: &Record) -> Option<Result<(), String>> {
+        let outcomes = self.outcomes.lock();
+        let outcome = outcomes.get(&record.key()).filter(|outcome| outcome.version == version(record))?;
+        Some(outcome.failure.clone().map_or(Ok(()), Err))
+    }
+
+    /// Returns the policies that could not be registered, each with the cause.
+    async fn publish(&self, policies: &[Arc<Policy>]) -> Result<HashMap<PolicyId, String>, Error> {
+        let platform = &self.store.platform;
+        let (installation, registrar) = (&platform.installation, &platform.registrar);
+        let accounts = platform.accounts.all();
+        let (mut routing, mut guards, mut roles) = (Routing::default(), Vec::new(), Vec::new());
+        let mut failures = HashMap::new();
+        for policy in policies {
+            if let Some(namespace) = &policy.id.namespace {
+                let owner =
+                    platform.namespaces.get(namespace).and_then(|namespace| namespace.account.clone());
+                if let Some(Err(cause)) = owner.map(|owner| routing.try_add_tenants(policy, &owner)) {
+                    failures.insert(policy.id.clone(), cause);
+                }
+                continue;
+            }
+            let selected = self.selected(policy, &accounts);
+            let exact = exact_reach(policy, &selected);
+            // A webhook may match too much, since Stallage decides. So it matches an Account until that is known
+            // not to be selected. A guard decides by itself, and may not.
+            if policy.account_selector.is_some() {
+                let others = accounts
+                    .iter()
+                    .filter(|account| !policy.selects_account(&account.name, labels_of(account)));
+                routing.add(
+                    policy,
+                    &Reach::AllAccountsBut(others.map(|account| account.name.clone()).collect()),
+                );
+            } else {
+                routing.add(policy, &exact);
+            }
+            if !routing::is_empty(&exact) {
+                guards.extend(cel::manifests(installation, policy, &exact));
+            }
+            roles.extend(readers::manifests(policy, &selected));
+        }
+
+        // Mutation first, or validation would miss what it forces.
+        registrar.publish(&installation.hooks(Phase::Mutating, NAME, MUTATE, routing.mutating())).await?;
+        registrar
+            .publish(&installation.hooks(Phase::Validating, NAME, VALIDATE, routing.validating()))
+            .await?;
+        let collections = [path::all::<ClusterRole>(), path::all::<ClusterRoleBinding>()];
+        for (name, error) in registrar.publish_set("stallage-policy-readers", &collections, roles).await? {
+            tracing::warn!(name, %error, "cannot let members read a policy");
+        }
+        let collections =
+            [path::all::<ValidatingAdmissionPolicy>(), path::all::<ValidatingAdmissionPolicyBinding>()];
+        let refused = registrar.publish_set("stallage-policy-cel", &collections, guards).await?;
+        for policy in policies.iter().filter(|policy| !policy.id.is_tenants()) {
+            let error =
+                (0..cel::rules(policy).len()).find_map(|index| refused.get(&cel::name(policy, index)));
+            failures.extend(error.map(|error| (policy.id.clone(), error.to_string())));
+        }
+        Ok(failures)
+    }
+
+    fn selected(&self, policy: &Policy, all: &[Arc<AccountRecord>]) -> Vec<Arc<AccountRecord>> {
+        if policy.accounts.is_empty() {
+            all.iter()
+                .filter(|account| policy.selects_account(&account.name, labels_of(account)))
+                .cloned()
+                .collect()
+        } else {
+            policy.accounts.iter().filter_map(|name| self.store.platform.accounts.get(name)).collect()
+        }
+    }
+}
+
+fn exact_reach(policy: &Policy, selected: &[Arc<AccountRecord>]) -> Reach {
+    match &policy.account_selector {
+        Some(_) => Reach::Accounts(selected.iter().map(|account| account.name.clone()).collect()),
+        None if policy.accounts.is_empty() => Reach::AllAccountsBut([].into()),
+        None => Reach::Accounts(policy.accounts.iter().cloned().collect()),
+    }
+}
+
+fn version(record: &Record) -> (String, i64) {
+    (record.uid.clone(), record.generation)
+}
+
+#[async_trait]
+impl Reconciler for Binder {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        vec![NAME.into()]
+    }
+
+    async fn reconcile(&self, _: &str) -> Result<Next, Error> {
+        let records = self.store.records();
+        let policies: Vec<Arc<Policy>> =
+            records.iter().filter_map(|record| record.policy.clone().ok()).collect();
+        let published = self.publish(&policies).await;
+
+        let mut outcomes = self.outcomes.lock();
+        let mut earlier = std::mem::take(&mut *outcomes);
+        for record in &records {
+            let (key, version) = (record.key(), version(record));
+            let earlier = earlier.remove(&key).filter(|earlier| earlier.version == version);
+            let failure = match (&published, &earlier) {
+                (Ok(failures), _) => failures.get(&record.id).cloned(),
+                // What was registered before still stands.
+                (Err(_), Some(earlier)) => earlier.failure.clone(),
+                (Err(error), None) => Some(error.to_string()),
+            };
+            let outcome = Outcome { version, failure };
+            if earlier.as_ref() != Some(&outcome) {
+                self.reports.add(&key);
+            }
+            outcomes.insert(key, outcome);
+        }
+        published.map(|_| Next::OnChange)
+    }
+
+    fn end(&self) {
+        self.outcomes.lock().clear();
+    }
+}

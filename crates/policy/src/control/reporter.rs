@@ -1,0 +1,205 @@
+//! A policy's status.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use kube::Resource;
+use kube::core::{ObjectMeta, PartialObjectMetaExt};
+use stallage_api::policy::{AccountPolicy, Action, PolicyStatus, SpacePolicy};
+use stallage_platform::status::{self, Finding};
+use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term};
+
+use super::binder::Binder;
+use super::survey::{Survey, survey};
+use crate::decide::{MAX_PER_SPACE, Policy};
+use crate::pod_security;
+use crate::store::{Record, Site, Store};
+
+/// How soon to look again at what is about to happen.
+const SOON: Duration = Duration::from_millis(200);
+const SURVEY_TIMEOUT: Duration = Duration::from_mins(1);
+/// The least time between counts, while the count can change at any moment, and otherwise.
+const RECOUNT: (Duration, Duration) = (Duration::from_secs(20), Duration::from_mins(10));
+
+pub(super) fn controller(store: &Arc<Store>, binder: Arc<Binder>, queue: Queue) -> Controller {
+    let (keys, space_policies) = (queue.clone(), store.space_policies.clone());
+    store.platform.namespaces.subscribe(move |change| {
+        if let Some(namespace) = change.new.filter(|_| change.alters(|namespace| &namespace.account)) {
+            space_policies
+                .in_namespace(&namespace.name)
+                .iter()
+                .for_each(|record| keys.add_after(&record.key(), SOON));
+        }
+    });
+    Controller::new("policies", 4, queue, Arc::new(Reporter { store: store.clone(), binder }))
+}
+
+struct Reporter {
+    store: Arc<Store>,
+    binder: Arc<Binder>,
+}
+
+#[async_trait]
+impl Reconciler for Reporter {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        self.store.records().iter().map(|record| record.key()).collect()
+    }
+
+    async fn reconcile(&self, key: &str) -> Result<Next, Error> {
+        let Some(record) = self.store.get(key) else { return Ok(Next::OnChange) };
+        let (policy, bound) = match (&record.policy, self.binder.outcome(&record)) {
+            (Ok(policy), Some(bound)) => (policy, bound),
+            // The binder queues it again once it has dealt with it.
+            (Ok(_), None) => return Ok(Next::OnChange),
+            (Err(faults), _) => {
+                let faults: Vec<String> = faults.iter().map(ToString::to_string).collect();
+                let invalid = Finding::not_ready("Invalid", faults.join("; "));
+                return self.report(&record, vec![invalid], None).await.map(|()| Next::OnChange);
+            }
+        };
+        let spaces = self.store.spaces_of(policy);
+        if let Some((obstacle, next)) = self.obstacle(&record, policy, bound, &spaces).await {
+            return self.report(&record, vec![obstacle], None).await.map(|()| next);
+        }
+
+        let started = Instant::now();
+        let counted = tokio::time::timeout(SURVEY_TIMEOUT, survey(&self.store, policy, &spaces)).await;
+        let counted =
+            counted.unwrap_or_else(|_| Err(Error::Unreachable("the lists took over a minute".into())));
+        let violations =
+            counted.as_ref().ok().filter(|_| !policy.checked().is_empty()).map(|survey| survey.failing);
+        let is_settled =
+            counted.as_ref().is_ok_and(|survey| survey.failing == 0 && survey.unknown.is_empty())
+                && policy.enforce.as_ref().is_none_or(|rules| rules.action == Action::Deny);
+        self.report(&record, findings(&record, counted), violations).await?;
+        // Counting takes a small share of the time, however large the cluster and however many the policies.
+        let policies = u32::try_from(self.store.set.read().all().count()).unwrap_or(u32::MAX);
+        let pause = if is_settled { RECOUNT.1 } else { RECOUNT.0 };
+        Ok(Next::After(pause.max(started.elapsed().saturating_mul(policies.saturating_mul(10).max(50)))))
+    }
+}
+
+impl Reporter {
+    /// Why the policy does not bind, and when that may have changed.
+    async fn obstacle(
+        &self,
+        record: &Record,
+        policy: &Policy,
+        bound: Result<(), String>,
+        spaces: &[Site],
+    ) -> Option<(Finding, Next)> {
+        let pending = |reason, message: &str| Some((Finding::not_ready(reason, message), Next::After(SOON)));
+        if let Err(cause) = bound {
+            let message = format!("the rules are not registered with kube-apiserver: {cause}");
+            return Some((Finding::not_ready("NotRegistered", message), Next::OnChange));
+        }
+        if record.id.is_tenants() {
+            let Some(space) = spaces.first() else {
+                let message = "no Account owns this namespace, so the policy binds nothing";
+                return Some((Finding::not_ready("NotInASpace", message), Next::OnChange));
+            };
+            if !self.store.rules(space).policies().iter().any(|bound| bound.id == record.id) {
+                let message =
+                    format!("only the first {MAX_PER_SPACE} SpacePolicies of a Space bind: merge some");
+                return Some((Finding::not_ready("TooManyPolicies", message), Next::After(RECOUNT.0)));
+            }
+        }
+        // What follows passes within moments, and does so again for each new Space.
+        if is_ready(record) {
+            return None;
+        }
+        let (replicas, written) = (&self.store.platform.replicas, [(record.topic(), record.revision)]);
+        replicas.propagate(&written).await;
+        if !replicas.have_read(&written) {
+            return pending("Propagating", "a replica of Stallage has yet to read the policy");
+        }
+        let is_behind = |site: &Site| pod_security::patch(site, self.store.rules(site).policies()).is_some();
+        if pod_security::level_of(policy).is_some() && spaces.iter().any(is_behind) {
+            return pending("Labelling", "some Spaces have yet to get their Pod Security labels");
+        }
+        None
+    }
+
+    async fn report(
+        &self,
+        record: &Record,
+        findings: Vec<Finding>,
+        violations: Option<i64>,
+    ) -> Result<(), Error> {
+        let (old, generation) = (&record.status, Some(record.generation));
+        let mut new = PolicyStatus::default();
+        new.conditions = status::conditions(&old.conditions, findings, generation, Timestamp::now());
+        (new.observed_generation, new.violations) = (generation, violations);
+        if record.id.is_tenants() {
+            self.write::<SpacePolicy>(record, &new).await
+        } else {
+            self.write::<AccountPolicy>(record, &new).await
+        }
+    }
+
+    async fn write<K: Resource<DynamicType = ()>>(
+        &self,
+        record: &Record,
+        new: &PolicyStatus,
+    ) -> Result<(), Error> {
+        let metadata = ObjectMeta {
+            name: Some(record.id.name.clone()),
+            namespace: record.id.namespace.clone(),
+            uid: Some(record.uid.clone()),
+            resource_version: Some(record.revision.to_string()),
+            ..ObjectMeta::default()
+        };
+        status::report(
+            &self.store.platform.cluster,
+            &metadata.into_request_partial::<K>(),
+            &record.status,
+            new,
+        )
+        .await
+    }
+}
+
+fn is_ready(record: &Record) -> bool {
+    record.status.observed_generation == Some(record.generation)
+        && record
+            .status
+            .conditions
+            .iter()
+            .any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+/// Ready comes first.
+fn findings(record: &Record, counted: Result<Survey, Error>) -> Vec<Finding> {
+    let mut findings = vec![Finding::ready("Active", "the policy binds on every replica")];
+    let Survey { failing, examples, unknown } = match counted {
+        Ok(survey) => survey,
+        Err(error) => {
+            findings.push(Finding::abnormal(
+                "Uncounted",
+                "CannotList",
+                format!("cannot count violations: {error}"),
+            ));
+            return findings;
+        }
+    };
+    if failing > 0 {
+        let mut message = format!("stored objects that fail the policy: {failing}");
+        // Every Account that an AccountPolicy binds can read its status, and must not learn of another's objects.
+        if record.id.is_tenants() {
+            message = format!("{message}; {}", examples.join("; "));
+        } else if record.status.violations != Some(failing) {
+            tracing::info!(policy = record.id.name, failing, ?examples, "stored objects fail a policy");
+        }
+        findings.push(Finding::abnormal("Violated", "ObjectsFail", message));
+    }
+    if !unknown.is_empty() {
+        let message = format!(
+            "no namespaced resource is served as {}: check the spelling, or install its CRD",
+            unknown.join(", ")
+        );
+        findings.push(Finding::abnormal("UnknownResources", "NotServed", message));
+    }
+    findings
+}

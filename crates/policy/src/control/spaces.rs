@@ -1,0 +1,58 @@
+//! Keeping each Space's Pod Security labels at what its policies ask for.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Namespace;
+use serde_json::json;
+use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term, path};
+
+use crate::pod_security;
+use crate::store::{Store, labels_of};
+
+pub(super) fn controller(store: &Arc<Store>) -> Controller {
+    let queue = Queue::default();
+    let (keys, known) = (queue.clone(), store.clone());
+    store.subscribe(move |record| {
+        let policy = record.policy.as_ref().ok().filter(|policy| pod_security::level_of(policy).is_some());
+        policy
+            .iter()
+            .flat_map(|policy| known.spaces_of(policy))
+            .for_each(|site| keys.add(&site.namespace.name));
+    });
+    let keys = queue.clone();
+    store.platform.namespaces.subscribe(move |change| {
+        if change.alters(|namespace| (&namespace.labels, &namespace.annotations)) {
+            change.new.iter().for_each(|namespace| keys.add(&namespace.name));
+        }
+    });
+    let (keys, namespaces) = (queue.clone(), store.platform.namespaces.clone());
+    store.platform.accounts.subscribe(move |change| {
+        if change.alters(|account| (labels_of(account), &account.spec.space.space_template)) {
+            let spaces = change.both().take(1).flat_map(|account| namespaces.find(&account.name));
+            spaces.for_each(|space| keys.add(&space.name));
+        }
+    });
+    Controller::new("pod-security", 4, queue, Arc::new(Spaces(store.clone())))
+}
+
+struct Spaces(Arc<Store>);
+
+#[async_trait]
+impl Reconciler for Spaces {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        self.0.platform.namespaces.keys()
+    }
+
+    async fn reconcile(&self, name: &str) -> Result<Next, Error> {
+        let Some(namespace) = self.0.platform.namespaces.get(name) else { return Ok(Next::OnChange) };
+        let site = self.0.cached(namespace);
+        let Some(mut metadata) = pod_security::patch(&site, self.0.rules(&site).policies()) else {
+            return Ok(Next::OnChange);
+        };
+        metadata["resourceVersion"] = site.namespace.revision.to_string().into();
+        let call =
+            self.0.platform.cluster.merge(&path::of::<Namespace>(name), &json!({ "metadata": metadata }));
+        call.metadata_only().run().await.map(|()| Next::OnChange)
+    }
+}

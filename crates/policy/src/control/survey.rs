@@ -1,0 +1,110 @@
+//! Counting the stored objects that fail a policy.
+
+use std::collections::HashMap;
+
+use k8s_openapi::api::core::v1::PersistentVolume;
+use serde_json::Value;
+use stallage_api::config::GroupResource;
+use stallage_api::keys;
+use stallage_platform::watch::{self, Event, Source};
+use stallage_platform::{Cluster, Error, path};
+
+use super::served_version;
+use crate::decide::{Policy, Request, Taken, hostnames};
+use crate::store::{Site, Store};
+use crate::volumes::Volume;
+
+/// With more Spaces than this, one list of the whole cluster is cheaper than one of each.
+const LISTED_SINGLY: usize = 20;
+const MAX_EXAMPLES: usize = 3;
+
+#[derive(Debug, Default)]
+pub(super) struct Survey {
+    pub(super) failing: i64,
+    /// The first few, each with a violation.
+    pub(super) examples: Vec<String>,
+    /// The resources that the policy names, and the cluster does not serve.
+    pub(super) unknown: Vec<String>,
+}
+
+pub(super) async fn survey(store: &Store, policy: &Policy, spaces: &[Site]) -> Result<Survey, Error> {
+    let cluster = &store.platform.cluster;
+    let sites: HashMap<&str, &Site> =
+        spaces.iter().map(|site| (site.namespace.name.as_str(), site)).collect();
+    let scopes: Vec<&str> =
+        if sites.len() > LISTED_SINGLY { vec![""] } else { sites.keys().copied().collect() };
+    if policy.keeps_hosts_apart() {
+        store.hosts.listed().await?;
+    }
+    let users = if policy.keeps_volumes_apart() { volume_users(cluster).await? } else { HashMap::new() };
+    let (checked, named) = (policy.checked(), policy.named());
+    let mut survey = Survey::default();
+    for resource in
+        checked.union(&named).copied().filter(|resource| !scopes.is_empty() || named.contains(resource))
+    {
+        let group_resource = GroupResource::from(resource);
+        let Some(version) = served_version(cluster, &group_resource).await? else {
+            survey.unknown.extend(named.get(resource).map(ToString::to_string));
+            continue;
+        };
+        for scope in scopes.iter().filter(|_| checked.contains(resource)) {
+            let mut count = |event: Event<'_>| {
+                if let Event::Put(identity, object) = event
+                    && let Some(site) = sites.get(identity.namespace.as_str())
+                    && let Ok(object) = serde_json::from_str(object.get())
+                    && let Some(violation) = first_violation(store, policy, site, resource, &object, &users)
+                {
+                    survey.failing += 1;
+                    if survey.examples.len() < MAX_EXAMPLES {
+                        survey.examples.push(format!(
+                            "{resource} {}/{}: {violation}",
+                            identity.namespace, identity.name
+                        ));
+                    }
+                }
+            };
+            watch::list(
+                cluster,
+                &Source::new(path::collection(&group_resource, &version, scope)),
+                &mut count,
+            )
+            .await?;
+        }
+    }
+    Ok(survey)
+}
+
+/// By volume, the Account that has used it.
+async fn volume_users(cluster: &Cluster) -> Result<HashMap<String, String>, Error> {
+    let mut users = HashMap::new();
+    let mut note = |event: Event<'_>| {
+        if let Event::Put(_, object) = event
+            && let Ok(Volume { name, used_by: Some(account), .. }) = Volume::parse(object)
+        {
+            users.insert(name, account);
+        }
+    };
+    watch::list(cluster, &Source::new(path::all::<PersistentVolume>()).labelled(keys::USED_BY), &mut note)
+        .await?;
+    Ok(users)
+}
+
+fn first_violation(
+    store: &Store,
+    policy: &Policy,
+    site: &Site,
+    resource: &str,
+    object: &Value,
+    volume_users: &HashMap<String, String>,
+) -> Option<String> {
+    let is_foreign = |name: &&str| {
+        volume_users.get(*name).is_some_and(|user| site.namespace.account.as_ref() != Some(user))
+    };
+    let volume = object["spec"]["volumeName"].as_str().filter(is_foreign).map(str::to_owned);
+    let mut taken = Taken { volume, ..Taken::default() };
+    if let Some(account) = site.namespace.account.as_ref().filter(|_| policy.keeps_hosts_apart()) {
+        taken.hosts = store.hosts.taken(&hostnames(resource, object), account, &store.platform.namespaces);
+    }
+    let violations = store.rules(site).inspect(&Request::stored(resource, object), &taken).ok()?;
+    violations.iter().find(|violation| violation.policy == policy.id).map(ToString::to_string)
+}

@@ -1,0 +1,165 @@
+//! What policies do to one object. Nothing here does I/O or reads a clock.
+//!
+//! Put each [`Policy`] in a [`PolicySet`], ask it for the [`Rules`] of a [`Place`], and have those
+//! [`mutate`](Rules::mutate) and then [`validate`](Rules::validate) a [`Request`].
+
+mod enforce;
+mod image;
+mod mutate;
+mod policy;
+mod set;
+#[cfg(test)]
+mod tests;
+mod violation;
+mod workload;
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+use stallage_api::keys;
+use stallage_api::policy::expand;
+
+pub(crate) use self::enforce::{CLAIMS, HOST_RESOURCES, hostnames};
+pub use self::policy::{Policy, PolicyId};
+pub(crate) use self::set::MAX_PER_SPACE;
+pub use self::set::PolicySet;
+pub use self::violation::{Violation, describe};
+pub(crate) use self::workload::PODS;
+
+pub type Labels = BTreeMap<String, String>;
+
+/// A namespace, and the Account that owns it.
+#[derive(Clone, Copy, Debug)]
+pub struct Place<'a> {
+    pub namespace: &'a str,
+    pub namespace_labels: &'a Labels,
+    pub account: Option<&'a str>,
+    pub account_labels: &'a Labels,
+}
+
+impl Place<'_> {
+    fn expand<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        expand(text, self.account.unwrap_or_default(), self.namespace)
+    }
+}
+
+/// An object to be created or, if there is an `old` one, to replace that.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    /// Such as `pods` or `deployments.apps`.
+    pub resource: &'a str,
+    pub object: &'a Value,
+    pub old: Option<&'a Value>,
+}
+
+impl<'a> Request<'a> {
+    /// An object as it is stored, which is an update that changes nothing.
+    pub fn stored(resource: &'a str, object: &'a Value) -> Self {
+        Self { resource, object, old: Some(object) }
+    }
+
+    /// Whether the object is managed for the Account. A guard keeps tenants from writing such objects.
+    fn is_protected(&self) -> bool {
+        !self.object["metadata"]["labels"][keys::PROTECTED].is_null()
+    }
+}
+
+/// What an object names that belongs to another Account. Offline, nothing is known to.
+#[derive(Debug, Default)]
+pub struct Taken {
+    pub hosts: BTreeSet<String>,
+    pub volume: Option<String>,
+}
+
+/// Why the policies give no answer for an object.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Undecided {
+    #[error("{policy} cannot patch {path}: {cause}; correct its jsonPatch, or guard it with a test")]
+    Patch { policy: PolicyId, path: String, cause: &'static str },
+    #[error("the mutations of {0} never settle: remove the rule that undoes another, or itself")]
+    Unsettled(String),
+    #[error("the object is too large for this many policy rules: split it, or use fewer rules")]
+    TooCostly,
+}
+
+/// The policies that bind one place, in the order in which they run.
+pub struct Rules<'a> {
+    place: Place<'a>,
+    policies: Vec<Arc<Policy>>,
+}
+
+impl Rules<'_> {
+    pub fn policies(&self) -> &[Arc<Policy>] {
+        &self.policies
+    }
+
+    /// The object as the mutations leave it. Mutating that again changes nothing.
+    pub fn mutate<'r>(&self, request: &Request<'r>) -> Result<Cow<'r, Value>, Undecided> {
+        mutate::settle(&self.decision(), request)
+    }
+
+    /// The violations that the request adds, whatever their action.
+    pub fn validate(&self, request: &Request<'_>, taken: &Taken) -> Result<Vec<Violation>, Undecided> {
+        let judge = |request: &Request<'_>| {
+            let decision = self.decision();
+            let mut violations = mutate::undone(&decision, request)?;
+            violations.extend(enforce::check(&decision, request, taken)?);
+            Ok(violations)
+        };
+        let violations = judge(request)?;
+        match request.old {
+            Some(old) if !violations.is_empty() => {
+                Ok(violation::added(violations, &judge(&Request::stored(request.resource, old))?))
+            }
+            _ => Ok(violations),
+        }
+    }
+
+    /// Every violation of the rules under `enforce`, new or not.
+    pub fn inspect(&self, request: &Request<'_>, taken: &Taken) -> Result<Vec<Violation>, Undecided> {
+        enforce::check(&self.decision(), request, taken)
+    }
+
+    fn decision(&self) -> Decision<'_> {
+        Decision { place: self.place, policies: &self.policies, steps: Cell::new(0) }
+    }
+}
+
+/// One evaluation, with a bound on its work.
+struct Decision<'a> {
+    place: Place<'a>,
+    policies: &'a [Arc<Policy>],
+    steps: Cell<usize>,
+}
+
+impl<'a> Decision<'a> {
+    /// A step is about one comparison. Twenty rules on a typical pod take about a thousand.
+    const MAX_STEPS: usize = 2_000_000;
+
+    /// The policies that have a say about the request.
+    fn policies(&self, request: &Request<'_>) -> impl Iterator<Item = &'a Policy> + use<'a> {
+        let protected = request.is_protected();
+        // Without its bindings, a Space could not be made.
+        let exempt = protected && request.resource == "rolebindings.rbac.authorization.k8s.io";
+        let policies = self.policies.iter().map(|policy| &**policy);
+        policies.filter(move |policy| !(exempt || (protected && policy.id.is_tenants())))
+    }
+
+    fn spend(&self, steps: usize) -> Result<(), Undecided> {
+        self.steps.set(self.steps.get().saturating_add(steps));
+        if self.steps.get() > Self::MAX_STEPS { Err(Undecided::TooCostly) } else { Ok(()) }
+    }
+}
+
+/// The items of a list. Anything else has none.
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The text of a string that is not empty.
+fn text(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| !text.is_empty())
+}

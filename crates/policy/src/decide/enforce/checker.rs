@@ -1,0 +1,114 @@
+//! Collecting the violations of one policy.
+
+use std::fmt::Display;
+
+use stallage_api::Pattern;
+use stallage_api::policy::Action;
+
+use crate::decide::{Decision, Place, Policy, Undecided, Violation};
+
+/// The steps that one violation counts for.
+const VIOLATION: usize = 200;
+/// How many of the allowed values a violation lists.
+const MAX_SHOWN: usize = 20;
+
+pub(super) struct Checker<'a> {
+    decision: &'a Decision<'a>,
+    policy: &'a Policy,
+    action: Action,
+    /// The field of the pod template that is being checked, if one is.
+    within: &'static str,
+    violations: &'a mut Vec<Violation>,
+}
+
+impl<'a> Checker<'a> {
+    pub(super) fn new(
+        decision: &'a Decision<'a>,
+        policy: &'a Policy,
+        action: Action,
+        within: &'static str,
+        violations: &'a mut Vec<Violation>,
+    ) -> Self {
+        Self { decision, policy, action, within, violations }
+    }
+
+    pub(super) fn place(&self) -> Place<'a> {
+        self.decision.place
+    }
+
+    pub(super) fn spend(&self, steps: usize) -> Result<(), Undecided> {
+        self.decision.spend(steps)
+    }
+
+    pub(super) fn object(
+        &mut self,
+        field: impl Display,
+        value: Option<&str>,
+        problem: impl Display,
+    ) -> Result<(), Undecided> {
+        let dot = if self.within.is_empty() { "" } else { "." };
+        self.violations.push(Violation {
+            policy: self.policy.id.clone(),
+            action: self.action,
+            field: format!("{}{dot}{field}", self.within),
+            value: value.map(str::to_owned),
+            problem: problem.to_string(),
+        });
+        self.spend(VIOLATION + value.map_or(0, str::len) / 8)
+    }
+
+    /// Objects to `value`, naming what is `allowed` instead.
+    pub(super) fn disallow(
+        &mut self,
+        field: impl Display,
+        value: &str,
+        allowed: &[impl Display],
+    ) -> Result<(), Undecided> {
+        self.object(field, Some(value), format!("is not allowed ({})", self.listing(allowed)))
+    }
+
+    /// Objects to `value` unless it matches a pattern, or there is no list.
+    pub(super) fn among(
+        &mut self,
+        field: impl Display,
+        value: &str,
+        allowed: Option<&[Pattern]>,
+    ) -> Result<(), Undecided> {
+        match allowed {
+            Some(allowed) if !self.matches(allowed, value, Pattern::matches)? => {
+                self.disallow(field, value, allowed)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether any of `patterns`, with its variables replaced, passes `test` with `text`.
+    pub(super) fn matches(
+        &self,
+        patterns: &[Pattern],
+        text: &str,
+        test: fn(&Pattern, &str) -> bool,
+    ) -> Result<bool, Undecided> {
+        for pattern in patterns {
+            self.spend(2 + (text.len() + pattern.as_str().len()) / 16)?;
+            let found = if pattern.as_str().contains('$') {
+                test(&Pattern::from(&*self.place().expand(pattern.as_str())), text)
+            } else {
+                test(pattern, text)
+            };
+            if found {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub(super) fn listing(&self, allowed: &[impl Display]) -> String {
+        let shown: Vec<String> = allowed.iter().take(MAX_SHOWN).map(ToString::to_string).collect();
+        match allowed.len() - shown.len() {
+            _ if shown.is_empty() => "allowed: none".into(),
+            0 => format!("allowed: {}", self.place().expand(&shown.join(", "))),
+            more => format!("allowed: {} and {more} more", self.place().expand(&shown.join(", "))),
+        }
+    }
+}

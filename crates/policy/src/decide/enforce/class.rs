@@ -1,0 +1,164 @@
+//! Classes of every kind, and the volumes that claims name.
+
+use std::fmt::Display;
+
+use serde_json::Value;
+use stallage_api::policy::{ClassRule, Enforcement};
+
+use super::Checker;
+use super::host::{GATEWAYS, INGRESSES};
+use crate::decide::workload::STATEFUL_SETS;
+use crate::decide::{PODS, Request, Taken, Undecided, items, text};
+
+pub(crate) const CLAIMS: &str = "persistentvolumeclaims";
+pub(super) const DEVICE_CLAIMS: &str = "resourceclaims.resource.k8s.io";
+pub(super) const DEVICE_CLAIM_TEMPLATES: &str = "resourceclaimtemplates.resource.k8s.io";
+
+/// The older ways to name a class, which are still honoured.
+pub(in crate::decide) const STORAGE_CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
+pub(in crate::decide) const INGRESS_CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
+
+pub(super) fn check(
+    checker: &mut Checker<'_>,
+    rules: &Enforcement,
+    request: &Request<'_>,
+    taken: &Taken,
+) -> Result<(), Undecided> {
+    let (object, spec) = (request.object, &request.object["spec"]);
+    let (storage, devices) = (rules.storage_classes.as_ref(), rules.device_classes.as_ref());
+    match request.resource {
+        PODS => {
+            named(
+                checker,
+                rules.priority_classes.as_ref(),
+                "spec.priorityClassName",
+                text(&spec["priorityClassName"]),
+            )?;
+            named(
+                checker,
+                rules.runtime_classes.as_ref(),
+                "spec.runtimeClassName",
+                text(&spec["runtimeClassName"]),
+            )?;
+            let scheduler = text(&spec["schedulerName"]).unwrap_or("default-scheduler");
+            named(checker, rules.schedulers.as_ref(), "spec.schedulerName", Some(scheduler))?;
+            for (index, volume) in items(&spec["volumes"]).iter().enumerate() {
+                let field = format_args!("spec.volumes[{index}].ephemeral.volumeClaimTemplate.");
+                storage_class(checker, storage, field, &volume["ephemeral"]["volumeClaimTemplate"])?;
+            }
+            Ok(())
+        }
+        STATEFUL_SETS => {
+            items(&spec["volumeClaimTemplates"]).iter().enumerate().try_for_each(|(index, claim)| {
+                storage_class(checker, storage, format_args!("spec.volumeClaimTemplates[{index}]."), claim)
+                    .map(drop)
+            })
+        }
+        CLAIMS => {
+            if !storage_class(checker, storage, "", object)? {
+                named(checker, storage, "spec.storageClassName", None)?;
+            }
+            let is_exclusive = rules.persistent_volumes.as_ref().is_some_and(|rule| rule.exclusive);
+            match text(&spec["volumeName"])
+                .filter(|name| is_exclusive && taken.volume.as_deref() == Some(name))
+            {
+                Some(name) => {
+                    let problem =
+                        "has been used by another Account (allowed: a new volume, or one of this Account's)";
+                    checker.object("spec.volumeName", Some(name), problem)
+                }
+                None => Ok(()),
+            }
+        }
+        INGRESSES => {
+            let rule = rules.ingress_classes.as_ref();
+            if either(checker, rule, "", object, ("ingressClassName", INGRESS_CLASS_ANNOTATION))? {
+                return Ok(());
+            }
+            named(checker, rule, "spec.ingressClassName", None)
+        }
+        GATEWAYS => named(
+            checker,
+            rules.gateway_classes.as_ref(),
+            "spec.gatewayClassName",
+            text(&spec["gatewayClassName"]),
+        ),
+        DEVICE_CLAIMS => device_classes(checker, devices, "spec", spec),
+        DEVICE_CLAIM_TEMPLATES => device_classes(checker, devices, "spec.spec", &spec["spec"]),
+        _ => Ok(()),
+    }
+}
+
+fn named(
+    checker: &mut Checker<'_>,
+    rule: Option<&ClassRule>,
+    field: impl Display,
+    name: Option<&str>,
+) -> Result<(), Undecided> {
+    match (rule, name) {
+        (Some(rule), Some(name)) => checker.among(field, name, rule.allowed.as_deref()),
+        (Some(rule), None) if rule.required => {
+            let allowed =
+                rule.allowed.as_deref().map_or_else(|| "allowed: any".into(), |names| checker.listing(names));
+            checker.object(field, None, format_args!("is required ({allowed})"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A template may name no class: its claim can still get a default, and is checked then.
+fn storage_class(
+    checker: &mut Checker<'_>,
+    rule: Option<&ClassRule>,
+    within: impl Display,
+    claim: &Value,
+) -> Result<bool, Undecided> {
+    either(checker, rule, within, claim, ("storageClassName", STORAGE_CLASS_ANNOTATION))
+}
+
+/// Checks a class that a field or an annotation can name. Returns whether one does.
+fn either(
+    checker: &mut Checker<'_>,
+    rule: Option<&ClassRule>,
+    within: impl Display,
+    object: &Value,
+    (field, annotation): (&str, &str),
+) -> Result<bool, Undecided> {
+    checker.spend(1)?;
+    let (in_spec, annotated) =
+        (object["spec"][field].as_str(), object["metadata"]["annotations"][annotation].as_str());
+    if in_spec.is_some() {
+        named(checker, rule, format_args!("{within}spec.{field}"), in_spec)?;
+    }
+    if annotated.is_some() {
+        named(checker, rule, format_args!("{within}metadata.annotations[{annotation}]"), annotated)?;
+    }
+    Ok(in_spec.or(annotated).is_some())
+}
+
+fn device_classes(
+    checker: &mut Checker<'_>,
+    rule: Option<&ClassRule>,
+    within: &str,
+    spec: &Value,
+) -> Result<(), Undecided> {
+    for (index, request) in items(&spec["devices"]["requests"]).iter().enumerate() {
+        // Before v1beta2, a request named its class itself.
+        let direct = [(String::new(), request), (".exactly".into(), &request["exactly"])];
+        let options = items(&request["firstAvailable"]).iter().enumerate();
+        for (part, holder) in
+            direct.into_iter().chain(options.map(|(at, one)| (format!(".firstAvailable[{at}]"), one)))
+        {
+            checker.spend(1)?;
+            if let name @ Some(_) = text(&holder["deviceClassName"]) {
+                named(
+                    checker,
+                    rule,
+                    format_args!("{within}.devices.requests[{index}]{part}.deviceClassName"),
+                    name,
+                )?;
+            }
+        }
+    }
+    Ok(())
+}

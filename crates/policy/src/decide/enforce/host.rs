@@ -1,0 +1,72 @@
+//! The hostnames of Ingresses, Gateways and routes.
+
+use serde_json::Value;
+use stallage_api::policy::HostnameRule;
+
+use super::Checker;
+use crate::decide::{Request, Taken, Undecided, items, text};
+
+pub(in crate::decide) const INGRESSES: &str = "ingresses.networking.k8s.io";
+pub(super) const GATEWAYS: &str = "gateways.gateway.networking.k8s.io";
+pub(crate) const HOST_RESOURCES: [&str; 5] = [
+    INGRESSES,
+    GATEWAYS,
+    "httproutes.gateway.networking.k8s.io",
+    "grpcroutes.gateway.networking.k8s.io",
+    "tlsroutes.gateway.networking.k8s.io",
+];
+
+/// What a rule without a host serves.
+const ANY: &str = "*";
+
+/// The hosts that `object` serves, each with its field.
+pub(crate) fn hostnames<'a>(resource: &str, object: &'a Value) -> Vec<(String, &'a str)> {
+    let spec = &object["spec"];
+    let numbered = |list: &'a Value| items(list).iter().enumerate();
+    let or_any = |host: &'a Value| text(host).unwrap_or(ANY);
+    match resource {
+        INGRESSES => {
+            let rules = numbered(&spec["rules"])
+                .map(|(at, rule)| (format!("spec.rules[{at}].host"), or_any(&rule["host"])));
+            let certified = numbered(&spec["tls"]).flat_map(|(at, tls)| {
+                numbered(&tls["hosts"])
+                    .map(move |(index, host)| (format!("spec.tls[{at}].hosts[{index}]"), or_any(host)))
+            });
+            let fallback = spec["defaultBackend"].is_object().then(|| ("spec.defaultBackend".into(), ANY));
+            rules.chain(certified).chain(fallback).collect()
+        }
+        GATEWAYS => numbered(&spec["listeners"])
+            .filter(|(_, listener)| listener["protocol"] != "TCP" && listener["protocol"] != "UDP")
+            .map(|(at, listener)| (format!("spec.listeners[{at}].hostname"), or_any(&listener["hostname"])))
+            .collect(),
+        _ if !HOST_RESOURCES.contains(&resource) => Vec::new(),
+        // It takes every host of its Gateway. One attached to a Service, in a mesh, takes none.
+        _ if items(&spec["hostnames"]).is_empty() => {
+            let has_gateway = items(&spec["parentRefs"]).iter().any(|parent| parent["kind"] != "Service");
+            Vec::from_iter(has_gateway.then(|| ("spec.hostnames".into(), ANY)))
+        }
+        _ => numbered(&spec["hostnames"])
+            .map(|(at, host)| (format!("spec.hostnames[{at}]"), or_any(host)))
+            .collect(),
+    }
+}
+
+pub(super) fn check(
+    checker: &mut Checker<'_>,
+    rule: &HostnameRule,
+    request: &Request<'_>,
+    taken: &Taken,
+) -> Result<(), Undecided> {
+    for (field, host) in hostnames(request.resource, request.object) {
+        checker.spend(5)?;
+        checker.among(&field, host, rule.allowed.as_deref())?;
+        if rule.exclusive && taken.hosts.contains(host) {
+            checker.object(
+                field,
+                Some(host),
+                "is taken by another Account (allowed: a host that no other serves)",
+            )?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! Required and forbidden labels and annotations.
+
+use serde_json::Value;
+use stallage_api::Pattern;
+use stallage_api::policy::MetadataRule;
+
+use super::Checker;
+use crate::decide::Undecided;
+
+pub(super) fn check(
+    checker: &mut Checker<'_>,
+    rule: &MetadataRule,
+    metadata: &Value,
+) -> Result<(), Undecided> {
+    for (map, rule) in [("labels", &rule.labels), ("annotations", &rule.annotations)] {
+        let (Some(rule), entries) = (rule, &metadata[map]) else { continue };
+        checker.spend(rule.required.len() + rule.values.len())?;
+        for key in rule.required.iter().filter(|key| entries[key].is_null()) {
+            let allowed = rule
+                .values
+                .get(key)
+                .map_or_else(|| "allowed: any value".into(), |list| checker.listing(list));
+            checker.object(
+                format_args!("metadata.{map}[{key}]"),
+                None,
+                format_args!("is required ({allowed})"),
+            )?;
+        }
+        for (key, allowed) in &rule.values {
+            if let Some(value) = entries[key].as_str() {
+                checker.among(format_args!("metadata.{map}[{key}]"), value, Some(allowed))?;
+            }
+        }
+        for (key, value) in
+            entries.as_object().into_iter().flatten().take_while(|_| !rule.forbidden.is_empty())
+        {
+            if checker.matches(&rule.forbidden, key, Pattern::matches)? {
+                // The value makes changing a forbidden entry a new violation.
+                let field = format_args!("metadata.{map}[{}]", key.escape_debug());
+                checker.object(field, value.as_str(), "has a forbidden key: remove it")?;
+            }
+        }
+    }
+    Ok(())
+}

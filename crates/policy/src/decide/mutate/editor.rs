@@ -1,0 +1,208 @@
+//! An object being changed, with a record of who set what.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use crate::decide::{Decision, Place, Policy, Undecided, items};
+
+/// The steps that one write counts for.
+const WRITE: usize = 20;
+
+pub(super) struct Editor<'a> {
+    decision: &'a Decision<'a>,
+    original: &'a Value,
+    /// Copied only when something has to change.
+    object: Cow<'a, Value>,
+    /// By pointer, the rule that had the last word, even if that changed nothing.
+    writes: BTreeMap<String, Write<'a>>,
+}
+
+pub(super) struct Write<'a> {
+    pub(super) policy: &'a Policy,
+    pub(super) forced: bool,
+}
+
+impl<'a> Editor<'a> {
+    pub(super) fn new(decision: &'a Decision<'a>, original: &'a Value) -> Self {
+        Self { decision, original, object: Cow::Borrowed(original), writes: BTreeMap::new() }
+    }
+
+    pub(super) fn by(&mut self, policy: &'a Policy) -> Pen<'_, 'a> {
+        Pen { editor: self, policy }
+    }
+
+    pub(super) fn object(&self) -> &Value {
+        &self.object
+    }
+
+    pub(super) fn get(&self, pointer: &str) -> Option<&Value> {
+        lookup(&self.object, pointer)
+    }
+
+    pub(super) fn has_changed(&self) -> bool {
+        matches!(&self.object, Cow::Owned(object) if object != self.original)
+    }
+
+    /// The writes that made a difference in the end.
+    pub(super) fn changes(&self) -> impl Iterator<Item = (&str, &Write<'a>)> {
+        let touched = matches!(self.object, Cow::Owned(_));
+        let writes = self.writes.iter().map(|(pointer, write)| (pointer.as_str(), write));
+        writes.filter(move |(pointer, _)| touched && self.get(pointer) != lookup(self.original, pointer))
+    }
+
+    pub(super) fn finish(self) -> Value {
+        self.object.into_owned()
+    }
+}
+
+/// Writes in the name of one policy.
+pub(super) struct Pen<'e, 'a> {
+    editor: &'e mut Editor<'a>,
+    policy: &'a Policy,
+}
+
+impl<'a> Pen<'_, 'a> {
+    pub(super) fn place(&self) -> Place<'a> {
+        self.editor.decision.place
+    }
+
+    pub(super) fn object(&self) -> &Value {
+        self.editor.object()
+    }
+
+    pub(super) fn get(&self, pointer: &str) -> Option<&Value> {
+        self.editor.get(pointer)
+    }
+
+    pub(super) fn spend(&self, steps: usize) -> Result<(), Undecided> {
+        self.editor.decision.spend(steps)
+    }
+
+    /// An editor of another object, and the policy with which to write in it.
+    pub(super) fn trial<'t>(&'t self, object: &'t Value) -> (Editor<'t>, &'t Policy) {
+        (Editor::new(self.editor.decision, object), self.policy)
+    }
+
+    pub(super) fn force(&mut self, pointer: String, value: Value) -> Result<(), Undecided> {
+        self.write(pointer, value, true)
+    }
+
+    /// Sets a field that has no value. An administrator's default also replaces what a SpacePolicy put there,
+    /// unless the object came with another value of its own.
+    pub(super) fn default(&mut self, pointer: String, value: Value) -> Result<(), Undecided> {
+        let is_open = self.get(&pointer).is_none()
+            || (self.outranks(&pointer) == Some(true)
+                && lookup(self.editor.original, &pointer).is_none_or(|own| *own == value));
+        if is_open { self.write(pointer, value, false) } else { self.spend(WRITE) }
+    }
+
+    /// [`Self::default`] for a class in `spec`, which kube-apiserver fills with the cluster's default before
+    /// any webhook is called. Only `managedFields` tells that from the writer's choice.
+    pub(super) fn default_class(&mut self, field: &str, class: &str) -> Result<(), Undecided> {
+        let (pointer, managed) = (format!("/spec/{field}"), format!("f:{field}"));
+        let managers = items(&self.editor.original["metadata"]["managedFields"]);
+        let unchosen = !managers.is_empty()
+            && managers.iter().all(|manager| manager["fieldsV1"]["f:spec"][&managed].is_null());
+        if unchosen && self.outranks(&pointer) != Some(false) {
+            self.write(pointer, class.into(), false)
+        } else {
+            self.default(pointer, class.into())
+        }
+    }
+
+    /// Forces a change of the value at `pointer`, which is null if there is none.
+    pub(super) fn change(
+        &mut self,
+        pointer: String,
+        change: impl FnOnce(&mut Value),
+    ) -> Result<(), Undecided> {
+        change(self.slot(&pointer)?);
+        self.record(pointer, true)
+    }
+
+    /// Removes a field or an item, if it is there.
+    pub(super) fn remove(&mut self, pointer: &str) -> Result<(), Undecided> {
+        let Some((parent, last)) = pointer.rsplit_once('/').filter(|_| self.get(pointer).is_some()) else {
+            return self.spend(WRITE);
+        };
+        match self.slot(parent)? {
+            Value::Object(fields) => drop(fields.remove(&*unescape(last))),
+            Value::Array(list) => drop(last.parse().map(|index| list.remove(index))),
+            _ => {}
+        }
+        self.record(pointer.into(), true)
+    }
+
+    pub(super) fn failure(&self, pointer: &str, cause: &'static str) -> Undecided {
+        Undecided::Patch { policy: self.policy.id.clone(), path: pointer.into(), cause }
+    }
+
+    /// Whether this policy is an administrator's and the last to write at `pointer` a tenant's, if any wrote.
+    fn outranks(&self, pointer: &str) -> Option<bool> {
+        let earlier = self.editor.writes.get(pointer)?;
+        Some(earlier.policy.id.is_tenants() && !self.policy.id.is_tenants())
+    }
+
+    fn write(&mut self, pointer: String, value: Value, forced: bool) -> Result<(), Undecided> {
+        self.spend(value.as_str().map_or(0, str::len) / 8)?;
+        if self.get(&pointer) != Some(&value) {
+            *self.slot(&pointer)? = value;
+        }
+        self.record(pointer, forced)
+    }
+
+    fn record(&mut self, pointer: String, forced: bool) -> Result<(), Undecided> {
+        self.editor.writes.insert(pointer, Write { policy: self.policy, forced });
+        self.spend(WRITE)
+    }
+
+    fn slot(&mut self, pointer: &str) -> Result<&mut Value, Undecided> {
+        let policy = self.policy;
+        let failure = |cause| Undecided::Patch { policy: policy.id.clone(), path: pointer.into(), cause };
+        pointer.split('/').skip(1).try_fold(self.editor.object.to_mut(), |value, token| {
+            if value.is_null() {
+                *value = Map::new().into();
+            }
+            match value {
+                Value::Object(fields) => Ok(fields.entry(unescape(token)).or_insert(Value::Null)),
+                Value::Array(list) => (token.parse().ok().and_then(|index: usize| list.get_mut(index)))
+                    .ok_or_else(|| failure("the list has no such item")),
+                _ => Err(failure("what holds it is neither an object nor a list")),
+            }
+        })
+    }
+}
+
+/// Like [`Value::pointer`], but null is absent, and nothing is allocated for a plain name.
+pub(super) fn lookup<'v>(root: &'v Value, pointer: &str) -> Option<&'v Value> {
+    let found = pointer.split('/').skip(1).try_fold(root, |value, token| match value {
+        Value::Array(list) => list.get(token.parse::<usize>().ok()?),
+        _ => value.get(&*unescape(token)),
+    });
+    found.filter(|value| !value.is_null())
+}
+
+pub(super) fn escape(key: &str) -> Cow<'_, str> {
+    if key.contains(['~', '/']) { key.replace('~', "~0").replace('/', "~1").into() } else { key.into() }
+}
+
+fn unescape(token: &str) -> Cow<'_, str> {
+    if token.contains('~') { token.replace("~1", "/").replace("~0", "~").into() } else { token.into() }
+}
+
+/// A pointer as Kubernetes writes fields, such as `spec.containers[0].image`.
+pub(super) fn field_of(pointer: &str) -> String {
+    let mut field = String::new();
+    for token in pointer.split('/').skip(1) {
+        let is_key = [".labels", ".annotations", ".nodeSelector"].iter().any(|map| field.ends_with(map));
+        let (before, after) = match token {
+            _ if is_key || !token.chars().all(|c| c.is_ascii_alphabetic()) => ("[", "]"),
+            _ if field.is_empty() => ("", ""),
+            _ => (".", ""),
+        };
+        field.extend([before, &unescape(token), after]);
+    }
+    field
+}

@@ -1,0 +1,204 @@
+//! JSON patches, made safe to repeat.
+//!
+//! Between two calls kube-apiserver fills in defaults, so "already done" cannot mean "equal": see [`holds`].
+
+use serde_json::{Value, json};
+use stallage_api::Quantity;
+use stallage_api::policy::{PatchOperation, PatchVerb};
+
+use super::editor::{Pen, lookup};
+use crate::decide::{Place, Undecided, items};
+
+pub(super) fn apply(
+    pen: &mut Pen<'_, '_>,
+    patch: &[PatchOperation],
+    old: Option<&Value>,
+) -> Result<(), Undecided> {
+    if patch.is_empty() || !passes_tests(pen, patch)? {
+        return Ok(());
+    }
+    // Nobody knows which fields of a kind are immutable. But keeping what is stored is always possible.
+    let keeps_what_is_stored = match old {
+        None => true,
+        Some(old) => {
+            pen.spend(size(old))?;
+            let (mut editor, policy) = pen.trial(old);
+            let mut trial = editor.by(policy);
+            let done = passes_tests(&trial, patch)?
+                && patch
+                    .iter()
+                    .filter(|step| !is_metadata(step))
+                    .all(|step| perform(&mut trial, step).is_ok());
+            done && !editor.has_changed()
+        }
+    };
+    patch
+        .iter()
+        .filter(|step| keeps_what_is_stored || is_metadata(step))
+        .try_for_each(|step| perform(pen, step))
+}
+
+fn is_metadata(step: &PatchOperation) -> bool {
+    step.path.starts_with("/metadata/labels") || step.path.starts_with("/metadata/annotations")
+}
+
+/// Tests see the object as it is before the patch.
+fn passes_tests(pen: &Pen<'_, '_>, patch: &[PatchOperation]) -> Result<bool, Undecided> {
+    for PatchOperation { path, value, .. } in patch.iter().filter(|step| step.op == PatchVerb::Test) {
+        pen.spend(value.as_ref().map_or(1, size))?;
+        if pen.get(path) != value.as_ref().map(|value| expanded(value, &pen.place())).as_ref() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn perform(
+    pen: &mut Pen<'_, '_>,
+    PatchOperation { op, path, value, .. }: &PatchOperation,
+) -> Result<(), Undecided> {
+    let value = value.as_ref().map(|value| expanded(value, &pen.place())).unwrap_or_default();
+    pen.spend(10 * size(&value))?;
+    let (parent, last) = path.rsplit_once('/').unwrap_or_default();
+    let in_list = pen.get(parent).map_or(last == "-" || last == "0", Value::is_array);
+    match (op, pen.get(path)) {
+        (PatchVerb::Test, _) | (PatchVerb::Replace, None) => Ok(()),
+        (PatchVerb::Remove, _) => pen.remove(path),
+        (PatchVerb::Add, _) if lacks_item(pen.object(), parent) => Ok(()),
+        (PatchVerb::Add, _) if in_list => insert(pen, parent, last, value),
+        (_, None) if value != "" && is_droppable(last, &value) => Ok(()),
+        // It changes nothing, but a later default must see that the field is spoken for.
+        (_, Some(present @ Value::String(_))) if holds(present, &value) => {
+            pen.force(path.clone(), present.clone())
+        }
+        (_, Some(present)) if holds(present, &value) => Ok(()),
+        _ => pen.force(path.clone(), value),
+    }
+}
+
+/// Whether `pointer` leads through an item that its list does not have. No parent could be made up for that.
+fn lacks_item(object: &Value, pointer: &str) -> bool {
+    let mut ends = pointer.match_indices('/').map(|(start, _)| start).skip(1).chain([pointer.len()]);
+    let missing = ends.find(|end| lookup(object, &pointer[..*end]).is_none());
+    missing.is_some_and(|end| {
+        let from = pointer[..end].rfind('/').unwrap_or_default();
+        pointer[from..].split('/').any(|token| token.parse::<usize>().is_ok())
+    })
+}
+
+fn insert(pen: &mut Pen<'_, '_>, list: &str, position: &str, item: Value) -> Result<(), Undecided> {
+    let present = pen.get(list).map(items).unwrap_or_default();
+    pen.spend(present.iter().map(size).sum::<usize>().saturating_mul(size(&item)) / 16)?;
+    if let Some(index) = present.iter().position(|present| is_same_item(present, &item)) {
+        let mut merged = present[index].clone();
+        impose(&mut merged, &item);
+        return if merged == present[index] { Ok(()) } else { pen.force(format!("{list}/{index}"), merged) };
+    }
+    let index = match position {
+        "-" => present.len(),
+        _ => {
+            position.parse::<usize>().map_err(|_| pen.failure(list, "it is a list, so use an index or -"))?
+        }
+    };
+    pen.change(list.into(), |slot| match slot {
+        Value::Array(present) => present.insert(index.min(present.len()), item),
+        _ => *slot = json!([item]),
+    })
+}
+
+/// Items are told apart as Kubernetes does when it merges lists.
+fn is_same_item(present: &Value, wanted: &Value) -> bool {
+    match ["mountPath", "name"].into_iter().find(|key| wanted[key].is_string()) {
+        Some(key) => present[key] == wanted[key],
+        None => holds(present, wanted),
+    }
+}
+
+/// Gives `present` all that `wanted` says, and keeps what others have added to it.
+fn impose(present: &mut Value, wanted: &Value) {
+    match (present, wanted) {
+        (Value::Object(fields), Value::Object(wanted)) => {
+            for (key, wanted) in wanted {
+                if !holds_at(fields.get(key), key, wanted) {
+                    impose(fields.entry(key).or_insert(Value::Null), wanted);
+                }
+            }
+        }
+        (Value::Array(list), Value::Array(wanted)) if wanted.first().is_some_and(Value::is_object) => {
+            for wanted in wanted {
+                match list.iter_mut().find(|item| is_same_item(item, wanted)) {
+                    Some(item) => impose(item, wanted),
+                    None => list.push(wanted.clone()),
+                }
+            }
+        }
+        (present, _) if holds(present, wanted) => {}
+        (present, _) => *present = wanted.clone(),
+    }
+}
+
+/// Whether `present` is what kube-apiserver could have made of `wanted`: it adds defaults, drops what is
+/// empty, and respells quantities.
+pub(super) fn holds(present: &Value, wanted: &Value) -> bool {
+    match (present, wanted) {
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().all(|(key, wanted)| holds_at(present.get(key), key, wanted))
+        }
+        (Value::Array(present), Value::Array(wanted)) => {
+            present.len() == wanted.len()
+                && present.iter().zip(wanted).all(|(present, wanted)| holds(present, wanted))
+        }
+        (Value::String(present), Value::String(wanted)) => present == wanted || is_respelt(present, wanted),
+        (Value::String(present), Value::Number(wanted)) => is_respelt(present, &wanted.to_string()),
+        _ => present == wanted,
+    }
+}
+
+fn holds_at(present: Option<&Value>, field: &str, wanted: &Value) -> bool {
+    present.map_or_else(|| is_droppable(field, wanted), |present| holds(present, wanted))
+}
+
+/// Most fields tell false or 0 from unset, and there the difference matters. These do not.
+const ZERO_IS_UNSET: [&str; 11] = [
+    "hostIPC",
+    "hostNetwork",
+    "hostPID",
+    "initialDelaySeconds",
+    "minReadySeconds",
+    "paused",
+    "publishNotReadyAddresses",
+    "readOnly",
+    "stdin",
+    "stdinOnce",
+    "tty",
+];
+
+fn is_droppable(field: &str, value: &Value) -> bool {
+    let is_zero = *value == false || *value == 0;
+    value.is_null() || *value == "" || *value == json!([]) || (is_zero && ZERO_IS_UNSET.contains(&field))
+}
+
+fn is_respelt(present: &str, wanted: &str) -> bool {
+    wanted.parse::<Quantity>().is_ok_and(|quantity| quantity.to_string() == present)
+}
+
+/// `value` with the variables in its strings replaced.
+pub(super) fn expanded(value: &Value, place: &Place<'_>) -> Value {
+    match value {
+        Value::String(text) => place.expand(text).into(),
+        Value::Array(list) => list.iter().map(|item| expanded(item, place)).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, value)| (key.clone(), expanded(value, place))).collect()
+        }
+        _ => value.clone(),
+    }
+}
+
+fn size(value: &Value) -> usize {
+    1 + match value {
+        Value::String(text) => text.len() / 64,
+        Value::Array(list) => list.iter().map(size).sum(),
+        Value::Object(fields) => fields.values().map(size).sum(),
+        _ => 0,
+    }
+}

@@ -1,0 +1,128 @@
+//! The changes that are particular to pods.
+
+use serde_json::{Value, json};
+use stallage_api::Quantity;
+use stallage_api::policy::{ContainerDefaults, PodMutation, RegistryRewrite};
+
+use super::editor::{Pen, escape, lookup};
+use super::patch::{expanded, holds};
+use crate::decide::image::Image;
+use crate::decide::workload::CONTAINER_LISTS;
+use crate::decide::{Place, Undecided, items, text};
+
+pub(super) fn apply(
+    pen: &mut Pen<'_, '_>,
+    changes: &PodMutation,
+    old: Option<&Value>,
+) -> Result<(), Undecided> {
+    if !changes.registries.is_empty() {
+        rewrite_images(pen, &changes.registries, old)?;
+    }
+    // All the rest is immutable.
+    if old.is_some() {
+        return Ok(());
+    }
+    let place = pen.place();
+    for (key, value) in &changes.node_selector {
+        pen.force(["/spec/nodeSelector/", &escape(key)].concat(), place.expand(value).into())?;
+    }
+    for toleration in &changes.tolerations {
+        include(pen, "/spec/tolerations", &json!(toleration))?;
+    }
+    for secret in &changes.image_pull_secrets {
+        include(pen, "/spec/imagePullSecrets", &json!(secret))?;
+    }
+    if let Some(class) = &changes.priority_class_name {
+        pen.default_class("priorityClassName", &place.expand(class))?;
+    }
+    if let Some(class) = &changes.runtime_class_name {
+        pen.default("/spec/runtimeClassName".into(), place.expand(class).into())?;
+    }
+    changes.resources.iter().try_for_each(|defaults| default_resources(pen, defaults))
+}
+
+/// kube-apiserver has derived two fields from the priority class, and derives them again once they are gone.
+pub(super) fn reset_priority(before: &Value, pod: &mut Value) {
+    if pod["spec"]["priorityClassName"] != before["spec"]["priorityClassName"]
+        && let Some(Value::Object(spec)) = pod.get_mut("spec")
+    {
+        spec.remove("priority");
+        spec.remove("preemptionPolicy");
+    }
+}
+
+fn include(pen: &mut Pen<'_, '_>, list: &str, item: &Value) -> Result<(), Undecided> {
+    let item = expanded(item, &pen.place());
+    let present = pen.get(list).map(items).unwrap_or_default();
+    pen.spend(present.len())?;
+    if present.iter().any(|present| holds(present, &item)) {
+        return Ok(());
+    }
+    pen.change(list.into(), |slot| match slot {
+        Value::Array(present) => present.push(item),
+        _ => *slot = json!([item]),
+    })
+}
+
+/// Fits a default to what the container says of the same resource.
+type Fit = fn(Quantity, Quantity) -> Quantity;
+
+fn default_resources(pen: &mut Pen<'_, '_>, defaults: &ContainerDefaults) -> Result<(), Undecided> {
+    // Defaults could add up to more than the pod as a whole asks for.
+    if pen.get("/spec/resources").and_then(Value::as_object).is_some_and(|whole| !whole.is_empty()) {
+        return Ok(());
+    }
+    let kinds: [(_, _, _, Fit); 2] = [
+        ("requests", &defaults.requests, "limits", Ord::min),
+        ("limits", &defaults.limits, "requests", Ord::max),
+    ];
+    for list in ["containers", "initContainers"] {
+        for index in 0..items(&pen.object()["spec"][list]).len() {
+            for (kind, amounts, counterpart, fit) in kinds {
+                for (name, &amount) in amounts {
+                    let bound = pen.object()["spec"][list][index]["resources"][counterpart][name].as_str();
+                    let amount =
+                        bound.and_then(|bound| bound.parse().ok()).map_or(amount, |bound| fit(amount, bound));
+                    let pointer = format!("/spec/{list}/{index}/resources/{kind}/{}", escape(name));
+                    pen.default(pointer, amount.to_string().into())?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn rewrite_images(
+    pen: &mut Pen<'_, '_>,
+    rewrites: &[RegistryRewrite],
+    old: Option<&Value>,
+) -> Result<(), Undecided> {
+    let lists =
+        CONTAINER_LISTS.map(|list| (list, "/image")).into_iter().chain([("volumes", "/image/reference")]);
+    for (list, field) in lists {
+        for index in 0..items(&pen.object()["spec"][list]).len() {
+            pen.spend(10 * rewrites.len())?;
+            let image_in =
+                |pod: &'_ Value| lookup(&pod["spec"][list][index], field).and_then(text).map(str::to_owned);
+            // Changing the image of a running container would restart it.
+            let image = image_in(pen.object()).filter(|image| old.and_then(image_in).as_ref() != Some(image));
+            if let Some(moved) = image.and_then(|image| rewritten(&image, rewrites, &pen.place())) {
+                pen.force(format!("/spec/{list}/{index}{field}"), moved.into())?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn rewritten(reference: &str, rewrites: &[RegistryRewrite], place: &Place<'_>) -> Option<String> {
+    let image = Image::parse(reference);
+    let below = |prefix: &str| {
+        image.name.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
+    let (rewrite, rest) =
+        rewrites.iter().find_map(|rewrite| Some((rewrite, below(&place.expand(&rewrite.from))?)))?;
+    let to = place.expand(&rewrite.to);
+    // If `to` lies below `from`, the image may have been moved already.
+    let moved = to.len() > image.name.len() - rest.len() && below(&to).is_some();
+    (!moved).then(|| image.renamed([&to, rest].concat()))
+}

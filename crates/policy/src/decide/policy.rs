@@ -1,0 +1,161 @@
+//! A policy of either kind, ready to be evaluated.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
+use stallage_api::policy::{AccountPolicy, Enforcement, Mutation, SpacePolicy};
+use stallage_api::{FieldError, Validate};
+
+use super::{Labels, Place, enforce};
+
+/// An AccountPolicy or, with a namespace, a SpacePolicy.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PolicyId {
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl PolicyId {
+    pub fn is_tenants(&self) -> bool {
+        self.namespace.is_some()
+    }
+}
+
+impl fmt::Display for PolicyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", if self.is_tenants() { "SpacePolicy" } else { "AccountPolicy" }, self.name)
+    }
+}
+
+/// A valid policy.
+#[derive(Debug)]
+pub struct Policy {
+    pub id: PolicyId,
+    pub(crate) accounts: Vec<String>,
+    pub(crate) account_selector: Option<LabelSelector>,
+    pub(crate) namespace_selector: Option<LabelSelector>,
+    pub(crate) include_unowned: bool,
+    pub(crate) mutate: Vec<Mutation>,
+    pub(crate) enforce: Option<Box<Enforcement>>,
+}
+
+impl TryFrom<AccountPolicy> for Policy {
+    type Error = Vec<FieldError>;
+
+    fn try_from(policy: AccountPolicy) -> Result<Self, Self::Error> {
+        let (id, spec) = (identify(&policy, None)?, policy.spec);
+        Ok(Self {
+            accounts: spec.accounts,
+            account_selector: spec.account_selector,
+            namespace_selector: spec.namespace_selector,
+            include_unowned: spec.include_unowned,
+            ..Self::new(id, spec.mutate, spec.enforce)
+        })
+    }
+}
+
+impl TryFrom<SpacePolicy> for Policy {
+    type Error = Vec<FieldError>;
+
+    fn try_from(policy: SpacePolicy) -> Result<Self, Self::Error> {
+        let id = identify(&policy, Some(policy.namespace().unwrap_or_default()))?;
+        Ok(Self::new(id, policy.spec.mutate, policy.spec.enforce))
+    }
+}
+
+fn identify(
+    policy: &(impl Validate + ResourceExt),
+    namespace: Option<String>,
+) -> Result<PolicyId, Vec<FieldError>> {
+    let faults = policy.validate();
+    if faults.is_empty() { Ok(PolicyId { namespace, name: policy.name_any() }) } else { Err(faults) }
+}
+
+impl Policy {
+    fn new(id: PolicyId, mutate: Vec<Mutation>, enforce: Option<Enforcement>) -> Self {
+        let enforce = enforce.map(Box::new);
+        let (accounts, account_selector, namespace_selector) = Default::default();
+        Self { id, accounts, account_selector, namespace_selector, include_unowned: false, mutate, enforce }
+    }
+
+    /// Whether this AccountPolicy is for the Account with this name and these labels.
+    pub(crate) fn selects_account(&self, name: &str, labels: &Labels) -> bool {
+        (self.accounts.is_empty() || self.accounts.iter().any(|account| account == name))
+            && selects(self.account_selector.as_ref(), |key| labels.get(key).map(String::as_str))
+    }
+
+    pub(crate) fn binds(&self, place: &Place<'_>) -> bool {
+        let reaches = match (&self.id.namespace, place.account) {
+            (Some(namespace), owner) => namespace == place.namespace && owner.is_some(),
+            (None, Some(account)) => self.selects_account(account, place.account_labels),
+            (None, None) => self.include_unowned && !place.namespace.starts_with("kube-"),
+        };
+        reaches
+            && selects(self.namespace_selector.as_ref(), |key| {
+                place.namespace_labels.get(key).map(String::as_str)
+            })
+    }
+
+    /// The resources that the mutations name.
+    pub(crate) fn mutated(&self) -> BTreeSet<&str> {
+        self.mutate.iter().flat_map(|rule| &rule.resources).map(String::as_str).collect()
+    }
+
+    /// The resources that the rules under `enforce` look at, CEL aside.
+    pub(crate) fn checked(&self) -> BTreeSet<&str> {
+        self.enforce.as_deref().map(enforce::resources).unwrap_or_default()
+    }
+
+    /// The resources that its author has spelt out.
+    pub(crate) fn named(&self) -> BTreeSet<&str> {
+        let metadata = self.enforce.iter().flat_map(|rules| &rules.metadata).flat_map(|rule| &rule.resources);
+        let cel = self.enforce.iter().flat_map(|rules| &rules.cel).flat_map(|rule| &rule.resources);
+        metadata.chain(cel).map(String::as_str).chain(self.mutated()).collect()
+    }
+
+    /// The resources on which a mutation forces something, which a later webhook could undo.
+    pub(crate) fn forced(&self) -> BTreeSet<&str> {
+        let forcing = self.mutate.iter().filter(|rule| forces(rule));
+        forcing.flat_map(|rule| &rule.resources).map(String::as_str).collect()
+    }
+
+    pub(crate) fn keeps_hosts_apart(&self) -> bool {
+        self.enforce.as_ref().and_then(|rules| rules.hostnames.as_ref()).is_some_and(|rule| rule.exclusive)
+    }
+
+    pub(crate) fn keeps_volumes_apart(&self) -> bool {
+        self.enforce
+            .as_ref()
+            .and_then(|rules| rules.persistent_volumes.as_ref())
+            .is_some_and(|rule| rule.exclusive)
+    }
+}
+
+pub(super) fn forces(rule: &Mutation) -> bool {
+    rule.overwrite
+        || !rule.json_patch.is_empty()
+        || rule.pod.as_ref().is_some_and(|pod| {
+            !(pod.node_selector.is_empty()
+                && pod.tolerations.is_empty()
+                && pod.image_pull_secrets.is_empty()
+                && pod.registries.is_empty())
+        })
+}
+
+/// Whether `selector` matches the labels that `label` looks up. No selector matches all.
+pub(super) fn selects<'a>(selector: Option<&LabelSelector>, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+    let Some(LabelSelector { match_labels, match_expressions }) = selector else { return true };
+    match_labels.iter().flatten().all(|(key, value)| label(key) == Some(value))
+        && match_expressions.iter().flatten().all(|expression| {
+            let value = label(&expression.key);
+            let listed = || expression.values.iter().flatten().any(|listed| value == Some(listed));
+            match expression.operator.as_str() {
+                "In" => listed(),
+                "NotIn" => !listed(),
+                "Exists" => value.is_some(),
+                _ => value.is_none(),
+            }
+        })
+}

@@ -1,0 +1,101 @@
+//! All policies, indexed so that finding those of one namespace does not cost more as there are more.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::{Labels, Place, Policy, PolicyId, Rules};
+
+/// The most SpacePolicies that bind one Space.
+pub(crate) const MAX_PER_SPACE: usize = 16;
+
+#[derive(Default)]
+pub struct PolicySet {
+    policies: BTreeMap<PolicyId, Arc<Policy>>,
+    /// The policies that may bind whatever has a term, by name.
+    index: HashMap<Term, BTreeMap<String, Arc<Policy>>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Term {
+    AnyAccount,
+    Account(String),
+    AccountLabel(String, String),
+    Unowned,
+    Space(String),
+}
+
+impl PolicySet {
+    /// Adds `policy`, in place of any with its name.
+    pub fn insert(&mut self, policy: Arc<Policy>) {
+        self.remove(&policy.id);
+        for term in terms(&policy) {
+            self.index.entry(term).or_default().insert(policy.id.name.clone(), policy.clone());
+        }
+        self.policies.insert(policy.id.clone(), policy);
+    }
+
+    pub fn remove(&mut self, id: &PolicyId) {
+        for term in self.policies.remove(id).iter().flat_map(|policy| terms(policy)) {
+            if self
+                .index
+                .get_mut(&term)
+                .is_some_and(|named| named.remove(&id.name).is_some() && named.is_empty())
+            {
+                self.index.remove(&term);
+            }
+        }
+    }
+
+    /// SpacePolicies come first, so that AccountPolicies have the last word.
+    pub fn rules<'a>(&self, place: Place<'a>) -> Rules<'a> {
+        let tenants = self.under(&Term::Space(place.namespace.into())).take(MAX_PER_SPACE);
+        let administrators = match place.account {
+            Some(account) => self.of_account(account, place.account_labels),
+            None => self.under(&Term::Unowned).collect(),
+        };
+        Rules {
+            policies: tenants.chain(administrators).filter(|policy| policy.binds(&place)).cloned().collect(),
+            place,
+        }
+    }
+
+    /// The AccountPolicies for an Account, by name.
+    pub(crate) fn of_account(&self, name: &str, labels: &Labels) -> Vec<&Arc<Policy>> {
+        let labelled = labels.iter().map(|(key, value)| Term::AccountLabel(key.clone(), value.clone()));
+        let terms = [Term::AnyAccount, Term::Account(name.into())].into_iter().chain(labelled);
+        let mut policies: Vec<_> = terms
+            .flat_map(|term| self.under(&term))
+            .filter(|policy| policy.selects_account(name, labels))
+            .collect();
+        policies.sort_by(|one, other| one.id.cmp(&other.id));
+        policies
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Policy>> {
+        self.policies.values()
+    }
+
+    fn under<'s>(&'s self, term: &Term) -> impl Iterator<Item = &'s Arc<Policy>> + use<'s> {
+        self.index.get(term).into_iter().flat_map(BTreeMap::values)
+    }
+}
+
+/// No Account has more than one of a policy's terms.
+fn terms(policy: &Policy) -> Vec<Term> {
+    if let Some(namespace) = &policy.id.namespace {
+        return vec![Term::Space(namespace.clone())];
+    }
+    let selector = policy.account_selector.as_ref();
+    let equal = selector.and_then(|selector| selector.match_labels.as_ref()?.first_key_value());
+    let among = selector
+        .and_then(|selector| selector.match_expressions.iter().flatten().find(|test| test.operator == "In"));
+    let label = |key: &String, value: &String| Term::AccountLabel(key.clone(), value.clone());
+    let mut terms = match (equal, among) {
+        (Some((key, value)), _) => vec![label(key, value)],
+        (None, Some(test)) => test.values.iter().flatten().map(|value| label(&test.key, value)).collect(),
+        (None, None) if policy.accounts.is_empty() => vec![Term::AnyAccount],
+        (None, None) => policy.accounts.iter().cloned().map(Term::Account).collect(),
+    };
+    terms.extend(policy.include_unowned.then_some(Term::Unowned));
+    terms
+}

@@ -1,0 +1,102 @@
+//! Decisions, through the interface that the server and `stallage check` use.
+
+mod enforce;
+mod mutate;
+mod properties;
+
+use serde_json::json;
+use stallage_api::policy::{AccountPolicy, SpacePolicy};
+
+use super::*;
+
+static NO_LABELS: Labels = Labels::new();
+const BLUE: Place<'static> = Place {
+    namespace: "blue-1",
+    namespace_labels: &NO_LABELS,
+    account: Some("blue"),
+    account_labels: &NO_LABELS,
+};
+
+fn admins(name: &str, spec: &Value) -> Arc<Policy> {
+    let policy: AccountPolicy =
+        serde_json::from_value(json!({ "metadata": { "name": name }, "spec": spec })).unwrap();
+    Arc::new(policy.try_into().unwrap())
+}
+
+fn tenants(name: &str, spec: &Value) -> Arc<Policy> {
+    let object = json!({ "metadata": { "name": name, "namespace": "blue-1" }, "spec": spec });
+    Arc::new(serde_json::from_value::<SpacePolicy>(object).unwrap().try_into().unwrap())
+}
+
+fn set(policies: impl IntoIterator<Item = Arc<Policy>>) -> PolicySet {
+    let mut set = PolicySet::default();
+    policies.into_iter().for_each(|policy| set.insert(policy));
+    set
+}
+
+fn rules(spec: &Value) -> Rules<'static> {
+    set([admins("p", spec)]).rules(BLUE)
+}
+
+fn on_pods(mut rule: Value) -> Value {
+    rule["resources"] = json!(["pods"]);
+    json!({ "mutate": [rule] })
+}
+
+/// A pod with one container, and whatever `more` merges into it.
+fn pod(more: &Value) -> Value {
+    let mut pod = json!({ "metadata": { "name": "web" }, "spec": { "containers": [{ "name": "app", "image": "nginx:1" }] } });
+    json_patch::merge(&mut pod, more);
+    pod
+}
+
+fn create<'a>(resource: &'a str, object: &'a Value) -> Request<'a> {
+    Request { resource, object, old: None }
+}
+
+fn update<'a>(old: &'a Value, object: &'a Value) -> Request<'a> {
+    Request { resource: PODS, object, old: Some(old) }
+}
+
+fn objections(rules: &Rules<'_>, request: &Request<'_>) -> Vec<String> {
+    rules.validate(request, &Taken::default()).unwrap().iter().map(ToString::to_string).collect()
+}
+
+#[test]
+fn policies_bind_what_they_select_in_a_fixed_order() {
+    let tier = |operator: &str| json!({ "matchExpressions": [{ "key": "tier", "operator": operator, "values": ["gold", "tin"] }] });
+    let mut set = set([
+        admins("z-all", &json!({ "includeUnowned": true })),
+        admins("named", &json!({ "accounts": ["blue", "blue", "red"] })),
+        admins("other", &json!({ "accounts": ["red"] })),
+        admins("equal", &json!({ "accountSelector": { "matchLabels": { "tier": "gold" } } })),
+        admins("among", &json!({ "accountSelector": tier("In") })),
+        admins("outside", &json!({ "accountSelector": tier("NotIn") })),
+        admins("narrow", &json!({ "namespaceSelector": { "matchLabels": { "stage": "live" } } })),
+        tenants("zz-own", &json!({})),
+    ]);
+    let (gold, live) = ([("tier".into(), "gold".into())].into(), [("stage".into(), "live".into())].into());
+    let names = |set: &PolicySet, place| {
+        set.rules(place).policies().iter().map(|policy| &*policy.id.name).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(names(&set, Place { account_labels: &gold, ..BLUE }), "zz-own among equal named z-all");
+    assert_eq!(
+        names(&set, Place { namespace: "blue-2", namespace_labels: &live, ..BLUE }),
+        "named narrow outside z-all"
+    );
+    assert_eq!(names(&set, Place { account: None, ..BLUE }), "z-all");
+    assert_eq!(names(&set, Place { account: None, namespace: "kube-system", ..BLUE }), "");
+    set.insert(admins("named", &json!({ "accounts": ["red"] })));
+    assert_eq!(names(&set, BLUE), "zz-own outside z-all");
+}
+
+#[test]
+fn work_is_bounded() {
+    let patterns: Vec<String> = (0..2000).map(|index| format!("registry-{index}.test/*")).collect();
+    let defaults = json!({ "resources": ["pods"], "pod": { "resources": { "limits": { "cpu": 1 } } } });
+    let rules =
+        rules(&json!({ "mutate": vec![defaults; 64], "enforce": { "images": { "allowed": patterns } } }));
+    let pod = pod(&json!({ "spec": { "containers": vec![json!({ "image": "nginx" }); 5000] } }));
+    assert_eq!(rules.mutate(&create(PODS, &pod)), Err(Undecided::TooCostly));
+    assert_eq!(rules.validate(&create(PODS, &pod), &Taken::default()), Err(Undecided::TooCostly));
+}

@@ -1,0 +1,70 @@
+//! What a policy objects to, and how that is said.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use stallage_api::policy::Action;
+
+use super::PolicyId;
+
+/// Beyond this, a list of violations only says how many more there are.
+const MAX_LISTED: usize = 100;
+const MAX_QUOTED_CHARACTERS: usize = 200;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    pub policy: PolicyId,
+    pub action: Action,
+    /// Such as `spec.containers[0].image`.
+    pub field: String,
+    /// What the field holds, if that is to be shown.
+    pub value: Option<String>,
+    /// What is wrong with it, and what is allowed.
+    pub problem: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}: ", self.policy, self.field)?;
+        if let Some(value) = &self.value {
+            let shown: String = value.chars().take(MAX_QUOTED_CHARACTERS).collect();
+            write!(f, "{shown:?}{} ", if shown.len() < value.len() { "..." } else { "" })?;
+        }
+        f.write_str(&self.problem)
+    }
+}
+
+impl Violation {
+    /// What stays the same when the items of a list are reordered.
+    fn essence(&self) -> (&PolicyId, String, Option<&str>, &str) {
+        let is_index = |part: &&str| part.parse::<usize>().is_ok();
+        let field = self.field.split(['[', ']']).filter(|part| !is_index(part)).collect();
+        (&self.policy, field, self.value.as_deref(), &self.problem)
+    }
+}
+
+/// Those of `new` that `old` does not have. Repeating an old violation is a new one.
+pub(super) fn added(new: Vec<Violation>, old: &[Violation]) -> Vec<Violation> {
+    let mut tolerated: HashMap<_, usize> = HashMap::new();
+    for violation in old {
+        *tolerated.entry(violation.essence()).or_default() += 1;
+    }
+    let is_added: Vec<bool> = (new.iter())
+        .map(|violation| match tolerated.get_mut(&violation.essence()) {
+            Some(left @ 1..) => {
+                *left -= 1;
+                false
+            }
+            _ => true,
+        })
+        .collect();
+    new.into_iter().zip(is_added).filter_map(|(violation, added)| added.then_some(violation)).collect()
+}
+
+/// One line for each of the violations with this `action`.
+pub fn describe(violations: &[Violation], action: Action) -> Vec<String> {
+    let mut concerned = violations.iter().filter(|violation| violation.action == action);
+    let mut lines: Vec<String> = concerned.by_ref().take(MAX_LISTED).map(ToString::to_string).collect();
+    lines.extend(Some(concerned.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
+    lines
+}

@@ -1,0 +1,35 @@
+//! The CRDs and roles of policies.
+
+use serde_json::{Value, json};
+use stallage_api::policy::{AccountPolicy, SpacePolicy};
+use stallage_api::schema;
+use stallage_platform::install::Installation;
+
+use crate::VET;
+
+pub(crate) const GROUP: &str = "stallage.dev";
+pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// What policies need registered in the cluster.
+pub fn manifests(installation: &Installation) -> Vec<Value> {
+    vec![
+        schema::definition::<AccountPolicy>(),
+        schema::definition::<SpacePolicy>(),
+        installation.validation_at::<AccountPolicy>(VET),
+        installation.validation_at::<SpacePolicy>(VET),
+        role("view", &["get", "list", "watch"]),
+        role("admin", &["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"]),
+    ]
+}
+
+/// Adds rights on SpacePolicies to one of Kubernetes' standard roles.
+fn role(standard: &str, verbs: &[&str]) -> Value {
+    json!({
+        "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole",
+        "metadata": {
+            "name": format!("stallage:spacepolicies:{standard}"),
+            "labels": { format!("{RBAC}/aggregate-to-{standard}"): "true" },
+        },
+        "rules": [{ "apiGroups": [GROUP], "resources": ["spacepolicies"], "verbs": verbs }],
+    })
+}

@@ -1,0 +1,60 @@
+//! AccountPolicies and SpacePolicies: changing and checking objects as they are written.
+//!
+//! Internal to Stallage: nothing here is a stable interface.
+//!
+//! [`decide`] is pure, and needs no cluster. Every replica keeps the policies in a `store` and answers reviews
+//! with them (`reviewer`); `vetting` judges the policies themselves. The leader's controllers are in `control`.
+
+pub mod decide;
+
+mod cel;
+mod control;
+mod hosts;
+mod install;
+mod pod_security;
+mod reviewer;
+mod routing;
+mod store;
+mod vetting;
+mod volumes;
+
+use std::sync::Arc;
+
+use stallage_api::policy::{AccountPolicy, SpacePolicy};
+use stallage_platform::install::ProbeResponder;
+use stallage_platform::{Capability, Platform};
+use stallage_serving::admission::{Endpoint, MUTATE, Reviewer, VALIDATE, Validator};
+
+pub use self::install::manifests;
+use self::reviewer::{Enforcer, Mutator, UnownedMutator};
+use self::store::Store;
+use self::vetting::Vetting;
+
+/// The path that kubebuilder's walk-throughs register.
+const MUTATE_POD: Endpoint = Endpoint { name: "mutate-pod", authenticated: false };
+/// For namespaces that no Account owns, where nothing is ever refused.
+const MUTATE_UNOWNED: Endpoint = Endpoint { name: "mutate-unowned", authenticated: false };
+/// Judging a policy asks kube-apiserver about its author's rights, which is nobody else's business.
+const VET: Endpoint = Endpoint { name: "policies", authenticated: true };
+
+/// Starts this replica's part.
+pub async fn start(platform: &Arc<Platform>) -> Capability {
+    let store = Store::start(platform).await;
+    let probes: Arc<dyn Reviewer> =
+        Arc::new(ProbeResponder { namespace: platform.installation.namespace.clone() });
+    Capability {
+        reviewers: vec![
+            (MUTATE, probes.clone()),
+            (MUTATE, Arc::new(Mutator(store.clone()))),
+            (MUTATE_POD, Arc::new(Mutator(store.clone()))),
+            (MUTATE_UNOWNED, Arc::new(UnownedMutator(store.clone()))),
+            (VALIDATE, probes),
+            (VALIDATE, Arc::new(Enforcer(store.clone()))),
+            (VET, Arc::new(Validator::<AccountPolicy>::default())),
+            (VET, Arc::new(Validator::<SpacePolicy>::default())),
+            (VET, Arc::new(Vetting(store.clone()))),
+        ],
+        controllers: control::controllers(&store),
+        ..Capability::default()
+    }
+}

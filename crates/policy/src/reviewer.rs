@@ -1,0 +1,187 @@
+//! Answering reviews of the objects that policies bind.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use stallage_api::policy::Action;
+use stallage_platform::Error;
+use stallage_serving::Refusal;
+use stallage_serving::admission::{Admitted, Operation, Review, Reviewer};
+
+use crate::decide::{CLAIMS, PODS, Request, Rules, Taken, describe, hostnames};
+use crate::store::{Site, Store};
+use crate::{pod_security, volumes};
+
+pub(crate) struct Mutator(pub(crate) Arc<Store>);
+
+#[async_trait]
+impl Reviewer for Mutator {
+    async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        match locate(&self.0, review).await? {
+            Some(site) if site.namespace.account.is_none() => Ok(or_warning(mutate(&self.0, &site, review))),
+            Some(site) => mutate(&self.0, &site, review),
+            None => Ok(Admitted::default()),
+        }
+    }
+}
+
+/// kube-apiserver has found the namespace to have no owner, so the cache may be believed if it agrees.
+pub(crate) struct UnownedMutator(pub(crate) Arc<Store>);
+
+#[async_trait]
+impl Reviewer for UnownedMutator {
+    async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        let store = &self.0;
+        let site =
+            match store.platform.namespaces.get(&review.namespace).filter(|_| is_in_reach(store, review)) {
+                Some(namespace) => Ok(Some(store.cached(namespace))),
+                None => locate(store, review).await,
+            };
+        Ok(or_warning(site.and_then(|site| {
+            site.map_or_else(|| Ok(Admitted::default()), |site| mutate(store, &site, review))
+        })))
+    }
+}
+
+fn or_warning(outcome: Result<Admitted, Refusal>) -> Admitted {
+    outcome.unwrap_or_else(|refusal| {
+        tracing::warn!(%refusal, "leaving an object outside the Accounts unchanged");
+        Admitted {
+            warnings: vec!["Stallage could not apply its policies here; its log says why".into()],
+            ..Admitted::default()
+        }
+    })
+}
+
+fn mutate(store: &Store, site: &Site, review: &Review<'_>) -> Result<Admitted, Refusal> {
+    let rules = store.rules(site);
+    if rules.policies().iter().all(|policy| policy.mutate.is_empty()) {
+        return Ok(Admitted::default());
+    }
+    let subject = Subject::of(review)?;
+    Ok(match rules.mutate(&subject.request()).map_err(|why| subject.refuse(review, why))? {
+        Cow::Borrowed(_) => Admitted::default(),
+        Cow::Owned(mutated) => {
+            Admitted { patch: json_patch::diff(&subject.object, &mutated).0, ..Admitted::default() }
+        }
+    })
+}
+
+pub(crate) struct Enforcer(pub(crate) Arc<Store>);
+
+#[async_trait]
+impl Reviewer for Enforcer {
+    async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        let store = &self.0;
+        let Some(site) = locate(store, review).await? else { return Ok(Admitted::default()) };
+        let rules = store.rules(&site);
+        if rules.policies().is_empty() {
+            return Ok(Admitted::default());
+        }
+        let subject = Subject::of(review)?;
+        let request = subject.request();
+        let taken = taken(store, &site, &rules, &request).await;
+        let taken = taken.map_err(|error| {
+            subject.refuse(review, format_args!("its policies cannot be checked now: {error}"))
+        })?;
+        let mut violations = rules.validate(&request, &taken).map_err(|why| subject.refuse(review, why))?;
+        if request.resource == PODS && request.old.is_none() {
+            violations.extend(pod_security::check(&site, rules.policies())?);
+        }
+
+        let denied = describe(&violations, Action::Deny);
+        if !denied.is_empty() {
+            return Err(subject.refuse(review, denied.join("; ")));
+        }
+        let audited = Some(describe(&violations, Action::Audit).join("; ")).filter(|text| !text.is_empty());
+        Ok(Admitted {
+            warnings: describe(&violations, Action::Warn),
+            audit: audited.map(|text| ("violations", text)).into_iter().collect(),
+            ..Admitted::default()
+        })
+    }
+}
+
+/// Finds out what the object names that is another Account's, as far as a rule asks.
+async fn taken(store: &Store, site: &Site, rules: &Rules<'_>, request: &Request<'_>) -> Result<Taken, Error> {
+    let (Some(account), mut taken) = (&site.namespace.account, Taken::default()) else {
+        return Ok(Taken::default());
+    };
+    let namespaces = &store.platform.namespaces;
+    let hosts = hostnames(request.resource, request.object);
+    if !hosts.is_empty() && rules.policies().iter().any(|policy| policy.keeps_hosts_apart()) {
+        store.hosts.listed().await?;
+        taken.hosts = store.hosts.taken(&hosts, account, namespaces);
+    }
+    if request.resource == CLAIMS
+        && rules.policies().iter().any(|policy| policy.keeps_volumes_apart())
+        && let Some(name) = request.object["spec"]["volumeName"].as_str().filter(|name| !name.is_empty())
+        && request.old.is_none_or(|old| old["spec"]["volumeName"] != name)
+    {
+        taken.volume = volumes::user_of(&store.platform, name)
+            .await?
+            .filter(|user| user != account)
+            .map(|_| name.into());
+    }
+    Ok(taken)
+}
+
+fn is_in_reach(store: &Store, review: &Review<'_>) -> bool {
+    let namespace = &review.namespace;
+    matches!(review.operation, Operation::Create | Operation::Update)
+        && review.object.is_some()
+        && !namespace.is_empty()
+        // Of the reserved namespaces, includeUnowned reaches this one.
+        && (namespace == "default" || !store.platform.installation.reserves(namespace))
+}
+
+/// Where the request is, unless no policy could bind it.
+async fn locate(store: &Store, review: &Review<'_>) -> Result<Option<Site>, Refusal> {
+    if !is_in_reach(store, review) {
+        return Ok(None);
+    }
+    let cause = match store.locate(&review.namespace).await {
+        Ok(Some(site)) => return Ok(Some(site)),
+        Ok(None) => "it does not exist: create it first".into(),
+        Err(error) => format!("{error}: try again"),
+    };
+    let why = format!("cannot look up namespace {:?} to find its policies, since {cause}", review.namespace);
+    Err(Refusal::forbidden(&review.group_resource(), &review.name, why))
+}
+
+/// The objects of a review, parsed.
+struct Subject {
+    resource: String,
+    object: Value,
+    old: Option<Value>,
+}
+
+impl Subject {
+    fn of(review: &Review<'_>) -> Result<Self, Refusal> {
+        let resource = review.group_resource();
+        let parse = |raw: &RawValue| {
+            let object = serde_json::from_str::<Value>(raw.get()).ok().filter(Value::is_object);
+            let why = "its policies cannot be checked: it must be an object, nested at most 127 levels deep";
+            object.ok_or_else(|| Refusal::forbidden(&resource, &review.name, why))
+        };
+        Ok(Self {
+            resource: resource.to_string(),
+            object: review.object.map(parse).transpose()?.unwrap_or_default(),
+            old: review.old_object.map(parse).transpose()?,
+        })
+    }
+
+    fn request(&self) -> Request<'_> {
+        Request { resource: &self.resource, object: &self.object, old: self.old.as_ref() }
+    }
+
+    fn refuse(&self, review: &Review<'_>, why: impl Display) -> Refusal {
+        let metadata = &self.object["metadata"];
+        let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or(&review.name);
+        Refusal::forbidden(&review.group_resource(), name, why)
+    }
+}

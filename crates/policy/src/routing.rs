@@ -1,0 +1,191 @@
+//! Which requests kube-apiserver must send: those for the resources that some rule names, in the Accounts that
+//! the rule is for, and no others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+use stallage_api::config::GroupResource;
+use stallage_platform::install::{Hook, Reach};
+use stallage_serving::admission::{Endpoint, MUTATE, VALIDATE};
+
+use crate::MUTATE_UNOWNED;
+use crate::decide::{PODS, Policy};
+
+/// False for a report of status or a change of finalizers that alters nothing a rule can see. Those must not
+/// wait for Stallage, or fail with it.
+pub(crate) const RELEVANT: &str = "oldObject == null \
+    || object.metadata.?labels != oldObject.metadata.?labels \
+    || object.metadata.?annotations != oldObject.metadata.?annotations \
+    || !(request.?subResource.orValue('') == 'status' \
+    || (object.metadata.?finalizers != oldObject.metadata.?finalizers \
+    && object.?spec.hasValue() && object.?spec == oldObject.?spec))";
+
+/// The most resources that the SpacePolicies of one Account may name. All Accounts share one configuration, and
+/// none may make it too large to store.
+pub(crate) const MAX_TENANT_RESOURCES: usize = 32;
+
+/// For each resource, the Accounts in which it is needed.
+#[derive(Debug, Default)]
+pub(crate) struct Routing<'a> {
+    mutated: BTreeMap<&'a str, Reach>,
+    validated: BTreeMap<&'a str, Reach>,
+    unowned: BTreeSet<&'a str>,
+    /// By Account, the resources that its SpacePolicies name.
+    named_by_tenants: BTreeMap<String, BTreeSet<&'a str>>,
+}
+
+impl<'a> Routing<'a> {
+    pub(crate) fn add(&mut self, policy: &'a Policy, reach: &Reach) {
+        let mut validated = policy.checked();
+        validated.extend(policy.forced());
+        if crate::pod_security::is_enforced_by(policy) {
+            validated.insert(PODS);
+        }
+        if policy.include_unowned {
+            self.unowned.extend(policy.mutated());
+        }
+        for (table, resources) in [(&mut self.mutated, policy.mutated()), (&mut self.validated, validated)] {
+            for resource in resources {
+                widen(table.entry(resource).or_insert_with(|| Reach::Accounts(BTreeSet::new())), reach);
+            }
+        }
+    }
+
+    /// Adds a SpacePolicy, unless its Account would then name too many resources.
+    pub(crate) fn try_add_tenants(&mut self, policy: &'a Policy, account: &str) -> Result<(), String> {
+        let named = self.named_by_tenants.entry(account.into()).or_default();
+        let together = &*named | &policy.named();
+        if together.len() > MAX_TENANT_RESOURCES {
+            return Err(format!(
+                "the SpacePolicies of an Account may name at most {MAX_TENANT_RESOURCES} resources in all: name fewer"
+            ));
+        }
+        *named = together;
+        self.add(policy, &Reach::Accounts([account.into()].into()));
+        Ok(())
+    }
+
+    pub(crate) fn mutating(&self) -> Vec<Hook> {
+        let routes =
+            |resource: &str| -> &[&str] { if resource == PODS { &["ephemeralcontainers"] } else { &[] } };
+        let mut hooks = hooks(&self.mutated, MUTATE, routes);
+        for (name, reach) in [("unowned", Reach::Unlabelled), ("disowned", Reach::Disowned)] {
+            let rules: Vec<Value> =
+                self.unowned.iter().map(|resource| rule(resource, routes(resource))).collect();
+            hooks.extend((!rules.is_empty()).then(|| hook(name, MUTATE_UNOWNED, reach, rules)));
+        }
+        hooks
+    }
+
+    /// Labels and annotations can be changed through `status` too.
+    pub(crate) fn validating(&self) -> Vec<Hook> {
+        hooks(&self.validated, VALIDATE, |resource| {
+            if resource == PODS { &["ephemeralcontainers", "resize", "status"] } else { &["status"] }
+        })
+    }
+}
+
+/// Each resource is in one webhook, so that no request is reviewed twice.
+fn hooks(
+    table: &BTreeMap<&str, Reach>,
+    endpoint: Endpoint,
+    routes: fn(&str) -> &'static [&'static str],
+) -> Vec<Hook> {
+    let mut grouped: BTreeMap<&Reach, Vec<Value>> = BTreeMap::new();
+    for (resource, reach) in table.iter().filter(|(_, reach)| !is_empty(reach)) {
+        grouped.entry(reach).or_default().push(rule(resource, routes(resource)));
+    }
+    let numbered = grouped.into_iter().enumerate();
+    numbered
+        .map(|(index, (reach, rules))| hook(&format!("accounts-{index}"), endpoint, reach.clone(), rules))
+        .collect()
+}
+
+fn hook(name: &str, endpoint: Endpoint, reach: Reach, rules: Vec<Value>) -> Hook {
+    Hook {
+        name: format!("{name}.policy.stallage.dev"),
+        endpoint,
+        reach,
+        rules,
+        condition: Some(RELEVANT.into()),
+    }
+}
+
+/// Matches creates and updates of `resource`, also through these subresources.
+pub(crate) fn rule(resource: &str, subresources: &[&str]) -> Value {
+    let GroupResource { group, resource } = resource.into();
+    let mut resources = vec![resource.clone()];
+    resources.extend(subresources.iter().map(|subresource| format!("{resource}/{subresource}")));
+    json!({ "apiGroups": [group], "resources": resources, "operations": ["CREATE", "UPDATE"] })
+}
+
+pub(crate) fn is_empty(reach: &Reach) -> bool {
+    matches!(reach, Reach::Accounts(accounts) if accounts.is_empty())
+}
+
+fn widen(reach: &mut Reach, more: &Reach) {
+    match (&mut *reach, more) {
+        (Reach::Accounts(these), Reach::Accounts(those)) => these.extend(those.iter().cloned()),
+        (Reach::Accounts(these), Reach::AllAccountsBut(others)) => {
+            *reach = Reach::AllAccountsBut(others - these);
+        }
+        (Reach::AllAccountsBut(others), Reach::Accounts(those)) => those.iter().for_each(|account| {
+            others.remove(account);
+        }),
+        (Reach::AllAccountsBut(these), Reach::AllAccountsBut(those)) => {
+            these.retain(|account| those.contains(account));
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stallage_api::policy::AccountPolicy;
+
+    use super::*;
+
+    fn policy(spec: &Value) -> Policy {
+        serde_json::from_value::<AccountPolicy>(json!({ "metadata": {}, "spec": spec }))
+            .unwrap()
+            .try_into()
+            .unwrap()
+    }
+
+    fn names(accounts: &[&str]) -> BTreeSet<String> {
+        accounts.iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn a_resource_is_matched_only_where_a_rule_names_it() {
+        let services = policy(&json!({ "enforce": { "services": { "types": [] } } }));
+        let defaults = policy(&json!({ "mutate": [{ "resources": ["secrets"], "labels": { "a": "b" } }] }));
+        let mut routing = Routing::default();
+        routing.add(&services, &Reach::Accounts(names(&["a"])));
+        routing.add(&services, &Reach::AllAccountsBut(names(&["a", "b", "c"])));
+        routing.add(&services, &Reach::Accounts(names(&["b"])));
+        routing.add(&defaults, &Reach::Accounts(names(&["c"])));
+        assert_eq!(routing.validated, [("services", Reach::AllAccountsBut(names(&["c"])))].into());
+        assert_eq!(routing.mutated, [("secrets", Reach::Accounts(names(&["c"])))].into());
+
+        let mut nobody = Routing::default();
+        nobody.add(&services, &Reach::Accounts(names(&[])));
+        assert!(nobody.validating().is_empty());
+    }
+
+    #[test]
+    fn no_account_can_fill_the_shared_configuration() {
+        let [first, second] = [0..20, 20..40].map(|range| {
+            let resources: Value = range.map(|index| format!("kind{index}.example.com")).collect();
+            policy(&json!({ "mutate": [{ "resources": resources }] }))
+        });
+        let mut routing = Routing::default();
+        assert_eq!(
+            [routing.try_add_tenants(&first, "a"), routing.try_add_tenants(&first, "a")],
+            [Ok(()), Ok(())]
+        );
+        assert!(routing.try_add_tenants(&second, "a").unwrap_err().contains("at most 32 resources"));
+        assert_eq!(routing.mutated.len(), 20);
+        assert_eq!(routing.try_add_tenants(&second, "b"), Ok(()));
+    }
+}

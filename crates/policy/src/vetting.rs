@@ -1,0 +1,96 @@
+//! What only the cluster can say about a policy: whether its CEL compiles, and what its author may do.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicy;
+use serde::de::DeserializeOwned;
+use stallage_api::FieldError;
+use stallage_api::config::GroupResource;
+use stallage_api::policy::{AccountPolicy, SpacePolicy};
+use stallage_platform::{Error, Permission, path};
+use stallage_serving::Refusal;
+use stallage_serving::admission::{Admitted, Operation, Review, Reviewer};
+
+use crate::cel;
+use crate::decide::MAX_PER_SPACE;
+use crate::install::GROUP;
+use crate::routing::MAX_TENANT_RESOURCES;
+use crate::store::Store;
+
+pub(crate) struct Vetting(pub(crate) Arc<Store>);
+
+#[async_trait]
+impl Reviewer for Vetting {
+    async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        if let Some(policy) = decoded::<AccountPolicy>(review) {
+            self.compile(&policy, review).await?;
+        }
+        if let Some(policy) = decoded::<SpacePolicy>(review) {
+            self.authorize(&policy, review).await?;
+        }
+        Ok(Admitted::default())
+    }
+}
+
+/// The validator has gone before, and has refused what cannot be read.
+fn decoded<K: kube::Resource<DynamicType = ()> + DeserializeOwned>(review: &Review<'_>) -> Option<K> {
+    serde_json::from_str(review.object.filter(|_| review.concerns::<K>())?.get()).ok()
+}
+
+impl Vetting {
+    async fn compile(&self, policy: &AccountPolicy, review: &Review<'_>) -> Result<(), Refusal> {
+        let rules = policy.spec.enforce.as_ref().map(|enforce| &enforce.cel[..]).unwrap_or_default();
+        if rules.is_empty() {
+            return Ok(());
+        }
+        let trial = cel::trial(rules);
+        let call = self.0.platform.cluster.create(&path::all::<ValidatingAdmissionPolicy>(), &trial);
+        match call.dry_run(true).run().await {
+            Err(Error::Refused(refusal)) if refusal.code() == 422 => {
+                let causes = refusal.0.details.iter().flat_map(|details| &details.causes);
+                let faults = cel::faults(causes.map(|cause| FieldError::new(&cause.field, &cause.message)));
+                Err(Refusal::invalid(GROUP, "AccountPolicy", &review.name, &faults))
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    /// A SpacePolicy acts on what others write, administrators included. So it may name only what its author
+    /// could change directly.
+    async fn authorize(&self, policy: &SpacePolicy, review: &Review<'_>) -> Result<(), Refusal> {
+        let refuse = |why: String| Err(Refusal::forbidden(&review.group_resource(), &review.name, why));
+        let namespace = &review.namespace;
+        let others = self
+            .0
+            .space_policies
+            .in_namespace(namespace)
+            .into_iter()
+            .filter(|other| other.id.name != review.name);
+        if review.operation == Operation::Create && others.count() >= MAX_PER_SPACE {
+            return refuse(format!("a Space may have at most {MAX_PER_SPACE} SpacePolicies: merge some"));
+        }
+        let mutated = policy.spec.mutate.iter().map(|rule| &rule.resources);
+        let checked =
+            policy.spec.enforce.iter().flat_map(|enforce| &enforce.metadata).map(|rule| &rule.resources);
+        let named: BTreeSet<&String> = mutated.chain(checked).flatten().collect();
+        if named.len() > MAX_TENANT_RESOURCES {
+            return refuse(format!(
+                "a SpacePolicy may name at most {MAX_TENANT_RESOURCES} resources: split it"
+            ));
+        }
+        let author = review.caller();
+        for name in named {
+            let GroupResource { group, resource } = &name.as_str().into();
+            let permission =
+                Permission { verb: "update", group, resource, namespace, ..Permission::default() };
+            if !self.0.platform.cluster.allows(&author, permission).await? {
+                return refuse(format!(
+                    "you cannot update {name} in {namespace}, so your policy cannot name them: check the spelling, or ask for that right"
+                ));
+            }
+        }
+        Ok(())
+    }
+}

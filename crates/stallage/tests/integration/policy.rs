@@ -1,0 +1,108 @@
+//! AccountPolicies and SpacePolicies.
+
+mod enforce;
+mod mutate;
+mod operate;
+
+use serde_json::{Value, json};
+use stallage_testkit::objects::{NAMESPACES, pod};
+use stallage_testkit::{Client, Reply, until};
+
+use crate::shared;
+
+const POLICIES: &str = "/apis/stallage.dev/v1alpha1/accountpolicies";
+const CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1";
+
+/// An Account with one Space, both called `name`.
+struct Team {
+    name: &'static str,
+    admin: Client,
+    member: Client,
+}
+
+impl Team {
+    async fn new(name: &'static str) -> Self {
+        let team = Self {
+            name,
+            admin: shared().admin().await,
+            member: shared().tenant(name, &json!({}), &[name]).await,
+        };
+        await_service_account(&team.admin, name).await;
+        team
+    }
+
+    /// Applies the AccountPolicy of this name for this Account, and returns it once it is Ready.
+    async fn hold_to(&self, mut spec: Value) -> Value {
+        spec["accounts"] = json!([self.name]);
+        apply(&self.admin, self.name, &spec).await
+    }
+
+    fn core(&self, rest: &str) -> String {
+        format!("{NAMESPACES}/{}/{rest}", self.name)
+    }
+
+    fn path(&self, group_version: &str, rest: &str) -> String {
+        format!("/apis/{group_version}/namespaces/{}/{rest}", self.name)
+    }
+
+    async fn run(&self, pod: &Value) -> Reply {
+        self.member.post(&self.core("pods"), pod).await
+    }
+}
+
+/// Until it exists, kube-apiserver refuses pods.
+async fn await_service_account(admin: &Client, namespace: &str) {
+    admin.wait_for_code(&format!("{NAMESPACES}/{namespace}/serviceaccounts/default"), 200).await;
+}
+
+fn policy(kind: &str, name: &str, spec: &Value) -> Value {
+    json!({ "apiVersion": "stallage.dev/v1alpha1", "kind": kind, "metadata": { "name": name }, "spec": spec })
+}
+
+async fn apply(admin: &Client, name: &str, spec: &Value) -> Value {
+    let path = format!("{POLICIES}/{name}");
+    let applied = format!("{path}?fieldManager=test");
+    admin.patch("apply-patch+yaml", &applied, &policy("AccountPolicy", name, spec)).await.ok();
+    admin.wait_until_ready(&path).await
+}
+
+fn merged(mut object: Value, more: &Value) -> Value {
+    json_patch::merge(&mut object, more);
+    object
+}
+
+fn running(name: &str, image: &str) -> Value {
+    merged(pod(name), &json!({ "spec": { "containers": [{ "name": "app", "image": image }] } }))
+}
+
+fn deployment(name: &str, image: &str) -> Value {
+    let labels = json!({ "app": name });
+    let template = json!({ "metadata": { "labels": labels }, "spec": running(name, image)["spec"] });
+    json!({ "metadata": { "name": name }, "spec": { "replicas": 0, "selector": { "matchLabels": labels }, "template": template } })
+}
+
+fn claim(name: &str, more: &Value) -> Value {
+    let spec = json!({ "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } });
+    json!({ "metadata": { "name": name }, "spec": merged(spec, more) })
+}
+
+/// Repeats a dry run until it answers with `code`.
+async fn until_answered(client: &Client, collection: &str, object: &Value, code: u16) -> Reply {
+    let path = format!("{collection}?dryRun=All");
+    until(
+        &format!("{path} answers {code}"),
+        async || client.post(&path, object).await,
+        |reply| reply.code == code,
+    )
+    .await
+}
+
+fn review(namespace: &str, pod: &Value) -> Value {
+    json!({
+        "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview",
+        "request": {
+            "uid": "1", "operation": "CREATE", "namespace": namespace, "object": pod,
+            "resource": { "group": "", "version": "v1", "resource": "pods" },
+        },
+    })
+}

@@ -1,0 +1,183 @@
+//! Deciding about a pod: by itself, and within a request.
+
+use std::hint::black_box;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use serde_json::{Value, json};
+use stallage_api::policy::AccountPolicy;
+use stallage_policy::decide::{Labels, Place, PolicySet, Request, Taken};
+use stallage_serving::admission::{MUTATE, Reviewer, VALIDATE, Validator};
+use stallage_serving::{Port, Routes};
+use stallage_testkit::Client;
+use stallage_testkit::objects::NAMESPACES;
+use tokio_util::sync::CancellationToken;
+
+use super::Bench;
+use super::measure::{Target, interleave, print_ratio, print_row};
+
+const POLICIES: &str = "/apis/stallage.dev/v1alpha1/accountpolicies";
+const ACCOUNTS_AROUND: usize = 1000;
+
+/// Twenty rules: ten that change a pod, and ten that check it.
+fn policy(account: &str) -> Value {
+    let mut mutate = json!([
+        { "labels": { "team": "${ACCOUNT}" }, "overwrite": true },
+        { "labels": { "example.com/stage": "dev" } },
+        { "annotations": { "welcome-message": "hello ${ACCOUNT}" } },
+        { "annotations": { "example.com/scrape": "true" }, "objectSelector": { "matchLabels": { "app": "web" } } },
+        { "pod": { "nodeSelector": { "pool": "shared" } } },
+        { "pod": { "tolerations": [{ "key": "shared", "operator": "Exists" }] } },
+        { "pod": { "imagePullSecrets": [{ "name": "pull" }] } },
+        { "pod": { "resources": { "limits": { "memory": "512Mi" } } } },
+        { "pod": { "registries": [{ "from": "docker.io", "to": "registry.example.com/hub" }] } },
+        { "jsonPatch": [{ "op": "add", "path": "/spec/enableServiceLinks", "value": false }] },
+    ]);
+    mutate.as_array_mut().unwrap().iter_mut().for_each(|rule| rule["resources"] = json!(["pods"]));
+    let enforce = json!({
+        "images": {
+            "allowed": ["registry.example.com/${ACCOUNT}/*", "registry.example.com/hub/*"],
+            "forbidLatest": true, "pullPolicies": ["Always", "IfNotPresent"],
+        },
+        "nodes": { "selector": { "pool": "shared" }, "tolerations": ["shared"] },
+        "priorityClasses": { "allowed": ["low"] },
+        "runtimeClasses": { "allowed": ["safe"] },
+        "schedulers": { "allowed": ["default-scheduler"] },
+        "metadata": [
+            { "resources": ["pods"], "labels": { "required": ["app", "team"] } },
+            { "resources": ["pods"], "annotations": { "forbidden": ["example.com/internal-*"] } },
+        ],
+    });
+    json!({
+        "apiVersion": "stallage.dev/v1alpha1", "kind": "AccountPolicy", "metadata": { "name": account },
+        "spec": { "accounts": [account], "mutate": mutate, "enforce": enforce },
+    })
+}
+
+fn pod() -> Value {
+    let app = json!({
+        "name": "app", "image": "registry.example.com/held/app:1.4", "ports": [{ "name": "http", "containerPort": 8080 }],
+        "env": [{ "name": "MODE", "value": "live" }, { "name": "POD", "valueFrom": { "fieldRef": { "fieldPath": "metadata.name" } } }],
+        "resources": { "requests": { "cpu": "100m", "memory": "128Mi" } },
+        "readinessProbe": { "httpGet": { "path": "/ready", "port": "http" } },
+        "volumeMounts": [{ "name": "settings", "mountPath": "/etc/app" }],
+    });
+    json!({
+        "metadata": { "generateName": "web-", "labels": { "app": "web", "version": "1.4" } },
+        "spec": {
+            "containers": [app, { "name": "proxy", "image": "nginx:1.27" }],
+            "volumes": [{ "name": "settings", "configMap": { "name": "settings" } }],
+        },
+    })
+}
+
+pub(super) async fn run(bench: &Bench) {
+    let rig = bench.rig("policy");
+    let admin = rig.admin().await;
+    for account in ["held", "noop"] {
+        rig.tenant(account, &json!({}), &[account]).await;
+        admin.wait_for_code(&format!("{NAMESPACES}/{account}/serviceaccounts/default"), 200).await;
+    }
+    let create = async |namespace: &str, pod: &Value| {
+        admin.post(&format!("{NAMESPACES}/{namespace}/pods"), pod).await.ok()
+    };
+    // With kube-apiserver's defaults and managedFields, as a webhook gets it.
+    decide(&create("held", &pod()).await).await;
+
+    admin.post(POLICIES, &policy("held")).await.ok();
+    admin.wait_until_ready(&format!("{POLICIES}/held")).await;
+    let stop = CancellationToken::new();
+    register_no_op(&admin, stop.clone()).await;
+    let mut conforming = create("held", &pod()).await;
+    conforming["metadata"] = json!({
+        "generateName": "web-", "labels": conforming["metadata"]["labels"], "annotations": conforming["metadata"]["annotations"],
+    });
+    for (measure, pod) in [
+        ("Pod create under 20 rules, against the same webhooks answered by a no-op", pod()),
+        ("The same for a pod that needs no patch", conforming),
+    ] {
+        let samples = interleave(
+            500,
+            async |_| drop(create("held", &pod).await),
+            async |_| drop(create("noop", &pod).await),
+        );
+        print_ratio(measure, &samples.await, Target::AtMost(1.1));
+    }
+    stop.cancel();
+}
+
+/// Finds the policies, mutates, works out the patch, and validates the result.
+async fn decide(pod: &Value) {
+    let load = |accounts: usize| {
+        let mut set = PolicySet::default();
+        for account in (1..accounts).map(|index| format!("other-{index}")).chain(["held".into()]) {
+            set.insert(Arc::new(
+                serde_json::from_value::<AccountPolicy>(policy(&account)).unwrap().try_into().unwrap(),
+            ));
+        }
+        set
+    };
+    let labels = Labels::from([("tier".into(), "standard".into())]);
+    let place = Place {
+        namespace: "held",
+        namespace_labels: &labels,
+        account: Some("held"),
+        account_labels: &labels,
+    };
+    let decide = |set: &PolicySet| {
+        let request = Request { resource: "pods", object: black_box(pod), old: None };
+        let mutated = set.rules(place).mutate(&request).unwrap();
+        assert!(!json_patch::diff(pod, &mutated).0.is_empty());
+        assert_eq!(
+            set.rules(place).validate(&Request { object: &mutated, ..request }, &Taken::default()),
+            Ok(vec![])
+        );
+    };
+    let (many, one) = (load(ACCOUNTS_AROUND), load(1));
+    let (among_many, alone) = interleave(5000, async |_| decide(&many), async |_| decide(&one)).await;
+    for (measure, samples) in [
+        ("Mutate and validate a pod under 20 rules", alone),
+        ("The same with 1,000 Accounts' policies loaded", among_many),
+    ] {
+        print_row(measure, ["", ""], samples.median().as_secs_f64() * 1e6, " µs", Target::AtMost(100.0));
+    }
+}
+
+/// Copies Stallage's two webhooks for the Account `noop`, and has them call a server that admits everything.
+async fn register_no_op(admin: &Client, stop: CancellationToken) {
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
+    let key =
+        CertifiedKey::from_der(vec![identity.cert.der().clone()], key, &stallage_serving::crypto_provider());
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    // It is concerned with another kind, so it does not even parse a pod.
+    let no_op: Arc<dyn Reviewer> = Arc::new(Validator::<AccountPolicy>::default());
+    let reviewers = vec![(MUTATE, no_op.clone()), (VALIDATE, no_op)];
+    let routes = Routes::new(
+        Vec::new(),
+        reviewers,
+        false,
+        &mut prometheus_client::registry::Registry::default(),
+        stop,
+    );
+    let port = Port { listener, certificate: Arc::new(SingleCertAndKey::from(key.unwrap())), http2: true };
+    tokio::spawn(stallage_serving::serve(port, tokio::sync::watch::channel(None).1, routes));
+
+    for (phase, endpoint) in [("mutating", MUTATE), ("validating", VALIDATE)] {
+        let collection = format!("/apis/admissionregistration.k8s.io/v1/{phase}webhookconfigurations");
+        let mut webhook =
+            admin.get(&format!("{collection}/stallage-policies")).await.ok()["webhooks"][0].take();
+        webhook["namespaceSelector"]["matchExpressions"][0]["values"] = json!(["noop"]);
+        webhook["clientConfig"] = json!({
+            "url": format!("https://{address}/{}", endpoint.name), "caBundle": BASE64_STANDARD.encode(identity.cert.pem()),
+        });
+        admin
+            .post(&collection, &json!({ "metadata": { "name": "no-op" }, "webhooks": [webhook] }))
+            .await
+            .ok();
+    }
+}
