@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use stallage_testkit::objects::named;
+use stallage_testkit::objects::{SPACES, named};
 
 use super::*;
 
@@ -119,6 +119,24 @@ async fn pods_get_every_default_and_stay_updatable() {
     let debug = json!({ "spec": { "ephemeralContainers": [{ "name": "debug", "image": "busybox:1" }] } });
     let debugged = team.admin.merge(&team.core("pods/older/ephemeralcontainers"), &debug).await.ok();
     assert_eq!(debugged["spec"]["ephemeralContainers"][0]["image"], "mirror.example.com/library/busybox:1");
+}
+
+#[tokio::test]
+async fn what_is_forced_cannot_be_undone_after_mutation() {
+    let team = Team::new("forced").await;
+    team.hold_to(json!({ "mutate": [{ "resources": ["pods"], "labels": { "team": "${ACCOUNT}" }, "overwrite": true }] })).await;
+    let relabel = json!({ "metadata": { "labels": { "team": "other" } } });
+    assert_eq!(team.run(&merged(pod("web"), &relabel)).await.ok()["metadata"]["labels"]["team"], "forced");
+    assert_eq!(
+        team.member.merge(&team.core("pods/web"), &relabel).await.ok()["metadata"]["labels"]["team"],
+        "forced"
+    );
+    // No mutation runs on this route, so validation sees what a later webhook would have left.
+    let undone = team.admin.merge(&team.core("pods/web/status"), &relabel).await;
+    undone.refused(403, r#"metadata.labels[team]: "other" is not what the policy sets, "forced""#);
+
+    team.admin.delete(&format!("{SPACES}/forced")).await.ok();
+    team.admin.wait_for_code(&format!("{NAMESPACES}/forced"), 404).await;
 }
 
 #[tokio::test]
