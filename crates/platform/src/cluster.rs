@@ -74,6 +74,7 @@ impl From<Error> for Refusal {
 #[derive(Clone)]
 pub struct Cluster {
     client: kube::Client,
+    impersonated: Option<String>,
     pub(crate) outages: Arc<Outages>,
 }
 
@@ -83,7 +84,12 @@ impl Cluster {
         config.read_timeout = None;
         let agent = http::HeaderValue::from_static(concat!("stallage/", env!("CARGO_PKG_VERSION")));
         config.headers.push((header::USER_AGENT, agent));
-        Ok(Self { client: config.try_into()?, outages: Arc::default() })
+        Ok(Self { client: config.try_into()?, impersonated: None, outages: Arc::default() })
+    }
+
+    /// The same connection, acting as `user`.
+    pub fn impersonating(&self, user: &str) -> Self {
+        Self { impersonated: Some(user.to_owned()), ..self.clone() }
     }
 
     /// A consistent read, unless a `resourceVersion` is added.
@@ -206,7 +212,9 @@ impl Call<'_> {
 
     fn into_request(self) -> Result<http::Request<Vec<u8>>, Error> {
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
-        http::Request::builder()
+        let impersonated = self.cluster.impersonated.iter();
+        impersonated
+            .fold(http::Request::builder(), |request, user| request.header("impersonate-user", user))
             .method(self.method)
             .uri(format!("{}?{query}", self.path))
             .header(header::ACCEPT, self.accept)
