@@ -4,6 +4,11 @@ mod account;
 mod quota;
 mod resource_name;
 mod scope;
+mod template;
+mod template_helm;
+mod template_instance;
+mod template_mandatory;
+mod template_parameter;
 
 pub use account::{
     Account, AccountNamespace, AccountQuotaSummary, AccountRoleBinding, AccountSpace, AccountSpec,
@@ -12,3 +17,8 @@ pub use account::{
 pub use quota::{AccountQuota, AccountQuotaSpec, AccountQuotaStatus, NamespaceUsage, Quota, QuotaUsage};
 pub use resource_name::{GroupResource, ResourceName};
 pub use scope::{Scope, ScopeOperator, ScopeRequirement, ScopeSelector};
+pub use template::{Template, TemplateContent, TemplateCopy, TemplateResources, list_items};
+pub use template_helm::{HelmChart, HelmChartRepository, HelmConfiguration, HelmSecretRef, HelmSetValue};
+pub use template_instance::{InventoryEntry, TemplateInstance, TemplateInstanceSpec, TemplateInstanceStatus};
+pub use template_mandatory::{AccountTemplateInstance, AccountTemplateInstanceMetadata, Requirement};
+pub use template_parameter::{TemplateInstanceParameter, TemplateParameter};

@@ -21,7 +21,45 @@ pub const POD_SECURITY: &str = "stallage.dev/pod-security";
 /// PersistentVolume label that names the first Account to have used it.
 pub const USED_BY: &str = "stallage.dev/used-by";
 
+/// Namespace annotation present while access waits for the mandatory instances.
+pub const INITIALIZING: &str = "kiosk.sh/initializing";
+
+/// Namespace annotation that says why a mandatory instance has failed.
+pub const TEMPLATE_FAILURE: &str = "stallage.dev/template-failure";
+
+/// Namespace annotation listing what tenants may not scale, as `deployments/a,statefulsets/b`.
+pub const PROTECTED_SCALE: &str = "stallage.dev/protected-scale";
+
+/// Annotation on a protected TemplateInstance: the name under which the Account requires it.
+pub const MANDATORY: &str = "stallage.dev/mandatory";
+
+/// Label on every object that a TemplateInstance has applied.
+pub const TEMPLATED: &str = "stallage.dev/templated";
+
+/// Annotation on a templated object: its instance, as `namespace/name`.
+pub const INSTANCE: &str = "stallage.dev/instance";
+
+/// Annotation on a templated object: its Template.
+pub const TEMPLATE: &str = "stallage.dev/template";
+
+/// Annotation on a templated object or a mandatory instance: a digest of what was last applied.
+pub const APPLIED: &str = "stallage.dev/applied";
+
+/// Annotation on a TemplateInstance or a manifest. If `true`, the objects outlive the instance.
+pub const NO_OWNER: &str = "templateinstance.config.kiosk.sh/no-owner";
+
 /// Whether Stallage alone sets this key on a namespace, whatever an Account allows.
 pub fn is_internal(key: &str) -> bool {
-    [ACCOUNT, SUSPENDED, PROTECTED, RESERVATION, TEMPLATE_KEYS, POD_SECURITY].contains(&key)
+    [
+        ACCOUNT,
+        SUSPENDED,
+        PROTECTED,
+        RESERVATION,
+        TEMPLATE_KEYS,
+        POD_SECURITY,
+        INITIALIZING,
+        TEMPLATE_FAILURE,
+        PROTECTED_SCALE,
+    ]
+    .contains(&key)
 }

@@ -9,6 +9,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::AccountTemplateInstance;
 use crate::{Amounts, FieldError, Pattern, Syntax, Validate, did_you_mean, keys};
 
 const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
@@ -63,6 +64,10 @@ pub struct AccountSpace {
     /// Metadata that every Space carries.
     #[serde(default, skip_serializing_if = "is_default")]
     pub space_template: SpaceTemplate,
+    /// Templates that are deployed in every Space before anyone gets access. Tenants cannot change these
+    /// instances or their objects.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub template_instances: Vec<AccountTemplateInstance>,
     /// What the name of every new Space must start with.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub name_prefix: String,
@@ -197,6 +202,7 @@ impl Validate for Account {
         }
         check_subjects("spec.subjects", subjects, &mut errors);
         check_space(space, &mut errors);
+        errors.extend(space.requirement_faults());
         for (index, binding) in role_bindings.iter().enumerate() {
             let field = format!("spec.roleBindings[{index}]");
             errors.extend(Syntax::PathSegment.check(format!("{field}.clusterRole"), &binding.cluster_role));

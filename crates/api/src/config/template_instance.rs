@@ -1,0 +1,162 @@
+//! TemplateInstance: a Template, deployed in one namespace.
+
+use std::collections::BTreeSet;
+use std::ops::Not;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::{CustomResource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::TemplateInstanceParameter;
+use crate::{FieldError, Syntax, Validate, keys};
+
+const MOST_PARAMETERS: usize = 256;
+const LONGEST_VALUE_KIB: usize = 64;
+
+/// Which Template to deploy, and how.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "config.kiosk.sh",
+    version = "v1alpha1",
+    kind = "TemplateInstance",
+    namespaced,
+    status = "TemplateInstanceStatus",
+    derive = "PartialEq",
+    doc = "A TemplateInstance deploys a Template into its namespace.",
+    printcolumn(name = "Template", type_ = "string", json_path = ".spec.template"),
+    printcolumn(name = "Status", type_ = "string", json_path = ".status.status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason"),
+    printcolumn(name = "Sync", type_ = "boolean", json_path = ".spec.sync"),
+    printcolumn(name = "Mandatory", type_ = "boolean", json_path = ".status.mandatory"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[non_exhaustive]
+pub struct TemplateInstanceSpec {
+    /// The name of the Template. It cannot be changed.
+    pub template: String,
+    /// Whether the objects follow changes of the Template and the parameters, and drift is repaired. If not,
+    /// they stay at the version that they were deployed from.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub sync: bool,
+    /// Values for the Template's parameters.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parameters: Vec<TemplateInstanceParameter>,
+}
+
+/// What has been deployed. Read-only.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct TemplateInstanceStatus {
+    /// Deployed or Failed. Absent while pending.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub status: String,
+    /// The cause of a failure, in one word.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// The cause of a failure, or what to know about a success.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// The generation that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The generation that was last deployed in full.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deployed_generation: Option<i64>,
+    /// When this status last changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_at: Option<Time>,
+    /// The resourceVersion of the Template that was last deployed in full.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub template_resource_version: String,
+    /// Whether the Account requires this instance, so that tenants cannot change it or its objects.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub mandatory: bool,
+    /// Ready says whether all objects are deployed, and if not, why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The objects that have been deployed and not pruned.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inventory: Vec<InventoryEntry>,
+    /// The objects as kiosk rendered them. Stallage reads this into the inventory, and removes it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub template_manifests: String,
+}
+
+impl TemplateInstanceStatus {
+    /// The value of `status` once every object is in place.
+    pub const DEPLOYED: &str = "Deployed";
+    /// The value of `status` while something is wrong.
+    pub const FAILED: &str = "Failed";
+}
+
+/// One deployed object.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct InventoryEntry {
+    /// The group and version that it was applied in.
+    pub api_version: String,
+    /// Its kind.
+    pub kind: String,
+    /// Its namespace, unless it is cluster-scoped.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// A digest of the names of the fields that were applied, by which drift shows.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub fields: String,
+    /// Its resource, if that has a scale subresource.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub scalable_as: String,
+    /// Whether kiosk deployed it, and Stallage has not written it since.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub from_kiosk: bool,
+}
+
+impl TemplateInstance {
+    /// The name under which an Account requires this instance, if it is marked as required.
+    pub fn mandatory_as(&self) -> Option<&str> {
+        // Tenants can write the annotation, but not the label.
+        let name = self.annotations().get(keys::MANDATORY)?;
+        self.labels().contains_key(keys::PROTECTED).then_some(name)
+    }
+}
+
+impl TemplateInstanceSpec {
+    pub(super) fn faults(&self, field: &str) -> Vec<FieldError> {
+        let mut errors =
+            Vec::from_iter(Syntax::DnsSubdomain.check(format!("{field}.template"), &self.template));
+        if self.parameters.len() > MOST_PARAMETERS {
+            let message = format!("Too many: give at most {MOST_PARAMETERS}");
+            return vec![FieldError::new(format!("{field}.parameters"), message)];
+        }
+        let mut names = BTreeSet::new();
+        for (index, TemplateInstanceParameter { name, value }) in self.parameters.iter().enumerate() {
+            if !names.insert(name) {
+                let message = format!("Duplicate value: {name:?}: set it once");
+                errors.push(FieldError::new(format!("{field}.parameters[{index}].name"), message));
+            }
+            if value.len() > LONGEST_VALUE_KIB << 10 {
+                let message = format!("Too long: may be at most {LONGEST_VALUE_KIB} KiB");
+                errors.push(FieldError::new(format!("{field}.parameters[{index}].value"), message));
+            }
+        }
+        errors
+    }
+}
+
+impl Validate for TemplateInstance {
+    fn validate(&self) -> Vec<FieldError> {
+        self.spec.faults("spec")
+    }
+
+    fn validate_change(&self, old: &Self) -> Vec<FieldError> {
+        let message = "Forbidden: field is immutable; create another instance";
+        Vec::from_iter(
+            (self.spec.template != old.spec.template).then(|| FieldError::new("spec.template", message)),
+        )
+    }
+}

@@ -1,0 +1,140 @@
+//! The parameters that a Template declares, and the values that an instance gives them.
+
+use std::ops::Not;
+
+use regex::bytes::{Regex, RegexBuilder};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Template;
+use crate::{FieldError, did_you_mean};
+
+/// Something that an instance can set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct TemplateParameter {
+    /// The name, which is case-sensitive.
+    pub name: String,
+    /// The default.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    /// Whether every instance must set it, even if there is a default.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub required: bool,
+    /// A regular expression that an instance's value must match somewhere. Anchor it with ^ and $.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub validation: String,
+}
+
+/// The value of one parameter.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct TemplateInstanceParameter {
+    /// The name, as the Template declares it.
+    pub name: String,
+    /// The value.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub value: String,
+}
+
+impl TemplateParameter {
+    fn pattern(&self) -> Result<Regex, String> {
+        // As in Go, \d and \w are ASCII. Only a pattern that needs more is read as Unicode.
+        let build = |unicode| RegexBuilder::new(&self.validation).unicode(unicode).build();
+        build(false).or_else(|_| build(true)).map_err(|error| {
+            let text = error.to_string();
+            text.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
+        })
+    }
+
+    pub(super) fn faults(&self, field: &str) -> Vec<FieldError> {
+        let mut errors = Vec::new();
+        if self.name.is_empty() || self.name.contains(['{', '}']) {
+            let message = format!("Invalid value: {:?}: give a name without braces", self.name);
+            errors.push(FieldError::new(format!("{field}.name"), message));
+        }
+        if let Err(cause) = self.pattern() {
+            let message = format!("Invalid value: {:?}: not a regular expression: {cause}", self.validation);
+            errors.push(FieldError::new(format!("{field}.validation"), message));
+        }
+        errors
+    }
+
+    fn objection_to(&self, value: Option<&str>) -> Option<String> {
+        let Self { name, validation, .. } = self;
+        let Some(value) = value else {
+            return (self.required)
+                .then(|| format!("parameter {name} is required but was not found in template instance"));
+        };
+        match self.pattern() {
+            Ok(pattern) if pattern.is_match(value.as_bytes()) => None,
+            Ok(_) => {
+                Some(format!("parameter {name} value {value} does not match validation pattern {validation}"))
+            }
+            Err(cause) => Some(format!("the validation pattern of parameter {name} is unusable: {cause}")),
+        }
+    }
+}
+
+impl Template {
+    /// Every reason why an instance cannot have these `values`, in kiosk's words.
+    pub fn objections_to(&self, values: &[TemplateInstanceParameter]) -> Vec<String> {
+        let declared = &self.content.parameters;
+        let names = || declared.iter().map(|parameter| parameter.name.as_str());
+        let undeclared = values.iter().filter(|value| names().all(|name| name != value.name)).map(|value| {
+            format!(
+                "parameter {} does not exist in template {}{}, which declares {}: remove it, or declare it \
+                 under parameters in the Template",
+                value.name,
+                self.metadata.name.as_deref().unwrap_or_default(),
+                did_you_mean(&value.name, names()),
+                if declared.is_empty() { "none".to_owned() } else { names().collect::<Vec<_>>().join(", ") },
+            )
+        });
+        let unmet = declared.iter().filter_map(|parameter| {
+            let given = values.iter().find(|value| value.name == parameter.name);
+            parameter.objection_to(given.map(|given| given.value.as_str()))
+        });
+        undeclared.chain(unmet).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn values_are_judged_as_in_kiosk() {
+        let template: Template = serde_json::from_value(json!({
+            "metadata": { "name": "t" },
+            "parameters": [
+                { "name": "SIZE", "value": "1", "required": true, "validation": r"\d" },
+                { "name": "WORD", "value": "not checked", "validation": r"^\p{L}+$" },
+            ],
+        }))
+        .unwrap();
+        for (values, expected) in [
+            (vec![("SIZE", "x1x")], ""),
+            (vec![("SIZE", "1"), ("WORD", "été")], ""),
+            (vec![], "parameter SIZE is required but was not found in template instance"),
+            (vec![("SIZE", "٣")], r"parameter SIZE value ٣ does not match validation pattern \d"),
+            (vec![("SIZE", "1"), ("WORD", "a\nb")], "parameter WORD value a\nb does not match"),
+            (
+                vec![("SIZE", "1"), ("word", "a")],
+                r#"parameter word does not exist in template t (did you mean "WORD"?), which declares SIZE, WORD"#,
+            ),
+        ] {
+            let values: Vec<_> = values
+                .into_iter()
+                .map(|(name, value)| TemplateInstanceParameter { name: name.into(), value: value.into() })
+                .collect();
+            let objections = template.objections_to(&values).concat();
+            assert!(
+                objections.starts_with(expected) && objections.is_empty() == expected.is_empty(),
+                "{objections}"
+            );
+        }
+    }
+}
