@@ -12,23 +12,34 @@ use crate::{Child, Error, Sandbox, free_port};
 
 const CLUSTER_RULES: &str = include_str!("../../../charts/stallage/files/rules.yaml");
 const NAMESPACE_RULES: &str = include_str!("../../../charts/stallage/files/namespace-rules.yaml");
+const TEMPLATE_RULES: &str = include_str!("../../../charts/stallage/files/template-rules.yaml");
 const NAMESPACE: &str = "stallage-system";
 const PATIENCE: Duration = Duration::from_mins(2);
 
 impl Sandbox {
+    /// The flags that point `stallage serve` to this sandbox's programs.
+    pub fn serve_flags(&self) -> Vec<String> {
+        vec![format!("--helm-path={}", self.programs().helm().display())]
+    }
+
     /// Creates Stallage's ServiceAccount and roles, and returns a kubeconfig with its token.
     pub fn enrol_stallage(&self) -> Result<PathBuf, Error> {
         let rbac = "apiVersion: rbac.authorization.k8s.io/v1";
-        let metadata = format!("metadata: {{name: stallage, namespace: {NAMESPACE}}}");
+        let metadata = |name: &str| format!("metadata: {{name: {name}, namespace: {NAMESPACE}}}");
         let mut documents = vec![
             format!("apiVersion: v1\nkind: Namespace\nmetadata: {{name: {NAMESPACE}}}"),
-            format!("apiVersion: v1\nkind: ServiceAccount\n{metadata}"),
+            format!("apiVersion: v1\nkind: ServiceAccount\n{}", metadata("stallage")),
         ];
-        for (kind, rules) in [("ClusterRole", CLUSTER_RULES), ("Role", NAMESPACE_RULES)] {
+        for (kind, name, rules) in [
+            ("ClusterRole", "stallage", CLUSTER_RULES),
+            ("ClusterRole", "stallage-templates", TEMPLATE_RULES),
+            ("Role", "stallage", NAMESPACE_RULES),
+        ] {
+            let metadata = metadata(name);
             documents.push(format!("{rbac}\nkind: {kind}\n{metadata}\nrules:\n{rules}"));
             documents.push(format!(
                 "{rbac}\nkind: {kind}Binding\n{metadata}\n\
-                 roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: {kind}, name: stallage}}\n\
+                 roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: {kind}, name: {name}}}\n\
                  subjects: [{{kind: ServiceAccount, name: stallage, namespace: {NAMESPACE}}}]"
             ));
         }

@@ -6,22 +6,29 @@ use serde_json::Value;
 use stallage_platform::install::Installation;
 use stallage_platform::{Capability, Platform};
 
+/// What the flags of `serve` say to the capabilities.
+pub(crate) struct Settings {
+    pub(crate) templates: stallage_templates::Settings,
+}
+
 /// Everything that Stallage registers in a cluster, in order.
 pub(crate) fn manifests(installation: &Installation) -> Vec<Value> {
     let capabilities = [
         stallage_tenancy::manifests(installation),
         stallage_quota::manifests(installation),
         stallage_policy::manifests(installation),
+        stallage_templates::manifests(installation),
     ];
     installation.manifests(capabilities.concat())
 }
 
 /// Starts each capability, and returns what they add together.
-pub(crate) async fn start(platform: &Arc<Platform>) -> Capability {
+pub(crate) async fn start(platform: &Arc<Platform>, settings: Settings) -> Capability {
     let capabilities = [
         stallage_tenancy::start(platform).await,
         stallage_quota::start(platform).await,
         stallage_policy::start(platform).await,
+        stallage_templates::start(platform, settings.templates).await,
     ];
     let mut all = Capability::default();
     for Capability { views, reviewers, controllers } in capabilities {

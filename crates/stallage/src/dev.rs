@@ -50,7 +50,8 @@ fn start(options: &Options) -> anyhow::Result<(Sandbox, Replica)> {
     let sandbox = Sandbox::start(programs, &options.dir, Storage::Durable)?;
     let program = std::env::current_exe().context("cannot find Stallage's own program")?;
     let (ports, log) = (ReplicaPorts::free()?, sandbox.dir().join("log/stallage.log"));
-    let mut stallage = Replica::spawn(&program, &sandbox.enrol_stallage()?, ports, ports.tls, &[], log)?;
+    let (kubeconfig, flags) = (sandbox.enrol_stallage()?, sandbox.serve_flags());
+    let mut stallage = Replica::spawn(&program, &kubeconfig, ports, ports.tls, &flags, log)?;
     stallage.wait_until_ready()?;
     Ok((sandbox, stallage))
 }

@@ -60,7 +60,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
 async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<Serving> {
     // Bound now, so that a taken port fails fast. It refuses connections until there is something to answer.
     let socket = options.bind_address.bind("--bind-address")?;
-    let certificates = options.certificates();
+    let (certificates, settings) = (options.certificates(), options.settings());
     let cluster = Cluster::new(client::load(options.kubeconfig.as_deref(), None).await?)?;
     let identity = cluster.whoami().await.context("cannot sign in to the cluster; check --kubeconfig")?;
     let installation = options.installation.run_as(identity);
@@ -68,7 +68,7 @@ async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<
         capabilities::manifests(&installation).into_iter().partition(Registrar::routes_to_stallage);
 
     let platform = Platform::start(cluster, installation, certificates, &standalone).await?;
-    let Capability { views, reviewers, controllers } = capabilities::start(&platform).await;
+    let Capability { views, reviewers, controllers } = capabilities::start(&platform, settings).await;
     let reporting =
         tokio::spawn(platform.join(closing.clone()).await.context("cannot announce this replica")?);
 

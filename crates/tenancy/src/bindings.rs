@@ -45,6 +45,12 @@ pub(crate) fn is_named_like_ours(binding: &BindingRecord) -> bool {
         || [MEMBERS, GUESTS].iter().any(|prefix| binding.identity.name.starts_with(prefix))
 }
 
+/// Whether `account` has been given access through one of `existing`.
+pub(crate) fn admit(account: &AccountRecord, existing: &[Arc<BindingRecord>]) -> bool {
+    let mut generated = existing.iter().filter(|binding| binding.protected || binding.kiosk_prefix.is_some());
+    generated.any(|binding| binding.owner.as_ref() == Some(&account.uid))
+}
+
 /// The steps from `existing` to what `account` grants. New access comes before old access goes.
 pub(crate) fn plan<'a>(account: Option<&'a AccountRecord>, existing: &[Arc<BindingRecord>]) -> Vec<Step<'a>> {
     let mut wanted = account.map(wanted).unwrap_or_default();

@@ -37,6 +37,7 @@ mod topic {
 /// Starts this replica's part.
 pub async fn start(platform: &Arc<Platform>) -> Capability {
     let rbac = Rbac::start(&platform.cluster).await;
+    let mandatory = space::MandatoryInstances::start(&platform.cluster).await;
     let visibility = Visibility::start(platform, &rbac);
     limit::count_spaces(platform);
 
@@ -52,10 +53,13 @@ pub async fn start(platform: &Arc<Platform>) -> Capability {
     Capability {
         views: vec![
             Arc::new(account::AccountView::new(platform, visibility.accounts)),
-            Arc::new(space::SpaceView::new(platform, &rbac, visibility.spaces)),
+            Arc::new(space::SpaceView::new(platform, &rbac, &mandatory, visibility.spaces)),
         ],
         reviewers: vec![(VALIDATE, Arc::new(Validator::<Account>::default()))],
-        controllers: vec![account::controller(platform, &rbac), space::controller(platform, &rbac)],
+        controllers: vec![
+            account::controller(platform, &rbac),
+            space::controller(platform, &rbac, &mandatory),
+        ],
     }
 }
 

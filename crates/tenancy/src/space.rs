@@ -2,10 +2,12 @@
 //!
 //! - `shape` turns a Namespace into a Space and back; `metadata` has the rules for labels and annotations.
 //! - `view` serves reads and deletion, `create` and `update` the other writes.
+//! - `furnishing` says whether the mandatory instances are in place, which access waits for.
 //! - `controller` converges every namespace that bears, or bore, an Account's label.
 
 mod controller;
 mod create;
+mod furnishing;
 mod metadata;
 mod shape;
 mod update;
@@ -16,6 +18,7 @@ use stallage_api::tenancy::{GROUP, Space, VERSION};
 use stallage_serving::rest::{Column, Resource};
 
 pub(crate) use self::controller::controller;
+pub(crate) use self::furnishing::MandatoryInstances;
 pub(crate) use self::view::SpaceView;
 use crate::columns::CREATED_AT;
 

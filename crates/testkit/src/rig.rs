@@ -50,6 +50,7 @@ impl Rig {
             // Over HTTP/2, kube-apiserver would send everything down one connection.
             setup.arguments.push("--disable-http2".into());
         }
+        setup.arguments.extend(sandbox.serve_flags());
         let kubeconfig = sandbox.enrol_stallage().unwrap();
         let mut rig = Self { replicas: Vec::new(), sandbox, setup, kubeconfig, front_port };
         rig.replicas =

@@ -10,7 +10,7 @@ use stallage_platform::CertificateSource;
 use tokio::net::TcpSocket;
 
 use super::logging::Format;
-use crate::installation;
+use crate::{capabilities, installation};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example, outside the cluster:\n  \
@@ -57,6 +57,13 @@ pub(crate) struct Options {
     #[arg(value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(10..=3_153_600_000))]
     ca_lifetime: u64,
 
+    /// The user to impersonate for applying and pruning templated objects [default: Stallage's own identity]
+    #[arg(long, env = "STALLAGE_TEMPLATE_IDENTITY", value_name = "USER")]
+    template_identity: Option<String>,
+    /// The program that renders Templates' charts
+    #[arg(long, env = "STALLAGE_HELM_PATH", default_value = "helm", value_name = "FILE")]
+    helm_path: PathBuf,
+
     /// What to log: a level, or directives such as info,stallage_platform=debug
     #[arg(long, env = "STALLAGE_LOG", default_value = "info", value_name = "FILTER")]
     pub(super) log: String,
@@ -66,6 +73,13 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    pub(super) fn settings(&self) -> capabilities::Settings {
+        let identity = self.template_identity.clone().filter(|user| !user.is_empty());
+        capabilities::Settings {
+            templates: stallage_templates::Settings { identity, helm: self.helm_path.clone() },
+        }
+    }
+
     pub(super) fn certificates(&self) -> CertificateSource {
         match &self.cert_dir {
             Some(dir) => CertificateSource::Files {

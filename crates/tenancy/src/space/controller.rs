@@ -12,6 +12,8 @@ use stallage_platform::{
     AccountRecord, Controller, Error, NamespaceRecord, Next, Platform, Queue, Reconciler, Term, path,
 };
 
+use super::MandatoryInstances;
+use super::furnishing::Furnishing;
 use super::metadata::Metadata;
 use crate::bindings::{self, Step};
 use crate::rbac::Rbac;
@@ -19,7 +21,11 @@ use crate::rbac::Rbac;
 /// How long the request that creates a Space is left to finish it. Then it may have crashed.
 const HEAD_START: Duration = Duration::from_secs(1);
 
-pub(crate) fn controller(platform: &Arc<Platform>, rbac: &Rbac) -> Controller {
+pub(crate) fn controller(
+    platform: &Arc<Platform>,
+    rbac: &Rbac,
+    mandatory: &MandatoryInstances,
+) -> Controller {
     let queue = Queue::default();
     let keys = queue.clone();
     platform.namespaces.subscribe(move |change| {
@@ -45,12 +51,22 @@ pub(crate) fn controller(platform: &Arc<Platform>, rbac: &Rbac) -> Controller {
             );
         }
     });
-    Controller::new("spaces", 8, queue, Arc::new(Spaces { platform: platform.clone(), rbac: rbac.clone() }))
+    let (keys, namespaces) = (queue.clone(), platform.namespaces.clone());
+    mandatory.subscribe(move |name| {
+        let Some(namespace) = namespaces.get(name) else { return };
+        let being_created = [keys::INITIALIZING, keys::RESERVATION]
+            .iter()
+            .all(|key| namespace.annotations.contains_key(*key));
+        keys.add_after(name, if being_created { HEAD_START } else { Duration::ZERO });
+    });
+    let spaces = Spaces { platform: platform.clone(), rbac: rbac.clone(), mandatory: mandatory.clone() };
+    Controller::new("spaces", 8, queue, Arc::new(spaces))
 }
 
 struct Spaces {
     platform: Arc<Platform>,
     rbac: Rbac,
+    mandatory: MandatoryInstances,
 }
 
 #[async_trait]
@@ -75,14 +91,18 @@ impl Reconciler for Spaces {
         };
         let owner = owner.as_deref().filter(|account| account.is_live());
 
+        let furnishing =
+            owner.map(|owner| self.mandatory.furnishing(name, owner, bindings::admit(owner, &existing)));
+        let admitted = owner.filter(|_| !furnishing.as_ref().is_some_and(Furnishing::withholds_access));
+
         // Access comes last, but it must also go even if the metadata cannot be written.
-        let furnished = self.converge_metadata(&namespace, owner).await;
-        for step in bindings::plan(owner, &existing) {
-            if !matches!(step, Step::Create(_)) || (furnished.is_ok() && !namespace.terminating) {
+        let marked = self.converge_metadata(&namespace, owner, furnishing.as_ref()).await;
+        for step in bindings::plan(admitted, &existing) {
+            if !matches!(step, Step::Create(_)) || (marked.is_ok() && !namespace.terminating) {
                 step.take(&self.platform.cluster, name).await?;
             }
         }
-        furnished.map(|()| Next::OnChange)
+        marked.map(|()| Next::OnChange)
     }
 }
 
@@ -91,6 +111,7 @@ impl Spaces {
         &self,
         namespace: &NamespaceRecord,
         owner: Option<&AccountRecord>,
+        furnishing: Option<&Furnishing>,
     ) -> Result<(), Error> {
         // A deleted Account's namespaces keep what it gave them: a template may hold their Pod Security level.
         if namespace.account.is_some() && owner.is_none() {
@@ -98,6 +119,10 @@ impl Spaces {
         }
         let current = Metadata::from(namespace);
         let mut wanted = current.clone().owned_by(owner);
+        // The instances of a terminating namespace go, and that is no failure.
+        if let Some(furnishing) = furnishing.filter(|_| !namespace.terminating) {
+            furnishing.record_in(&mut wanted);
+        }
         // A label that names no owner, being empty or on a reserved namespace, is not Stallage's to remove.
         wanted.labels.extend(
             current.labels.get_key_value(keys::ACCOUNT).map(|(key, value)| (key.clone(), value.clone())),

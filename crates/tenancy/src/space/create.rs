@@ -55,6 +55,7 @@ impl SpaceView {
 
         let mark = random_suffix(16);
         metadata.annotations.extend(account.is_some().then(|| (keys::RESERVATION.into(), mark.clone())));
+        metadata.await_furnishing(account.as_ref());
         let cluster = &self.platform.cluster;
         let write = self.write(
             cluster
@@ -76,6 +77,7 @@ impl SpaceView {
                 let patch = json!({ "metadata": { "managedFields": fields } });
                 namespace = self.write(cluster.merge(&path::of::<Namespace>(&name), &patch)).await?;
             }
+            namespace = self.furnish_or_remove(namespace, account.as_ref()).await?;
             self.open(caller, &namespace, account.as_ref()).await?;
         }
         Ok(Written {

@@ -77,7 +77,10 @@ impl Metadata {
         self.labels.retain(|key, _| !labels.contains(key) && key != keys::SUSPENDED && key != keys::ACCOUNT);
         self.annotations.retain(|key, _| !annotations.contains(key));
         let Some(account) = owner else {
-            self.annotations.remove(keys::RESERVATION);
+            for key in [keys::RESERVATION, keys::INITIALIZING, keys::TEMPLATE_FAILURE, keys::PROTECTED_SCALE]
+            {
+                self.annotations.remove(key);
+            }
             return self;
         };
 
@@ -95,6 +98,13 @@ impl Metadata {
         }
         self.labels.insert(keys::ACCOUNT.into(), account.name.clone());
         self
+    }
+
+    /// Marks a Space that is becoming `owner`'s as not usable yet, if `owner` has mandatory instances.
+    pub(super) fn await_furnishing(&mut self, owner: Option<&AccountRecord>) {
+        if owner.is_some_and(|owner| !owner.spec.space.template_instances.is_empty()) {
+            self.annotations.insert(keys::INITIALIZING.into(), "true".into());
+        }
     }
 
     /// Says what was asked for here, but is otherwise in `outcome`.

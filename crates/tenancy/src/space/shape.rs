@@ -10,7 +10,8 @@ use super::RESOURCE;
 use super::metadata::Metadata;
 use crate::visibility::Listed;
 
-const HIDDEN_ANNOTATIONS: [&str; 2] = [keys::RESERVATION, keys::TEMPLATE_KEYS];
+const HIDDEN_ANNOTATIONS: [&str; 4] =
+    [keys::RESERVATION, keys::TEMPLATE_KEYS, keys::TEMPLATE_FAILURE, keys::PROTECTED_SCALE];
 
 impl Listed for NamespaceRecord {
     fn revision(&self) -> Revision {
@@ -49,8 +50,15 @@ fn status(namespace: &Value) -> Value {
     let condition = |status: &str, reason: &str, message: &str, since: &Value| json!({ "type": "Ready", "status": status, "reason": reason, "message": message, "lastTransitionTime": since });
     let deleted = &namespace["metadata"]["deletionTimestamp"];
     if deleted.is_null() {
-        let ready =
-            condition("True", "Active", "the Space is active", &namespace["metadata"]["creationTimestamp"]);
+        let (annotations, created) =
+            (&namespace["metadata"]["annotations"], &namespace["metadata"]["creationTimestamp"]);
+        let ready = match annotations[keys::TEMPLATE_FAILURE].as_str() {
+            Some(cause) => condition("False", "TemplateFailed", cause, created),
+            None if annotations[keys::INITIALIZING].is_string() => {
+                condition("False", "Initializing", "access waits for the mandatory templates", created)
+            }
+            None => condition("True", "Active", "the Space is active", created),
+        };
         return json!({ "phase": "Active", "conditions": [ready] });
     }
     let reported = namespace["status"]["conditions"].as_array().into_iter().flatten();

@@ -151,6 +151,7 @@ impl SpaceView {
         }
         if moves && owner.is_some() {
             metadata.annotations.insert(keys::RESERVATION.into(), random_suffix(16));
+            metadata.await_furnishing(owner.as_ref());
         }
         let warnings = if moves { Vec::new() } else { requested.overridden_in(&metadata) };
         Ok(Revising { caller, current, owner, moves, metadata, warnings })
@@ -182,7 +183,7 @@ impl SpaceView {
     ) -> Result<Written, Refusal> {
         let Revising { caller, current, owner, moves, metadata, warnings } = revising;
         let write = self.write(call.on_behalf(options));
-        let namespace = match (&owner, metadata.annotations.get(keys::RESERVATION)) {
+        let mut namespace = match (&owner, metadata.annotations.get(keys::RESERVATION)) {
             (Some(account), Some(mark)) if moves => {
                 let (replaces, dry_run) = (Some(current.revision), options.dry_run);
                 Arrival { account, name: &current.name, mark, replaces, dry_run }
@@ -192,6 +193,12 @@ impl SpaceView {
             _ => write.await?,
         };
         if moves && !options.dry_run && !namespace.terminating {
+            namespace = self.furnish(namespace, owner.as_ref()).await.map_err(|cause| {
+                Refusal::internal(format!(
+                    "Space {} has moved, but access to it waits: {cause}",
+                    current.name
+                ))
+            })?;
             self.open(caller, &namespace, owner.as_ref()).await?;
         } else if !options.dry_run {
             self.platform.replicas.propagate(&[(topic::NAMESPACES, namespace.revision)]).await;

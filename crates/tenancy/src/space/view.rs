@@ -13,7 +13,7 @@ use stallage_serving::rest::{
 };
 use stallage_serving::{Caller, Refusal};
 
-use super::{RESOURCE, shape};
+use super::{MandatoryInstances, RESOURCE, shape};
 use crate::rbac::Rbac;
 use crate::topic;
 use crate::visibility::{Index, Listed};
@@ -21,6 +21,7 @@ use crate::visibility::{Index, Listed};
 pub(crate) struct SpaceView {
     pub(super) platform: Arc<Platform>,
     pub(super) rbac: Rbac,
+    pub(super) mandatory: MandatoryInstances,
     index: Arc<Index<NamespaceRecord>>,
 }
 
@@ -29,8 +30,13 @@ pub(super) fn forbidden(name: &str, why: impl std::fmt::Display) -> Refusal {
 }
 
 impl SpaceView {
-    pub(crate) fn new(platform: &Arc<Platform>, rbac: &Rbac, index: Arc<Index<NamespaceRecord>>) -> Self {
-        Self { platform: platform.clone(), rbac: rbac.clone(), index }
+    pub(crate) fn new(
+        platform: &Arc<Platform>,
+        rbac: &Rbac,
+        mandatory: &MandatoryInstances,
+        index: Arc<Index<NamespaceRecord>>,
+    ) -> Self {
+        Self { platform: platform.clone(), rbac: rbac.clone(), mandatory: mandatory.clone(), index }
     }
 
     /// A consistent read. To the caller, a Space that it may not see is one that does not exist.

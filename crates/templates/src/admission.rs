@@ -1,0 +1,155 @@
+//! The checks that need other objects: a Template's kinds, and an instance's Template.
+//!
+//! What may yet be created draws only a warning, so that objects can be applied in any order.
+
+use async_trait::async_trait;
+use kube::Resource;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use stallage_api::FieldError;
+use stallage_api::config::{Account, Template, TemplateInstance, TemplateInstanceSpec};
+use stallage_platform::path;
+use stallage_serving::Refusal;
+use stallage_serving::admission::{Admitted, Review, Reviewer};
+
+use crate::failure::shorten;
+use crate::{Shared, render};
+
+/// It runs after the kinds' own validation.
+pub(crate) struct References(pub(crate) Shared);
+
+#[derive(Default)]
+struct Findings {
+    errors: Vec<FieldError>,
+    warnings: Vec<String>,
+}
+
+impl Findings {
+    fn verdict<K: Resource<DynamicType = ()>>(self, name: &str) -> Result<Admitted, Refusal> {
+        if self.errors.is_empty() {
+            Ok(Admitted { warnings: self.warnings, ..Admitted::default() })
+        } else {
+            Err(Refusal::invalid(&K::group(&()), &K::kind(&()), name, &self.errors))
+        }
+    }
+}
+
+fn read<K: Resource<DynamicType = ()> + DeserializeOwned>(
+    review: &Review<'_>,
+    object: Option<&RawValue>,
+) -> Option<K> {
+    serde_json::from_str(object.filter(|_| review.concerns::<K>())?.get()).ok()
+}
+
+#[async_trait]
+impl Reviewer for References {
+    async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        if let Some(template) = read::<Template>(review, review.object) {
+            self.check_template(&template).await?.verdict::<Template>(&review.name)
+        } else if let Some(instance) = read::<TemplateInstance>(review, review.object) {
+            self.check_instance(review, &instance).await?.verdict::<TemplateInstance>(&review.name)
+        } else if let Some(account) = read::<Account>(review, review.object) {
+            self.check_account(&account, read(review, review.old_object))
+                .await?
+                .verdict::<Account>(&review.name)
+        } else {
+            Ok(Admitted::default())
+        }
+    }
+}
+
+impl References {
+    async fn check_template(&self, template: &Template) -> Result<Findings, Refusal> {
+        let (resources, mut findings) = (&template.content.resources, Findings::default());
+        if let Some(Err(cause)) = resources.helm.as_ref().map(render::helm_values) {
+            findings.errors.push(FieldError::new("resources.helm.values", format!("Invalid value: {cause}")));
+        }
+        let manifests = resources.each_manifest();
+        let defines =
+            |kind: &str| manifests.iter().any(|(_, manifest)| manifest["spec"]["names"]["kind"] == kind);
+        for (field, manifest) in &manifests {
+            let [api_version, kind] =
+                ["apiVersion", "kind"].map(|name| manifest[name].as_str().unwrap_or_default());
+            let catalog = self.0.discovery.about(api_version, kind).await?;
+            if catalog.find(api_version, kind).is_some() || defines(kind) {
+                continue;
+            }
+            let absence = catalog.explain_absence(api_version, kind);
+            // A CRD's group has a dot.
+            if catalog.serves_version(api_version) || !api_version.contains('.') {
+                findings
+                    .errors
+                    .push(FieldError::new(format!("{field}.kind"), format!("Unsupported value: {absence}")));
+            } else {
+                findings.warnings.push(format!("{field}: {absence}"));
+            }
+        }
+        Ok(findings)
+    }
+
+    async fn check_instance(
+        &self,
+        review: &Review<'_>,
+        instance: &TemplateInstance,
+    ) -> Result<Findings, Refusal> {
+        let mut findings = Findings::default();
+        // Stallage makes a mandatory instance even if it must fail, so that its status can say why.
+        if instance.mandatory_as().is_some() {
+            return Ok(findings);
+        }
+        let template = self.read_template(&instance.spec.template).await?;
+        if let Some(template) = template.as_ref().filter(|template| template.content.accounts.is_some()) {
+            let account = self.0.platform.owner_of(&review.namespace).await?;
+            if !template.is_offered_to(account.as_deref()) {
+                let why = not_offered(&instance.spec.template, account.as_deref());
+                return Err(Refusal::forbidden(&review.group_resource(), &review.name, why));
+            }
+        }
+        check_spec("spec", &instance.spec, template.as_ref(), &mut findings);
+        Ok(findings)
+    }
+
+    async fn check_account(&self, account: &Account, old: Option<Account>) -> Result<Findings, Refusal> {
+        let (old, mut findings) =
+            (old.map(|old| old.spec.space.template_instances).unwrap_or_default(), Findings::default());
+        // A Template that has changed since must not block, say, the removal of a member.
+        let entries = account.spec.space.template_instances.iter().enumerate();
+        for (index, entry) in entries.filter(|(_, entry)| old.iter().all(|old| old.spec != entry.spec)) {
+            let template = self.read_template(&entry.spec.template).await?;
+            let field = format!("spec.space.templateInstances[{index}].spec");
+            check_spec(&field, &entry.spec, template.as_ref(), &mut findings);
+        }
+        Ok(findings)
+    }
+
+    /// A consistent read, since the Template often comes just before in the same file.
+    async fn read_template(&self, name: &str) -> Result<Option<Template>, Refusal> {
+        Ok(self.0.platform.cluster.get(&path::of::<Template>(name)).optional().await?)
+    }
+}
+
+fn check_spec(
+    field: &str,
+    spec: &TemplateInstanceSpec,
+    template: Option<&Template>,
+    findings: &mut Findings,
+) {
+    let Some(template) = template else {
+        let name = &spec.template;
+        return findings.warnings.push(format!(
+            "{field}.template: there is no Template {name}; the instance fails until there is"
+        ));
+    };
+    let invalid = |objection| {
+        FieldError::new(format!("{field}.parameters"), format!("Invalid value: {}", shorten(objection)))
+    };
+    findings.errors.extend(template.objections_to(&spec.parameters).into_iter().map(invalid));
+}
+
+pub(crate) fn not_offered(template: &str, account: Option<&str>) -> String {
+    let whom =
+        account.map_or_else(|| "namespaces without an account".to_owned(), |name| format!("account {name}"));
+    format!(
+        "template {template} is not offered to {whom}: ask an administrator to change the Template's accounts"
+    )
+}

@@ -1,0 +1,61 @@
+//! The Secrets and ConfigMaps that Templates copy. Only those are watched, each by name.
+
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use stallage_api::config::TemplateCopy;
+use stallage_platform::watch::Source;
+use stallage_platform::{Cache, Cluster, Queue, path};
+
+use crate::failure::{Failure, reason};
+use crate::watches::{Interests, Watches};
+
+pub(crate) struct Originals {
+    cluster: Cluster,
+    queue: Queue,
+    watches: Watches<Value>,
+    interests: Interests,
+}
+
+impl Originals {
+    pub(crate) fn new(cluster: Cluster, queue: Queue) -> Self {
+        Self { cluster, queue, watches: Watches::default(), interests: Interests::default() }
+    }
+
+    /// The manifest of `copy` as the original is now. `instance` is queued when that changes.
+    pub(crate) async fn manifest(&self, copy: &TemplateCopy, instance: &str) -> Result<Value, Failure> {
+        let TemplateCopy { kind, namespace, name, target_name, .. } = copy;
+        let failure = |cause: &str| {
+            Failure::new(reason::COPYING, format!("cannot copy {kind} {namespace}/{name}: {cause}"))
+        };
+        let resource = if kind == "Secret" { "secrets" } else { "configmaps" };
+        let collection = path::collection(&resource.into(), "v1", namespace);
+        let path = path::item(&collection, name);
+        self.interests.register(&path, instance);
+        let start = || {
+            let (cluster, queue, interests) =
+                (self.cluster.clone(), self.queue.clone(), self.interests.clone());
+            let (source, path) = (Source::new(collection).named(name), path.clone());
+            async move {
+                let cache = Cache::start(&cluster, source, content, |_| Vec::new()).await;
+                cache.subscribe(move |_| interests.wake(&path, &queue));
+                cache
+            }
+        };
+        let cache = self.watches.get(&path, start).await.map_err(|cause| failure(&cause))?;
+        let original = cache.get(&format!("{namespace}/{name}"));
+        let mut manifest = Value::clone(&*original.ok_or_else(|| failure("it does not exist; create it"))?);
+        if manifest["type"] == "kubernetes.io/service-account-token" {
+            return Err(failure("a ServiceAccount's token belongs to its own namespace"));
+        }
+        (manifest["apiVersion"], manifest["kind"]) = (json!("v1"), json!(kind));
+        manifest["metadata"] = json!({ "name": target_name.as_ref().unwrap_or(name) });
+        Ok(manifest)
+    }
+}
+
+/// The original's metadata speaks to the controllers of its own namespace, so it is not copied.
+fn content(object: &RawValue) -> serde_json::Result<Value> {
+    let mut fields: serde_json::Map<String, Value> = serde_json::from_str(object.get())?;
+    fields.retain(|field, _| ["type", "data", "binaryData"].contains(&field.as_str()));
+    Ok(fields.into())
+}

@@ -1,0 +1,200 @@
+//! The kinds that the cluster serves.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+use stallage_api::config::GroupResource;
+use stallage_api::did_you_mean;
+use stallage_platform::{Cluster, Error, path};
+use tokio::time::Instant;
+
+/// How old an answer may be. One that lacks a kind is checked much sooner.
+const LONGEST_USE: Duration = Duration::from_mins(1);
+const SHORTEST_USE: Duration = Duration::from_millis(200);
+
+/// A kind in one version.
+#[derive(Debug, Default)]
+pub(crate) struct Served {
+    pub(crate) api_version: String,
+    pub(crate) kind: String,
+    pub(crate) resource: String,
+    pub(crate) namespaced: bool,
+    pub(crate) scalable: bool,
+    pub(crate) watchable: bool,
+}
+
+impl Served {
+    /// An empty namespace means the whole cluster.
+    pub(crate) fn collection(&self, namespace: &str) -> String {
+        let (group, version) = split(&self.api_version);
+        path::collection(
+            &GroupResource { group: group.into(), resource: self.resource.clone() },
+            version,
+            namespace,
+        )
+    }
+}
+
+/// The group and the version.
+pub(crate) fn split(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}
+
+#[derive(Default)]
+pub(crate) struct Catalog {
+    pub(crate) kubernetes_version: String,
+    kinds: Vec<Arc<Served>>,
+    /// The groups whose server does not answer.
+    stale: BTreeSet<String>,
+}
+
+impl Catalog {
+    pub(crate) fn find(&self, api_version: &str, kind: &str) -> Option<Arc<Served>> {
+        self.kinds.iter().find(|served| served.kind == kind && served.api_version == api_version).cloned()
+    }
+
+    /// The kind in any version of its group. `None` means that no such object can exist.
+    pub(crate) fn find_in_group(&self, api_version: &str, kind: &str) -> Result<Option<Arc<Served>>, String> {
+        let group = split(api_version).0;
+        let any =
+            || self.kinds.iter().find(|served| served.kind == kind && split(&served.api_version).0 == group);
+        match self.find(api_version, kind).or_else(|| any().cloned()) {
+            None if self.stale.contains(group) => Err(format!("the API group {group} is unavailable")),
+            found => Ok(found),
+        }
+    }
+
+    pub(crate) fn serves_version(&self, api_version: &str) -> bool {
+        self.kinds.iter().any(|served| served.api_version == api_version)
+    }
+
+    /// Says that the kind is not served, and what may have been meant.
+    pub(crate) fn explain_absence(&self, api_version: &str, kind: &str) -> String {
+        let siblings = self.kinds.iter().filter(|served| served.api_version == api_version);
+        let hint = match self.kinds.iter().find(|served| served.kind == kind) {
+            Some(elsewhere) => format!(" (did you mean apiVersion {:?}?)", elsewhere.api_version),
+            None => did_you_mean(kind, siblings.map(|served| served.kind.as_str())),
+        };
+        format!(
+            "no matches for kind {kind:?} in version {api_version:?}{hint}: correct it, or install its CRD"
+        )
+    }
+
+    /// What Helm knows as `.Capabilities.APIVersions`.
+    pub(crate) fn api_versions(&self) -> BTreeSet<String> {
+        let both = |served: &Arc<Served>| {
+            [served.api_version.clone(), format!("{}/{}", served.api_version, served.kind)]
+        };
+        self.kinds.iter().flat_map(both).collect()
+    }
+
+    fn add(&mut self, group: Group) {
+        let name = group.metadata.name;
+        for Version { name: version, freshness, resources } in group.versions {
+            self.stale.extend((freshness == "Stale").then(|| name.clone()));
+            let api_version = if name.is_empty() { version } else { format!("{name}/{version}") };
+            self.kinds.extend(resources.into_iter().filter_map(|listed| {
+                Some(Arc::new(Served {
+                    api_version: api_version.clone(),
+                    kind: listed.response_kind?.kind,
+                    resource: listed.resource,
+                    namespaced: listed.scope == "Namespaced",
+                    scalable: listed.subresources.iter().any(|part| part.subresource == "scale"),
+                    watchable: listed.verbs.iter().flatten().any(|verb| verb == "watch"),
+                }))
+            }));
+        }
+    }
+}
+
+pub(crate) struct Discovery {
+    cluster: Cluster,
+    latest: Mutex<Option<(Instant, Arc<Catalog>)>>,
+    fetching: tokio::sync::Mutex<()>,
+}
+
+impl Discovery {
+    pub(crate) fn new(cluster: Cluster) -> Self {
+        Self { cluster, latest: Mutex::default(), fetching: tokio::sync::Mutex::default() }
+    }
+
+    /// A catalog that either has this kind, or is recent enough to say that it does not exist.
+    pub(crate) async fn about(&self, api_version: &str, kind: &str) -> Result<Arc<Catalog>, Error> {
+        let catalog = self.no_older_than(LONGEST_USE).await?;
+        if catalog.find(api_version, kind).is_some() {
+            Ok(catalog)
+        } else {
+            self.no_older_than(SHORTEST_USE).await
+        }
+    }
+
+    pub(crate) async fn no_older_than(&self, age: Duration) -> Result<Arc<Catalog>, Error> {
+        let asked = Instant::now();
+        let recent =
+            || self.latest.lock().clone().filter(|(at, _)| *at + age >= asked).map(|(_, catalog)| catalog);
+        if let Some(catalog) = recent() {
+            return Ok(catalog);
+        }
+        let _alone = self.fetching.lock().await;
+        if let Some(catalog) = recent() {
+            return Ok(catalog);
+        }
+        let (at, catalog) = (Instant::now(), Arc::new(self.fetch().await?));
+        *self.latest.lock() = Some((at, catalog.clone()));
+        Ok(catalog)
+    }
+
+    async fn fetch(&self) -> Result<Catalog, Error> {
+        let aggregated = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+        let groups = |root| self.cluster.get(root).accept(aggregated).send::<Groups>();
+        let release = self.cluster.get("/version").send::<serde_json::Value>();
+        let (core, named, release) = tokio::try_join!(groups("/api"), groups("/apis"), release)?;
+        let kubernetes_version = release["gitVersion"].as_str().unwrap_or_default().to_owned();
+        let mut catalog = Catalog { kubernetes_version, ..Catalog::default() };
+        core.items.into_iter().chain(named.items).for_each(|group| catalog.add(group));
+        Ok(catalog)
+    }
+}
+
+#[derive(Deserialize)]
+struct Groups {
+    items: Vec<Group>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Group {
+    metadata: Names,
+    versions: Vec<Version>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Version {
+    #[serde(rename = "version")]
+    name: String,
+    freshness: String,
+    resources: Vec<Listed>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Listed {
+    resource: String,
+    response_kind: Option<Names>,
+    scope: String,
+    verbs: Option<Vec<String>>,
+    subresources: Vec<Names>,
+}
+
+/// The one field that is needed of each of three small objects.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Names {
+    name: String,
+    kind: String,
+    subresource: String,
+}

@@ -1,0 +1,67 @@
+//! The CRDs, roles and guards of templates. Tenancy's guard on protected objects does the rest.
+
+use serde_json::{Value, json};
+use stallage_api::config::{Template, TemplateInstance};
+use stallage_api::{keys, schema};
+use stallage_platform::install::{Guard, Installation};
+
+/// What templates need registered in the cluster.
+pub fn manifests(installation: &Installation) -> Vec<Value> {
+    let kinds = vec![
+        schema::definition::<Template>(),
+        schema::definition::<TemplateInstance>(),
+        installation.validation_of::<Template>(),
+        installation.validation_of::<TemplateInstance>(),
+    ];
+    [kinds, scale_guard().manifests(installation), status_guard().manifests(installation), roles()].concat()
+}
+
+fn roles() -> Vec<Value> {
+    let role = |name: &str, resource: &str, verbs: &[&str]| {
+        json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": { "name": name },
+            "rules": [{ "apiGroups": ["config.kiosk.sh"], "resources": [resource], "verbs": verbs }],
+        })
+    };
+    let read = ["get", "list", "watch"];
+    let edit = [&read[..], &["create", "update", "patch", "delete"]].concat();
+    vec![
+        role("stallage-template-view", "templates", &read),
+        role("stallage-instance-view", "templateinstances", &read),
+        role("stallage-instance-edit", "templateinstances", &edit),
+    ]
+}
+
+/// A Scale has no labels, so the namespace lists the names.
+fn scale_guard() -> Guard {
+    let listed = format!(
+        "request.resource.resource + '/' + request.name in \
+         namespaceObject.metadata.?annotations[?'{}'].orValue('').split(',')",
+        keys::PROTECTED_SCALE
+    );
+    Guard {
+        name: "stallage-scale",
+        rule: json!({ "apiGroups": ["*"], "resources": ["*/scale"], "operations": ["UPDATE"], "scope": "Namespaced" }),
+        object_label: None,
+        namespace_label: None,
+        variables: vec![("listed", listed)],
+        allowed: "!variables.listed || variables.clusterWide",
+        message: "this workload is managed for the Account: ask an administrator to change its Template",
+    }
+}
+
+/// That guard lets an operator inside the Space report status. This status decides on access and on pruning.
+fn status_guard() -> Guard {
+    Guard {
+        name: "stallage-instance-status",
+        rule: json!({
+            "apiGroups": ["config.kiosk.sh"], "resources": ["templateinstances/status"], "operations": ["UPDATE"],
+            "scope": "Namespaced",
+        }),
+        object_label: None,
+        namespace_label: None,
+        variables: Vec::new(),
+        allowed: "variables.clusterWide",
+        message: "the status of a TemplateInstance is managed for the Account: change its spec instead",
+    }
+}

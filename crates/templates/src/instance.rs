@@ -1,0 +1,284 @@
+//! The controller of TemplateInstances.
+//!
+//! - `standing` says whether an instance is optional, mandatory or withdrawn, and `source` what it deploys.
+//! - `report` turns the outcome into a status; `lanes` keeps Accounts out of each other's way.
+
+mod lanes;
+mod report;
+mod source;
+mod standing;
+mod triggers;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use stallage_api::config::{InventoryEntry, TemplateInstance, TemplateInstanceStatus};
+use stallage_api::keys;
+use stallage_platform::{
+    AccountRecord, Controller, Error, NamespaceRecord, Next, Queue, Reconciler, Term, status,
+};
+
+use self::lanes::Lanes;
+use self::report::{Report, Verdict};
+use self::source::Halt;
+use self::standing::Standing;
+use crate::copies::Originals;
+use crate::failure::{Failure, reason};
+use crate::helm::Helm;
+use crate::objects::{self, Claimant, Objects, Removal};
+use crate::snapshot::Shelf;
+use crate::{Settings, Shared, kiosk, namespace_of, orphaning, path_of};
+
+const WORKERS: usize = 64;
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(30);
+/// In a new namespace, a write may be refused until a controller has made its ServiceAccount, counted its
+/// quota or served its CRD. So a first deployment gets this many more attempts before it counts as failed.
+const GRACE_ATTEMPTS: u32 = 5;
+const ECHO_PATIENCE: Duration = Duration::from_secs(2);
+const RECHECK: Duration = Duration::from_millis(250);
+
+pub(crate) fn controller(shared: &Shared, settings: Settings) -> Controller {
+    let (queue, cluster) = (Queue::default(), &shared.platform.cluster);
+    triggers::connect(shared, &queue);
+    let instances = Instances {
+        shared: shared.clone(),
+        objects: Objects::new(cluster, settings.identity.as_deref(), shared.discovery.clone(), queue.clone()),
+        helm: Helm::new(settings.helm, cluster.clone(), shared.discovery.clone(), queue.clone()),
+        originals: Originals::new(cluster.clone(), queue.clone()),
+        lanes: Lanes::new(queue.clone()),
+        memories: Mutex::default(),
+    };
+    Controller::new("template-instances", WORKERS, queue, Arc::new(instances))
+}
+
+struct Instances {
+    shared: Shared,
+    objects: Objects,
+    helm: Helm,
+    originals: Originals,
+    lanes: Lanes,
+    memories: Mutex<HashMap<String, Memory>>,
+}
+
+/// What is carried from one pass over an instance to the next. Losing it does no harm.
+#[derive(Default, PartialEq)]
+struct Memory {
+    failures: u32,
+    /// The inventory of a pass whose status is yet to be written.
+    unreported: Option<Vec<InventoryEntry>>,
+}
+
+/// One instance, with all that it is judged by.
+struct Pass<'a> {
+    claimant: Claimant<'a>,
+    namespace: &'a NamespaceRecord,
+    account: Option<&'a AccountRecord>,
+    status: &'a TemplateInstanceStatus,
+    shelf: Shelf<'a>,
+}
+
+#[async_trait]
+impl Reconciler for Instances {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        self.shared.instances.keys()
+    }
+
+    async fn reconcile(&self, key: &str) -> Result<Next, Error> {
+        let Shared { platform, templates, instances, .. } = &self.shared;
+        let namespace = key.split_once('/').and_then(|(namespace, _)| platform.namespaces.get(namespace));
+        let owner = namespace.as_ref().and_then(|namespace| namespace.account.as_deref());
+        let Some(_place) = self.lanes.enter(owner.unwrap_or_default(), key) else {
+            return Ok(Next::After(Lanes::LONGEST_WAIT));
+        };
+        let mut memory = self.memories.lock().remove(key).unwrap_or_default();
+        let instance = instances.get(key).filter(|instance| instance.metadata.deletion_timestamp.is_none());
+        let (Some(namespace), Some(instance)) = (&namespace, &instance) else {
+            self.helm.cancel(key);
+            return Ok(Next::OnChange);
+        };
+
+        let account =
+            owner.and_then(|owner| platform.accounts.get(owner)).filter(|account| account.is_live());
+        let standing = Standing::of(instance, account.as_deref(), &instances.in_namespace(&namespace.name));
+        let (template, no_status) =
+            (templates.get(&instance.spec.template), TemplateInstanceStatus::default());
+        let pass = Pass {
+            claimant: Claimant {
+                instance,
+                key,
+                template: template
+                    .as_deref()
+                    .filter(|template| template.metadata.deletion_timestamp.is_none()),
+                mandatory: standing != Standing::Optional,
+                has_left: &|holder| self.has_left(holder),
+            },
+            namespace,
+            account: account.as_deref(),
+            status: instance.status.as_ref().unwrap_or(&no_status),
+            shelf: Shelf { platform, namespace, instance },
+        };
+        let next = match standing {
+            _ if namespace.terminating => self.abandon(&pass, &mut memory).await,
+            Standing::Undecided => Ok(Next::OnChange),
+            Standing::Withdrawn { is_relieved: false } => Ok(Next::After(RECHECK)),
+            Standing::Withdrawn { is_relieved: true } => self.withdraw(&pass, &mut memory).await,
+            Standing::Optional | Standing::Mandatory => self.deploy(&pass, &mut memory).await,
+        };
+        if memory != Memory::default() {
+            self.memories.lock().insert(key.to_owned(), memory);
+        }
+        next
+    }
+
+    fn end(&self) {
+        self.helm.cancel_all();
+        self.lanes.clear();
+        self.memories.lock().clear();
+    }
+}
+
+impl Instances {
+    async fn deploy(&self, pass: &Pass<'_>, memory: &mut Memory) -> Result<Next, Error> {
+        let (Claimant { instance, mandatory, .. }, old) = (&pass.claimant, pass.status);
+        if orphaning::ensure(&self.shared.platform.cluster, &path_of(instance), &instance.metadata).await? {
+            return Ok(Next::OnChange);
+        }
+        let record = match kiosk::record_of(instance, &self.shared.discovery).await {
+            Ok(record) => record,
+            Err(failure) => return self.conclude(pass, Report::failed(Vec::new(), failure), memory).await,
+        };
+        let unreported = memory.unreported.take();
+        let was_put_off = unreported.is_some();
+        let recorded = || record.as_ref().map_or(&old.inventory, |record| &record.inventory).clone();
+        let inventory = unreported.unwrap_or_else(recorded);
+        let was_deployed = old.status == TemplateInstanceStatus::DEPLOYED;
+        if was_deployed && !instance.spec.sync && !mandatory {
+            return self.conclude(pass, Report { inventory, verdict: Verdict::Stays }, memory).await;
+        }
+
+        let source = match self.source(pass, record.map(|record| record.manifests)).await {
+            Ok(source) => source,
+            Err(Halt::Rendering) => return Ok(Next::OnChange),
+            Err(Halt::Failed(failure)) => {
+                return self.conclude(pass, Report::failed(inventory, failure), memory).await;
+            }
+            Err(Halt::Interrupted(error)) => return Err(error),
+        };
+        let (mut manifests, mut copy_failure) = (Vec::new(), None);
+        for copy in &source.rendering.copies {
+            match self.originals.manifest(copy, pass.claimant.key).await {
+                Ok(manifest) => manifests.push(manifest),
+                Err(failure) => copy_failure = copy_failure.or(Some(failure)),
+            }
+        }
+        manifests.extend(source.rendering.manifests);
+        let (targets, prunes) = (&source.rendering.target_namespaces, copy_failure.is_none());
+        let outcome = self.objects.converge(&pass.claimant, manifests, targets, inventory, prunes).await;
+        if let Some(failure) = copy_failure.or(outcome.failure) {
+            return self.conclude(pass, Report::failed(outcome.inventory, failure), memory).await;
+        }
+        // When a Template changes, every Space gets its objects before any gets a status that has no other news.
+        let is_minor = was_deployed
+            && old.template_resource_version != source.template_version
+            && objects::are_the_same_objects(&old.inventory, &outcome.inventory);
+        if is_minor && !was_put_off {
+            memory.unreported = Some(outcome.inventory);
+            return Ok(Next::After(RECHECK));
+        }
+        let verdict =
+            Verdict::Deployed { template_version: source.template_version, redirected: outcome.redirected };
+        self.conclude(pass, Report { inventory: outcome.inventory, verdict }, memory).await
+    }
+
+    /// Removes a mandatory instance that its Account requires no more.
+    async fn withdraw(&self, pass: &Pass<'_>, memory: &mut Memory) -> Result<Next, Error> {
+        let (platform, instance) = (&self.shared.platform, pass.claimant.instance);
+        // A new leader's caches may be behind those of the leader that made the instance.
+        let owner =
+            platform.read_namespace(&pass.namespace.name).await?.and_then(|namespace| namespace.account);
+        let account = match owner {
+            Some(owner) => platform.read_account(&owner).await?.filter(AccountRecord::is_live),
+            None => None,
+        };
+        if !matches!(Standing::of(instance, account.as_ref(), &[]), Standing::Withdrawn { .. }) {
+            return Ok(Next::After(RECHECK));
+        }
+        let inventory = pass.status.inventory.clone();
+        if let (remaining, Some(failure)) =
+            self.objects.prune(&pass.claimant, inventory, Removal::OfInstance).await
+        {
+            return self.conclude(pass, Report::failed(remaining, failure), memory).await;
+        }
+        pass.shelf.clear().await?;
+        platform.cluster.delete_exactly(&path_of(instance), &instance.uid().unwrap_or_default()).await?;
+        Ok(Next::OnChange)
+    }
+
+    /// The namespace is going. If it never became usable, what was made for it elsewhere goes too.
+    async fn abandon(&self, pass: &Pass<'_>, memory: &mut Memory) -> Result<Next, Error> {
+        self.helm.cancel(pass.claimant.key);
+        if !pass.namespace.annotations.contains_key(keys::INITIALIZING) {
+            return Ok(Next::OnChange);
+        }
+        let mut outside = pass.status.inventory.clone();
+        outside.retain(|entry| entry.namespace != pass.namespace.name);
+        let (_, failure) = self.objects.prune(&pass.claimant, outside, Removal::OfInstance).await;
+        Ok(memory.next(failure.as_ref()))
+    }
+
+    /// The one place that writes the status.
+    async fn conclude(
+        &self,
+        pass: &Pass<'_>,
+        mut report: Report,
+        memory: &mut Memory,
+    ) -> Result<Next, Error> {
+        let (Claimant { instance, key, mandatory, .. }, old) = (&pass.claimant, pass.status);
+        let next = memory.next(report.failure());
+        if let Verdict::Failed(Failure { reason: reason::APPLYING, message }) = &report.verdict
+            && old.status.is_empty()
+            && memory.failures <= GRACE_ATTEMPTS
+        {
+            report.verdict = Verdict::Pending(message.clone());
+        }
+        let new = report.status(old, instance.metadata.generation, *mandatory, Timestamp::now());
+        if new != *old {
+            status::report(&self.shared.platform.cluster, *instance, old, &new).await?;
+            // A pass that starts from the old status would deploy again.
+            let (instances, version) = (&self.shared.instances, instance.resource_version());
+            let mut positions = instances.positions();
+            let is_stale = || instances.get(key).is_some_and(|cached| cached.resource_version() == version);
+            let echoed = async { while is_stale() && positions.changed().await.is_ok() {} };
+            tokio::time::timeout(ECHO_PATIENCE, echoed).await.ok();
+        }
+        Ok(next)
+    }
+
+    fn has_left(&self, key: &str) -> bool {
+        let Shared { platform, instances, .. } = &self.shared;
+        let is_withdrawn = |instance: &TemplateInstance| {
+            let namespace = platform.namespaces.get(namespace_of(instance));
+            let account = namespace.and_then(|namespace| platform.accounts.get(namespace.account.as_ref()?));
+            matches!(Standing::of(instance, account.as_deref(), &[]), Standing::Withdrawn { .. })
+        };
+        instances.get(key).is_none_or(|instance| is_withdrawn(&instance))
+    }
+}
+
+impl Memory {
+    fn next(&mut self, failure: Option<&Failure>) -> Next {
+        if failure.is_none() {
+            self.failures = 0;
+            return Next::OnChange;
+        }
+        let delay = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(self.failures));
+        self.failures = self.failures.saturating_add(1);
+        Next::After(delay.min(LAST_RETRY))
+    }
+}

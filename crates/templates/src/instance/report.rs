@@ -1,0 +1,95 @@
+//! From the outcome of a pass to a status.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use stallage_api::config::{InventoryEntry, TemplateInstanceStatus};
+use stallage_platform::status::{Finding, conditions};
+
+use crate::failure::{Failure, shorten};
+
+const REDIRECTED: &str = "NamespaceOverridden";
+
+pub(super) struct Report {
+    pub(super) inventory: Vec<InventoryEntry>,
+    pub(super) verdict: Verdict,
+}
+
+pub(super) enum Verdict {
+    Deployed {
+        template_version: String,
+        redirected: Vec<String>,
+    },
+    /// It was deployed, and does not sync.
+    Stays,
+    /// An attempt failed in this way, which may pass.
+    Pending(String),
+    Failed(Failure),
+}
+
+impl Report {
+    pub(super) fn failed(inventory: Vec<InventoryEntry>, failure: Failure) -> Self {
+        Self { inventory, verdict: Verdict::Failed(failure) }
+    }
+
+    pub(super) fn failure(&self) -> Option<&Failure> {
+        if let Verdict::Failed(failure) = &self.verdict { Some(failure) } else { None }
+    }
+
+    /// Equal to `old` unless there is news.
+    pub(super) fn status(
+        self,
+        old: &TemplateInstanceStatus,
+        generation: Option<i64>,
+        mandatory: bool,
+        now: Timestamp,
+    ) -> TemplateInstanceStatus {
+        let mut new = old.clone();
+        (new.inventory, new.observed_generation, new.mandatory) = (self.inventory, generation, mandatory);
+        new.deployed_generation = old.deployed_generation.filter(|_| old.mandatory == mandatory);
+        // It holds rendered Secrets. One that could not be read is kept, being the only record.
+        if !new.inventory.is_empty() {
+            new.template_manifests.clear();
+        }
+        let deployed = Finding::ready(TemplateInstanceStatus::DEPLOYED, "every object is deployed");
+        let ready = match self.verdict {
+            Verdict::Deployed { template_version, redirected } => {
+                (new.template_resource_version, new.deployed_generation) = (template_version, generation);
+                (new.status, new.reason) = (TemplateInstanceStatus::DEPLOYED.into(), String::new());
+                new.message = if redirected.is_empty() { String::new() } else { redirection(&redirected) };
+                deployed
+            }
+            Verdict::Stays
+                if *new.deployed_generation.get_or_insert(generation.unwrap_or(1))
+                    == generation.unwrap_or(1) =>
+            {
+                deployed
+            }
+            Verdict::Stays => Finding::ready(
+                "NotSynced",
+                "the spec has changed since it was deployed: set spec.sync to apply that",
+            ),
+            Verdict::Pending(message) => Finding::not_ready("Retrying", message),
+            Verdict::Failed(Failure { reason, message }) => {
+                (new.status, new.reason) = (TemplateInstanceStatus::FAILED.into(), reason.into());
+                new.message.clone_from(&message);
+                Finding::not_ready(reason, message)
+            }
+        };
+        let redirected = (ready.holds && !new.message.is_empty())
+            .then(|| Finding::abnormal(REDIRECTED, REDIRECTED, &new.message));
+        new.conditions =
+            conditions(&old.conditions, std::iter::once(ready).chain(redirected).collect(), generation, now);
+        if new != *old {
+            new.observed_at = Some(Time(now));
+        }
+        new
+    }
+}
+
+fn redirection(objects: &[String]) -> String {
+    shorten(format!(
+        "these went into the instance's namespace, since the one that they name is not among the Template's \
+         targetNamespaces: {}",
+        objects.join(", ")
+    ))
+}

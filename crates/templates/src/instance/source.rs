@@ -1,0 +1,126 @@
+//! What an instance is to deploy: a fresh rendering, or the one that it stays at.
+
+use std::task::Poll;
+
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use stallage_api::config::TemplateInstanceStatus;
+use stallage_platform::Error;
+use stallage_platform::install::digest;
+
+use super::{Instances, Pass};
+use crate::admission::not_offered;
+use crate::failure::{Failure, reason};
+use crate::objects::Claimant;
+use crate::render::{self, Draft, Inputs, Rendering};
+use crate::snapshot::Snapshot;
+
+/// Why there is nothing to deploy now.
+pub(super) enum Halt {
+    /// Helm is at work, and will queue the instance.
+    Rendering,
+    Failed(Failure),
+    Interrupted(Error),
+}
+
+impl From<Failure> for Halt {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        if error.is_definite() && !matches!(error.code(), Some(409 | 429)) {
+            Self::Failed(Failure::new(reason::APPLYING, format!("cannot keep what was rendered: {error}")))
+        } else {
+            Self::Interrupted(error)
+        }
+    }
+}
+
+impl Instances {
+    /// `from_kiosk` is what kiosk deployed, if Stallage has not yet.
+    pub(super) async fn source(
+        &self,
+        pass: &Pass<'_>,
+        from_kiosk: Option<Vec<Value>>,
+    ) -> Result<Snapshot, Halt> {
+        let (Claimant { instance, key, mandatory, template, .. }, status) = (&pass.claimant, pass.status);
+        let this = (instance.uid(), instance.metadata.generation);
+        let stays = *mandatory && !instance.spec.sync;
+        let has_chart = template.is_some_and(|template| template.content.resources.helm.is_some());
+        let keeps_snapshot = stays || (instance.spec.sync && has_chart);
+        let stored =
+            if keeps_snapshot && instance.status.is_some() { pass.shelf.load().await? } else { None };
+        if stays
+            && status.mandatory
+            && status.deployed_generation == this.1
+            && let Some(stored) = stored.as_ref().filter(|stored| stored.instance == this)
+        {
+            return Ok(stored.clone());
+        }
+
+        let snapshot = if let Some(manifests) = from_kiosk.filter(|_| stays)
+            && self.vouches_for(pass, &manifests).await?
+        {
+            let rendering = Rendering { manifests, ..Rendering::default() };
+            let template_version = status.template_resource_version.clone();
+            Snapshot { instance: this, inputs: String::new(), template_version, rendering }
+        } else {
+            let draft = draft(pass)?;
+            let inputs = if keeps_snapshot { digest(&json!([this.0, draft])) } else { String::new() };
+            let Draft { mut rendering, release } = draft;
+            match (stored.as_ref().filter(|stored| stored.inputs == inputs), release) {
+                (Some(stored), _) => rendering = stored.rendering.clone(),
+                (None, Some(release)) => {
+                    let account = pass.namespace.account.as_deref().unwrap_or_default();
+                    let Poll::Ready(manifests) = self.helm.poll(key, account, release) else {
+                        return Err(Halt::Rendering);
+                    };
+                    rendering.manifests.extend(manifests?);
+                }
+                (None, None) => {}
+            }
+            let template_version = template.and_then(ResourceExt::resource_version).unwrap_or_default();
+            Snapshot { instance: this, inputs, template_version, rendering }
+        };
+        if keeps_snapshot && stored.as_ref() != Some(&snapshot) {
+            pass.shelf.save(&snapshot).await?;
+        }
+        Ok(snapshot)
+    }
+
+    /// Whether a mandatory instance can stay at what kiosk recorded. A tenant may have made the instance or
+    /// changed the objects, so its spec must always have been the Account's, and the objects must match.
+    async fn vouches_for(&self, pass: &Pass<'_>, manifests: &[Value]) -> Result<bool, Error> {
+        Ok(pass.claimant.instance.metadata.generation == Some(1)
+            && pass.status.status == TemplateInstanceStatus::DEPLOYED
+            && self.objects.are_in_place(&pass.claimant, manifests).await?)
+    }
+}
+
+fn draft(pass: &Pass<'_>) -> Result<Draft, Failure> {
+    let (Claimant { instance, mandatory, template, .. }, namespace) = (&pass.claimant, pass.namespace);
+    let (name, account) = (&instance.spec.template, namespace.account.as_deref());
+    let template = template.ok_or_else(|| {
+        Failure::new(
+            reason::TEMPLATE_NOT_FOUND,
+            format!("The specified template '{name}' couldn't be found."),
+        )
+    })?;
+    if !mandatory && !template.is_offered_to(account) {
+        return Err(Failure::new(reason::NOT_ALLOWED, not_offered(name, account)));
+    }
+    let inputs = Inputs {
+        values: &instance.spec.parameters,
+        values_are_trusted: *mandatory,
+        namespace: &namespace.name,
+        namespace_labels: Some(&namespace.labels),
+        namespace_annotations: Some(&namespace.annotations),
+        account,
+        account_labels: pass.account.map(|account| account.labels()),
+        account_annotations: pass.account.map(|account| account.annotations()),
+    };
+    render::draft(template, &inputs)
+}

@@ -1,0 +1,69 @@
+//! The changes that make an instance worth another look, besides those of its objects.
+
+use kube::ResourceExt;
+use stallage_platform::Queue;
+
+use crate::{Shared, key_of, namespace_of};
+
+pub(super) fn connect(shared: &Shared, queue: &Queue) {
+    let Shared { platform, templates, instances, .. } = shared;
+    let queue_namespace = {
+        let (queue, instances) = (queue.clone(), instances.clone());
+        move |namespace: &str| {
+            instances.in_namespace(namespace).iter().for_each(|instance| queue.add(&key_of(instance)));
+        }
+    };
+
+    let (keys, neighbours) = (queue.clone(), queue_namespace.clone());
+    instances.subscribe(move |change| {
+        let Some(instance) = change.both().last() else { return };
+        if change.alters(|instance| (instance.mandatory_as(), &instance.metadata.uid)) && change.old.is_some()
+        {
+            // A look-alike that was passed over, or an instance that wanted this one's objects, can go on.
+            neighbours(namespace_of(instance));
+        }
+        if change.alters(|instance| {
+            let metadata = &instance.metadata;
+            (
+                &metadata.uid,
+                metadata.generation,
+                &metadata.labels,
+                &metadata.annotations,
+                &metadata.finalizers,
+            )
+        }) {
+            keys.add(&key_of(instance));
+        }
+    });
+
+    let (keys, users) = (queue.clone(), instances.clone());
+    templates.subscribe(move |change| {
+        let users = change.both().take(1).flat_map(|template| users.find(&template.name_any()));
+        // The others stay at the version that they were deployed from.
+        let following = users.filter(|instance| {
+            instance.spec.sync
+                || instance
+                    .status
+                    .as_ref()
+                    .is_none_or(|status| status.deployed_generation != instance.metadata.generation)
+        });
+        following.for_each(|instance| keys.add(&key_of(&instance)));
+    });
+
+    let inhabitants = queue_namespace.clone();
+    platform.namespaces.subscribe(move |change| {
+        if change.alters(|namespace| (&namespace.labels, &namespace.annotations, namespace.terminating)) {
+            change.new.iter().for_each(|namespace| inhabitants(&namespace.name));
+        }
+    });
+
+    let namespaces = platform.namespaces.clone();
+    platform.accounts.subscribe(move |change| {
+        if change.alters(|account| {
+            (account.labels(), account.annotations(), &account.spec.space.template_instances)
+        }) {
+            let spaces = change.both().take(1).flat_map(|account| namespaces.find(&account.name));
+            spaces.for_each(|space| queue_namespace(&space.name));
+        }
+    });
+}

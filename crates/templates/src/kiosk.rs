@@ -1,0 +1,56 @@
+//! What kiosk recorded of the instances that it deployed.
+
+use serde_json::Value;
+use stallage_api::config::{InventoryEntry, TemplateInstance};
+
+use crate::discovery::Discovery;
+use crate::failure::{Failure, reason};
+use crate::{namespace_of, snapshot, yaml};
+
+/// The field manager under which kiosk wrote templated objects.
+pub(crate) const FIELD_MANAGER: &str = "Go-http-client";
+
+/// Whoever may write the status can forge this, so it alone never justifies a write.
+pub(crate) struct Record {
+    pub(crate) manifests: Vec<Value>,
+    pub(crate) inventory: Vec<InventoryEntry>,
+}
+
+/// The record of `instance`, unless it has none or has been read already.
+pub(crate) async fn record_of(
+    instance: &TemplateInstance,
+    discovery: &Discovery,
+) -> Result<Option<Record>, Failure> {
+    let unread = instance.status.as_ref().filter(|status| status.inventory.is_empty());
+    let Some(packed) = unread.map(|status| &status.template_manifests).filter(|packed| !packed.is_empty())
+    else {
+        return Ok(None);
+    };
+    let unreadable = |cause: String| {
+        Failure::new(reason::APPLYING, format!("cannot read status.templateManifests: {cause}"))
+    };
+    let text = snapshot::unpack(packed).map_err(|error| unreadable(error.to_string()))?;
+    let manifests = yaml::objects(&text).map_err(unreadable)?;
+    let mut inventory = Vec::new();
+    for manifest in &manifests {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let mut entry = InventoryEntry::default();
+        (entry.api_version, entry.kind) = (text(&manifest["apiVersion"]), text(&manifest["kind"]));
+        (entry.name, entry.from_kiosk) = (text(&manifest["metadata"]["name"]), true);
+        let catalog = discovery
+            .about(&entry.api_version, &entry.kind)
+            .await
+            .map_err(|error| unreadable(error.to_string()))?;
+        // kiosk wrote a namespace on cluster-scoped objects too.
+        if catalog
+            .find_in_group(&entry.api_version, &entry.kind)
+            .ok()
+            .flatten()
+            .is_none_or(|served| served.namespaced)
+        {
+            namespace_of(instance).clone_into(&mut entry.namespace);
+        }
+        inventory.push(entry);
+    }
+    Ok(Some(Record { manifests, inventory }))
+}

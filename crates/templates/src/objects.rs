@@ -1,0 +1,148 @@
+//! Bringing an instance's objects to what it has rendered.
+//!
+//! - `wanted` completes a manifest, `live` is what is known of a stored object, and `claim` decides between them.
+//! - `apply` and `prune` write. Each write names the version that it was decided on.
+
+mod apply;
+mod claim;
+mod live;
+mod prune;
+mod wanted;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde_json::Value;
+use stallage_api::config::{InventoryEntry, Template, TemplateInstance};
+use stallage_platform::{Cluster, Queue};
+
+use self::live::Tracker;
+pub(crate) use self::prune::Removal;
+use self::wanted::Wanted;
+use crate::discovery::{self, Discovery};
+use crate::failure::{Failure, reason};
+
+/// Apart from Stallage's own, which may hold other fields of the same object.
+const FIELD_MANAGER: &str = "stallage-templates";
+const MOST_OBJECTS: usize = 1000;
+
+/// An instance, as it deals with objects.
+pub(crate) struct Claimant<'a> {
+    pub(crate) instance: &'a TemplateInstance,
+    pub(crate) key: &'a str,
+    pub(crate) template: Option<&'a Template>,
+    pub(crate) mandatory: bool,
+    /// Whether the instance with this key is gone, or is giving up its objects.
+    pub(crate) has_left: &'a (dyn Fn(&str) -> bool + Sync),
+}
+
+/// How a pass over an instance's objects went.
+#[derive(Debug, Default)]
+pub(crate) struct Outcome {
+    pub(crate) inventory: Vec<InventoryEntry>,
+    pub(crate) failure: Option<Failure>,
+    /// The objects that named another namespace in vain.
+    pub(crate) redirected: Vec<String>,
+}
+
+pub(crate) struct Objects {
+    /// Stallage's own identity.
+    reader: Cluster,
+    /// The identity that applies Templates.
+    writer: Cluster,
+    discovery: Arc<Discovery>,
+    tracker: Tracker,
+}
+
+impl Objects {
+    pub(crate) fn new(
+        cluster: &Cluster,
+        identity: Option<&str>,
+        discovery: Arc<Discovery>,
+        queue: Queue,
+    ) -> Self {
+        let writer = identity.map_or_else(|| cluster.clone(), |user| cluster.impersonating(user));
+        Self { reader: cluster.clone(), writer, discovery, tracker: Tracker::new(cluster.clone(), queue) }
+    }
+
+    /// Applies all that it can of `manifests`. If that is all and they `are_complete`, it prunes what else `inventory` holds.
+    pub(crate) async fn converge(
+        &self,
+        claimant: &Claimant<'_>,
+        mut manifests: Vec<Value>,
+        target_namespaces: &[String],
+        mut inventory: Vec<InventoryEntry>,
+        are_complete: bool,
+    ) -> Outcome {
+        if manifests.len() > MOST_OBJECTS {
+            let failure =
+                Failure::new(reason::APPLYING, format!("a Template may make at most {MOST_OBJECTS} objects"));
+            return Outcome { inventory, failure: Some(failure), ..Outcome::default() };
+        }
+        manifests
+            .sort_by_key(|manifest| !matches!(manifest["kind"].as_str(), Some("Namespace" | wanted::CRD)));
+        let (mut outcome, mut faults, mut seen) = (Outcome::default(), Vec::new(), BTreeSet::new());
+        for manifest in manifests {
+            let wanted = match self.complete(claimant, manifest, target_namespaces).await {
+                Ok(wanted) if seen.insert(identity(&wanted.entry)) => wanted,
+                Ok(wanted) => {
+                    faults.push(format!("{} is in the Template twice: keep one", describe(&wanted.entry)));
+                    continue;
+                }
+                Err(cause) => {
+                    faults.push(format!(
+                        "unable to build kubernetes objects from new release manifest: {cause}"
+                    ));
+                    continue;
+                }
+            };
+            outcome.redirected.extend(
+                wanted.redirected_from.iter().map(|from| format!("{} ({from})", describe(&wanted.entry))),
+            );
+            let known = inventory.iter().position(|entry| identity(entry) == identity(&wanted.entry));
+            let known = known.map(|index| inventory.remove(index));
+            match self.apply(claimant, &wanted, known.as_ref()).await {
+                Ok(entry) => outcome.inventory.push(entry),
+                Err(cause) => {
+                    let verb = if known.is_some() { "update" } else { "create" };
+                    faults.push(format!("failed to {verb} resource: {}: {cause}", describe(&wanted.entry)));
+                    outcome.inventory.extend(known);
+                }
+            }
+        }
+        if !faults.is_empty() {
+            outcome.failure = Some(Failure::new(reason::APPLYING, faults.join("; ")));
+        } else if are_complete {
+            (inventory, outcome.failure) = self.prune(claimant, inventory, Removal::FromTemplate).await;
+        }
+        outcome.inventory.extend(inventory);
+        outcome
+    }
+
+    async fn complete(
+        &self,
+        claimant: &Claimant<'_>,
+        manifest: Value,
+        targets: &[String],
+    ) -> Result<Wanted, String> {
+        let [api_version, kind] =
+            ["apiVersion", "kind"].map(|field| manifest[field].as_str().unwrap_or_default());
+        let catalog = self.discovery.about(api_version, kind).await.map_err(|error| error.to_string())?;
+        let served =
+            catalog.find(api_version, kind).ok_or_else(|| catalog.explain_absence(api_version, kind))?;
+        Wanted::new(claimant, served, manifest, targets)
+    }
+}
+
+/// What tells objects apart, in whichever version they are read.
+fn identity(entry: &InventoryEntry) -> [String; 4] {
+    [discovery::split(&entry.api_version).0, &entry.kind, &entry.namespace, &entry.name].map(str::to_owned)
+}
+
+pub(crate) fn are_the_same_objects(these: &[InventoryEntry], those: &[InventoryEntry]) -> bool {
+    these.iter().map(identity).eq(those.iter().map(identity))
+}
+
+fn describe(entry: &InventoryEntry) -> String {
+    format!("{} {}", entry.kind, entry.name)
+}

@@ -1,0 +1,192 @@
+//! Writing one object.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use stallage_api::config::InventoryEntry;
+use stallage_platform::{Call, Error, Revision};
+use stallage_serving::Refusal;
+
+use super::claim::Claim;
+use super::live::Live;
+use super::wanted::Wanted;
+use super::{Claimant, FIELD_MANAGER, Objects};
+use crate::kiosk;
+
+const ATTEMPTS: usize = 5;
+/// How long to wait for a write to come back through the watch, so that the next pass does not repeat it.
+const ECHO_PATIENCE: Duration = Duration::from_secs(2);
+/// No object has this version, so an apply that names it can only create.
+const NO_REVISION: Revision = 1;
+
+impl Objects {
+    /// Makes the object as wanted, without a write if it is so already. `known` is its entry so far.
+    pub(super) async fn apply(
+        &self,
+        claimant: &Claimant<'_>,
+        wanted: &Wanted,
+        known: Option<&InventoryEntry>,
+    ) -> Result<InventoryEntry, String> {
+        let InventoryEntry { namespace, name, .. } = &wanted.entry;
+        let cache =
+            if wanted.served.watchable { Some(self.tracker.cache(&wanted.served).await?) } else { None };
+        let key = if namespace.is_empty() { name.clone() } else { format!("{namespace}/{name}") };
+        let mut live = cache.as_ref().and_then(|cache| cache.get(&key)).map(|live| Live::clone(&live));
+        let read = async || Live::read(&self.reader, &wanted.path()).await.map_err(|error| error.to_string());
+        // Whatever lacks Stallage's label is not in the cache.
+        if live.is_none() && known.is_some() {
+            live = read().await?;
+        }
+        let mut attempt = 1;
+        let written = loop {
+            match self.write(claimant, wanted, known, live).await {
+                Err(error) if error.code() == Some(409) && attempt < ATTEMPTS => live = read().await?,
+                outcome => break outcome.map_err(|error| error.to_string())?,
+            }
+            attempt += 1;
+        };
+        let mut entry = wanted.entry.clone();
+        if let Some(written) = written {
+            if let Some(cache) = cache {
+                tokio::time::timeout(ECHO_PATIENCE, cache.reached(written.revision)).await.ok();
+            }
+            entry.fields = written.fields;
+        }
+        Ok(entry)
+    }
+
+    /// Returns the object as it is afterwards, unless it is only shared.
+    async fn write(
+        &self,
+        claimant: &Claimant<'_>,
+        wanted: &Wanted,
+        known: Option<&InventoryEntry>,
+        live: Option<Live>,
+    ) -> Result<Option<Live>, Error> {
+        let Some(live) = live else {
+            return Live::after(self.applying(wanted, &at(wanted, NO_REVISION, None))).await.map(Some);
+        };
+        let from_kiosk = known.is_some_and(|known| known.from_kiosk);
+        let claim = claimant.claim(&live, &wanted.entry.kind, &wanted.digest, from_kiosk);
+        let is_intact = live.applied == wanted.digest
+            && live.holder.as_deref() == Some(claimant.key)
+            && known.is_some_and(|known| known.fields == live.fields);
+        let live = match claim {
+            Claim::Refuse(why) => return Err(Refusal::bad_request(why).into()),
+            Claim::Share => {
+                self.tracker.interests.register(&wanted.path(), claimant.key);
+                return Ok(None);
+            }
+            Claim::Merge if is_intact => return Ok(Some(live)),
+            Claim::Merge if !live.is_half_taken => self.confirm_owner(wanted, &live).await.map(|()| live)?,
+            Claim::Merge | Claim::Inherit => self.inherit(claimant, wanted, &live).await?,
+            Claim::Replace => match self.replace(wanted, &live).await {
+                Ok(replaced) => self.inherit(claimant, wanted, &replaced).await?,
+                // The cluster has filled in something that cannot change, such as a claim's volume.
+                Err(error) if error.code() == Some(422) && claimant.has_deployed(&live, from_kiosk) => {
+                    self.inherit(claimant, wanted, &live).await?
+                }
+                Err(error) => return Err(error),
+            },
+        };
+        Live::after(self.applying(wanted, &at(wanted, live.revision, Some(&live.uid)))).await.map(Some)
+    }
+
+    fn applying(&self, wanted: &Wanted, manifest: &Value) -> Call<'_> {
+        self.writer.apply(&wanted.path(), manifest).query("fieldManager", FIELD_MANAGER)
+    }
+
+    /// An owner that is being deleted may just have orphaned the object. To own it again would doom it.
+    async fn confirm_owner(&self, wanted: &Wanted, live: &Live) -> Result<(), Error> {
+        let Some(owner) = wanted.owner.as_ref().filter(|owner| !live.owners.contains(&owner.uid)) else {
+            return Ok(());
+        };
+        let stored: Value =
+            self.reader.get(&owner.path).metadata_only().optional().await?.unwrap_or_default();
+        if stored["metadata"]["uid"] == owner.uid && stored["metadata"]["deletionTimestamp"].is_null() {
+            return Ok(());
+        }
+        Err(Refusal::bad_request("its owner is being deleted").into())
+    }
+
+    async fn replace(&self, wanted: &Wanted, live: &Live) -> Result<Live, Error> {
+        self.confirm_owner(wanted, live).await?;
+        let mut manifest = at(wanted, live.revision, Some(&live.uid));
+        // An empty list would keep the old managers, and none at all would end the tracking of fields.
+        manifest["metadata"]["managedFields"] = json!([applied_entry(wanted, &json!({ "f:metadata": {} }))]);
+        Live::after(self.writer.replace(&wanted.path(), &manifest).query("fieldManager", FIELD_MANAGER)).await
+    }
+
+    /// Makes the fields that kiosk or a replacement wrote count as applied, so that a later apply prunes them.
+    async fn inherit(&self, claimant: &Claimant<'_>, wanted: &Wanted, live: &Live) -> Result<Live, Error> {
+        self.confirm_owner(wanted, live).await?;
+        let stored: Value = self.reader.get(&wanted.path()).metadata_only().send().await?;
+        let entries = stored["metadata"]["managedFields"].as_array().into_iter().flatten().cloned();
+        let (inherited, mut entries): (Vec<_>, Vec<_>) = entries.partition(|entry| {
+            (entry["manager"] == kiosk::FIELD_MANAGER || entry["manager"] == FIELD_MANAGER)
+                && entry["subresource"].is_null()
+        });
+        let mut fields = json!({ "f:metadata": {} });
+        inherited.iter().for_each(|entry| unite(&mut fields, &entry["fieldsV1"]));
+        entries.push(applied_entry(wanted, &fields));
+        let mut metadata = json!({ "resourceVersion": live.revision.to_string(), "managedFields": entries });
+        if claimant.mandatory {
+            // A tenant could delete any other owner, and the object with it.
+            metadata["ownerReferences"] = wanted.manifest["metadata"]["ownerReferences"].clone();
+        }
+        let patch = json!({ "metadata": metadata });
+        Live::after(self.writer.merge(&wanted.path(), &patch).query("fieldManager", FIELD_MANAGER)).await
+    }
+
+    /// Whether applying `manifests` would change nothing but Stallage's marks.
+    pub(crate) async fn are_in_place(
+        &self,
+        claimant: &Claimant<'_>,
+        manifests: &[Value],
+    ) -> Result<bool, Error> {
+        for manifest in manifests {
+            let Ok(wanted) = self.complete(claimant, manifest.clone(), &[]).await else { return Ok(false) };
+            let Some(stored) = self.reader.get(&wanted.path()).optional::<Value>().await? else {
+                return Ok(false);
+            };
+            match self.applying(&wanted, &wanted.manifest).dry_run(true).send::<Value>().await {
+                Ok(applied) if content(&applied).eq(content(&stored)) => {}
+                Err(error) if !error.is_definite() => return Err(error),
+                _ => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn content(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let metadata = ["labels", "annotations"].map(|map| &object["metadata"][map]);
+    let entries = std::iter::once(object).chain(metadata).filter_map(Value::as_object).flatten();
+    entries.filter(|(key, _)| {
+        !["metadata", "status"].contains(&key.as_str()) && !key.starts_with("stallage.dev/")
+    })
+}
+
+/// The manifest, for writing only over this version.
+fn at(wanted: &Wanted, revision: Revision, uid: Option<&str>) -> Value {
+    let mut manifest = wanted.manifest.clone();
+    manifest["metadata"]["resourceVersion"] = revision.to_string().into();
+    if let Some(uid) = uid {
+        manifest["metadata"]["uid"] = uid.into();
+    }
+    manifest
+}
+
+fn applied_entry(wanted: &Wanted, fields: &Value) -> Value {
+    json!({
+        "manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": wanted.entry.api_version,
+        "fieldsType": "FieldsV1", "fieldsV1": fields,
+    })
+}
+
+fn unite(fields: &mut Value, more: &Value) {
+    let (Some(fields), Some(more)) = (fields.as_object_mut(), more.as_object()) else { return };
+    for (name, children) in more {
+        unite(fields.entry(name).or_insert_with(|| json!({})), children);
+    }
+}

@@ -1,0 +1,154 @@
+//! What an instance may do to an object that exists. Stallage passes every guard, so these rules stand in for them.
+
+use kube::ResourceExt;
+use stallage_api::config::InventoryEntry;
+
+use super::Claimant;
+use super::live::Live;
+use super::wanted::CRD;
+use crate::namespace_of;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Claim {
+    /// Apply, which keeps what others have added.
+    Merge,
+    /// Take over the fields that kiosk wrote, then apply.
+    Inherit,
+    /// Replace it whole, so that nothing that a tenant put there survives.
+    Replace,
+    /// Use it as it is: it is another's, and serves.
+    Share,
+    Refuse(String),
+}
+
+impl Claimant<'_> {
+    /// `digest` is that of the wanted manifest, and `from_kiosk` says that kiosk's record lists the object.
+    pub(super) fn claim(&self, live: &Live, kind: &str, digest: &str, from_kiosk: bool) -> Claim {
+        let is_inside = live.namespace == namespace_of(self.instance);
+        let rival = live.holder.as_deref().filter(|holder| *holder != self.key && !(self.has_left)(holder));
+        let refuse = |why: &str| {
+            Claim::Refuse(format!("it exists and {why}; choose another name, or have it removed"))
+        };
+        if live.protected {
+            let is_ours = is_inside && self.mandatory && live.holder.is_some() && rival.is_none();
+            return if is_ours { Claim::Merge } else { refuse("is managed for the Account") };
+        }
+        if !is_inside {
+            let is_alike = live.applied == digest || (live.holder.is_none() && self.template_owns(live));
+            return match () {
+                () if self.holds(live) => Claim::Merge,
+                () if self.inherits(live, from_kiosk) => Claim::Inherit,
+                () if is_alike || kind == CRD => Claim::Share,
+                () => refuse("this instance did not create it"),
+            };
+        }
+        // Until it is protected, a tenant can have written any of it, marks and owners included.
+        if self.mandatory {
+            return Claim::Replace;
+        }
+        match rival {
+            Some(rival) => refuse(&format!("belongs to TemplateInstance {rival}")),
+            None if self.holds(live) => Claim::Merge,
+            None if self.inherits(live, from_kiosk) => Claim::Inherit,
+            None if !live.owners.is_empty() => refuse("has another owner"),
+            None if live.holder.is_some() => Claim::Merge,
+            None => Claim::Replace,
+        }
+    }
+
+    /// An inventory can be forged, so the object itself must say that it is this instance's.
+    pub(super) fn may_prune(&self, live: &Live, entry: &InventoryEntry) -> bool {
+        (self.mandatory || !live.protected) && self.has_deployed(live, entry.from_kiosk)
+    }
+
+    pub(super) fn has_deployed(&self, live: &Live, from_kiosk: bool) -> bool {
+        self.holds(live) || self.inherits(live, from_kiosk)
+    }
+
+    /// By name and not by UID, so that an instance that is made again finds what it left.
+    fn holds(&self, live: &Live) -> bool {
+        live.holder.as_deref() == Some(self.key)
+            && (live.namespace == namespace_of(self.instance)
+                || live.template.as_ref() == Some(&self.instance.spec.template))
+    }
+
+    fn inherits(&self, live: &Live, from_kiosk: bool) -> bool {
+        let is_owned = self.instance.uid().is_some_and(|uid| live.owners.contains(&uid));
+        let is_listed = if live.namespace == namespace_of(self.instance) {
+            live.owners.is_empty()
+        } else {
+            self.template_owns(live)
+        };
+        live.holder.is_none() && !live.protected && (is_owned || (from_kiosk && is_listed))
+    }
+
+    fn template_owns(&self, live: &Live) -> bool {
+        self.template.and_then(ResourceExt::uid).is_some_and(|uid| live.owners.contains(&uid))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Claim::{Inherit, Merge, Replace, Share};
+    use super::*;
+
+    #[test]
+    fn who_may_write_what() {
+        let instance = json!({ "metadata": { "namespace": "own", "name": "i", "uid": "i" }, "spec": { "template": "t" } });
+        let instance = serde_json::from_value(instance).unwrap();
+        let template = serde_json::from_value(json!({ "metadata": { "uid": "t" } })).unwrap();
+        let claimant = |mandatory| Claimant {
+            instance: &instance,
+            key: "own/i",
+            template: Some(&template),
+            mandatory,
+            has_left: &|holder| holder == "own/gone",
+        };
+        let object = |namespace: &str, holder: &str, owner: &str, protected| Live {
+            namespace: namespace.into(),
+            holder: Some(holder.to_owned()).filter(|holder| !holder.is_empty()),
+            template: Some("t".into()),
+            owners: Vec::from_iter(Some(owner.to_owned()).filter(|owner| !owner.is_empty())),
+            protected,
+            ..Live::default()
+        };
+        // What an optional instance does, what a mandatory one does, and whether the optional one may prune it.
+        for (live, from_kiosk, optional, mandatory, prunable) in [
+            (object("own", "own/i", "i", false), false, Some(Merge), Some(Replace), true),
+            (object("own", "own/i", "i", true), false, None, Some(Merge), false),
+            (object("own", "", "", false), false, Some(Replace), Some(Replace), false),
+            (object("own", "", "i", false), true, Some(Inherit), Some(Replace), true),
+            (object("own", "", "other", false), true, None, Some(Replace), false),
+            (object("own", "own/other", "", false), false, None, Some(Replace), false),
+            (object("own", "own/gone", "", false), false, Some(Merge), Some(Replace), false),
+            (object("own", "", "", true), true, None, None, false),
+            (object("own", "own/other", "other", true), false, None, None, false),
+            (object("own", "own/gone", "gone", true), false, None, Some(Merge), false),
+            (object("", "own/i", "t", false), false, Some(Merge), Some(Merge), true),
+            (object("", "", "", false), true, None, None, false),
+            (object("", "own/gone", "t", false), false, None, None, false),
+            (object("", "", "t", false), true, Some(Inherit), Some(Inherit), true),
+            (
+                Live { applied: "same".into(), ..object("", "else/i", "t", false) },
+                false,
+                Some(Share),
+                Some(Share),
+                false,
+            ),
+        ] {
+            let claim = |mandatory| {
+                Some(claimant(mandatory).claim(&live, "Role", "same", from_kiosk))
+                    .filter(|claim| !matches!(claim, Claim::Refuse(_)))
+            };
+            let mut entry = InventoryEntry::default();
+            entry.from_kiosk = from_kiosk;
+            assert_eq!(
+                (claim(false), claim(true), claimant(false).may_prune(&live, &entry)),
+                (optional, mandatory, prunable),
+                "{live:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! Access comes last: whether a Space has the instances that its Account requires.
+//!
+//! The templates capability creates and deploys them. Tenancy only reads their status.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::ResourceExt;
+use serde_json::json;
+use serde_json::value::RawValue;
+use stallage_api::config::{AccountSpace, TemplateInstance, TemplateInstanceStatus};
+use stallage_api::keys;
+use stallage_platform::status::merge_patch;
+use stallage_platform::watch::Source;
+use stallage_platform::{AccountRecord, Cache, Cluster, NamespaceRecord, path};
+use stallage_serving::Refusal;
+use tokio::time::{Instant, timeout_at};
+
+use super::SpaceView;
+use super::metadata::Metadata;
+
+/// How long a request waits for the instances. It covers a change of leader.
+const DEPLOY_PATIENCE: Duration = Duration::from_secs(25);
+/// By when a failed request answers, even if its namespace has not gone yet. A create lives 34 s at most.
+const REMOVAL_PATIENCE: Duration = Duration::from_secs(28);
+
+#[derive(Clone)]
+pub(crate) struct MandatoryInstances(Cache<TemplateInstance>);
+
+impl MandatoryInstances {
+    pub(crate) async fn start(cluster: &Cluster) -> Self {
+        let parse = |object: &RawValue| {
+            let mut instance: TemplateInstance = serde_json::from_str(object.get())?;
+            instance.metadata.managed_fields = None;
+            if let Some(status) = &mut instance.status {
+                status.inventory.retain(|entry| !entry.scalable_as.is_empty());
+                status.inventory.shrink_to_fit();
+            }
+            Ok(instance)
+        };
+        let source = Source::new(path::all::<TemplateInstance>()).labelled(keys::PROTECTED);
+        Self(Cache::start(cluster, source, parse, |_| Vec::new()).await)
+    }
+
+    /// Calls `listener` with the namespace of each instance that changes.
+    pub(super) fn subscribe(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
+        self.0.subscribe(move |change| {
+            change
+                .both()
+                .take(1)
+                .filter_map(|instance| instance.metadata.namespace.as_deref())
+                .for_each(&listener);
+        });
+    }
+
+    /// `is_open` says whether `owner` has access already.
+    pub(super) fn furnishing(&self, namespace: &str, owner: &AccountRecord, is_open: bool) -> Furnishing {
+        Furnishing::of(&owner.spec.space, &self.0.in_namespace(namespace), is_open)
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Furnishing {
+    /// An instance that has no outcome yet.
+    pending: Option<String>,
+    failure: Option<String>,
+    /// The workloads that tenants may not scale, as `resource/name`.
+    unscalable: BTreeSet<String>,
+    is_open: bool,
+}
+
+impl Furnishing {
+    fn of(rules: &AccountSpace, instances: &[Arc<TemplateInstance>], is_open: bool) -> Self {
+        let mut furnishing = Self { is_open, ..Self::default() };
+        for requirement in rules.requirements() {
+            match instances.iter().find_map(|instance| Some((instance, requirement.outcome_in(instance)?))) {
+                None => furnishing.pending = furnishing.pending.or(Some(requirement.name)),
+                Some((_, status)) if status.status == TemplateInstanceStatus::DEPLOYED => {}
+                Some((instance, TemplateInstanceStatus { reason, message, .. })) => {
+                    let cause =
+                        format!("TemplateInstance '{}' failed with {reason}: {message}", instance.name_any());
+                    furnishing.failure.get_or_insert(cause);
+                }
+            }
+        }
+        for instance in instances.iter().filter(|instance| instance.mandatory_as().is_some()) {
+            let entries = instance.status.iter().flat_map(|status| &status.inventory);
+            let inside =
+                entries.filter(|entry| instance.metadata.namespace.as_ref() == Some(&entry.namespace));
+            furnishing.unscalable.extend(inside.map(|entry| format!("{}/{}", entry.scalable_as, entry.name)));
+        }
+        furnishing
+    }
+
+    /// Access that has been given stays: a broken Template must not lock a team out of what it runs.
+    pub(super) fn withholds_access(&self) -> bool {
+        !self.is_open && (self.pending.is_some() || self.failure.is_some())
+    }
+
+    pub(super) fn record_in(&self, metadata: &mut Metadata) {
+        let unscalable = self.unscalable.iter().map(String::as_str).collect::<Vec<_>>().join(",");
+        for (key, value) in [
+            (keys::INITIALIZING, self.withholds_access().then(|| "true".to_owned())),
+            (keys::TEMPLATE_FAILURE, self.failure.clone()),
+            (keys::PROTECTED_SCALE, Some(unscalable).filter(|list| !list.is_empty())),
+        ] {
+            metadata.annotations.remove(key);
+            metadata.annotations.extend(value.map(|value| (key.to_owned(), value)));
+        }
+    }
+}
+
+impl SpaceView {
+    /// Waits until a Space that has just become `owner`'s has its instances, and marks it as usable.
+    pub(super) async fn furnish(
+        &self,
+        namespace: NamespaceRecord,
+        owner: Option<&AccountRecord>,
+    ) -> Result<NamespaceRecord, String> {
+        let Some(owner) = owner.filter(|_| namespace.annotations.contains_key(keys::INITIALIZING)) else {
+            return Ok(namespace);
+        };
+        let current = Metadata::from(&namespace);
+        let mut wanted = current.clone();
+        self.await_instances(&namespace.name, owner).await?.record_in(&mut wanted);
+        let mut patch = merge_patch(&json!(current), &json!(wanted));
+        patch["uid"] = namespace.uid.into();
+        let path = path::of::<Namespace>(&namespace.name);
+        let call = self.platform.cluster.merge(&path, &json!({ "metadata": patch }));
+        self.write(call).await.map_err(|error| error.to_string())
+    }
+
+    /// Like [`Self::furnish`] for a new Space, of which a failure leaves nothing.
+    pub(super) async fn furnish_or_remove(
+        &self,
+        namespace: NamespaceRecord,
+        owner: Option<&AccountRecord>,
+    ) -> Result<NamespaceRecord, Refusal> {
+        let deadline = Instant::now() + REMOVAL_PATIENCE;
+        let (name, uid, revision) = (namespace.name.clone(), namespace.uid.clone(), namespace.revision);
+        let cause = match self.furnish(namespace, owner).await {
+            Ok(furnished) => return Ok(furnished),
+            Err(cause) => cause,
+        };
+        if let Err(error) = self.platform.cluster.delete_exactly(&path::of::<Namespace>(&name), &uid).await {
+            return Err(Refusal::internal(format!(
+                "{cause}; and the namespace could not be removed: {error}"
+            )));
+        }
+        // While it terminates, it would take the name and a place under the limit from the next attempt.
+        let namespaces = &self.platform.namespaces;
+        let is_gone =
+            |position: &u64| *position >= revision && namespaces.get(&name).is_none_or(|now| now.uid != uid);
+        let mut positions = namespaces.positions();
+        timeout_at(deadline, async {
+            while !is_gone(&namespaces.position()) && positions.changed().await.is_ok() {}
+        })
+        .await
+        .ok();
+        Err(Refusal::internal(cause))
+    }
+
+    async fn await_instances(&self, namespace: &str, owner: &AccountRecord) -> Result<Furnishing, String> {
+        let deadline = Instant::now() + DEPLOY_PATIENCE;
+        let (mut instances, mut accounts) =
+            (self.mandatory.0.positions(), self.platform.accounts.positions());
+        loop {
+            // The instances follow the Account, which may have changed since it was read.
+            let newer = (self.platform.accounts.get(&owner.name))
+                .filter(|now| now.uid == owner.uid && now.metadata.generation > owner.metadata.generation);
+            let furnishing = self.mandatory.furnishing(namespace, newer.as_deref().unwrap_or(owner), false);
+            if let Some(cause) = furnishing.failure {
+                return Err(cause);
+            }
+            let Some(pending) = &furnishing.pending else { return Ok(furnishing) };
+            tokio::select! {
+                _ = instances.changed() => {}
+                _ = accounts.changed() => {}
+                () = tokio::time::sleep_until(deadline) => {
+                    return Err(format!(
+                        "TemplateInstance '{pending}' was not deployed within {DEPLOY_PATIENCE:?}: try again, or ask an administrator"
+                    ));
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn only_a_current_and_protected_instance_opens_a_space() {
+        let rules = serde_json::from_value(json!({ "templateInstances": [{ "spec": { "template": "t" } }] }))
+            .unwrap();
+        let deployed = json!({
+            "metadata": {
+                "name": "t-x", "generation": 2,
+                "labels": { keys::PROTECTED: "true" }, "annotations": { keys::MANDATORY: "t-mandatory" },
+            },
+            "spec": { "template": "t", "sync": false },
+            "status": { "status": "Deployed", "mandatory": true, "observedGeneration": 2 },
+        });
+        let withholds = |instance: Value, is_open| {
+            Furnishing::of(&rules, &[Arc::new(serde_json::from_value(instance).unwrap())], is_open)
+                .withholds_access()
+        };
+        assert!(!withholds(deployed.clone(), false));
+        for (field, value) in [
+            ("/metadata/labels", json!({})),
+            ("/spec/sync", json!(true)),
+            ("/status/status", json!("Failed")),
+            ("/status/mandatory", json!(false)),
+            ("/status/observedGeneration", json!(1)),
+        ] {
+            let mut instance = deployed.clone();
+            *instance.pointer_mut(field).unwrap() = value;
+            assert!(withholds(instance.clone(), false) && !withholds(instance, true), "{field}");
+        }
+    }
+}
