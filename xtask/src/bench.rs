@@ -4,6 +4,7 @@ mod availability;
 mod measure;
 mod policy;
 mod quota;
+mod templates;
 mod tenancy;
 
 use std::path::PathBuf;
@@ -23,6 +24,7 @@ enum Suite {
     Quota,
     Availability,
     Policy,
+    Templates,
 }
 
 /// What a suite starts its clusters from.
@@ -51,6 +53,7 @@ pub(crate) async fn run(options: &Options, program: PathBuf) {
             Suite::Tenancy => tenancy::run(&bench).await,
             Suite::Quota => quota::run(&bench).await,
             Suite::Policy => policy::run(&bench).await,
+            Suite::Templates => templates::run(&bench).await,
         }
     }
 }

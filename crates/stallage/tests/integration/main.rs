@@ -13,6 +13,7 @@ mod quota;
 mod replicas;
 mod spaces;
 mod takeover;
+mod templates;
 mod visibility;
 
 use std::path::{Path, PathBuf};

@@ -1,0 +1,105 @@
+//! Templates and their instances.
+
+mod helm;
+mod lifecycle;
+mod mandatory;
+mod optional;
+mod repository;
+
+use serde_json::{Value, json};
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, SPACES, account, space, user};
+use stallage_testkit::{Client, Rig};
+
+const CONFIG: &str = "/apis/config.kiosk.sh/v1alpha1";
+const TEMPLATES: &str = "/apis/config.kiosk.sh/v1alpha1/templates";
+
+fn object(api_version: &str, kind: &str, name: &str, mut body: Value) -> Value {
+    (body["apiVersion"], body["kind"]) = (api_version.into(), kind.into());
+    body["metadata"]["name"] = name.into();
+    body
+}
+
+fn config_map(name: &str, data: &Value) -> Value {
+    object("v1", "ConfigMap", name, json!({ "data": data }))
+}
+
+fn cluster_role(name: &str, verb: &str) -> Value {
+    let rules = json!({ "rules": [{ "apiGroups": [""], "resources": ["pods"], "verbs": [verb] }] });
+    object("rbac.authorization.k8s.io/v1", "ClusterRole", name, rules)
+}
+
+/// It declares the parameter `A`, whose default is `default`.
+fn template(name: &str, manifests: &[Value]) -> Value {
+    let body = json!({ "parameters": [{ "name": "A", "value": "default" }], "resources": { "manifests": manifests } });
+    object("config.kiosk.sh/v1alpha1", "Template", name, body)
+}
+
+fn instance(name: &str, spec: &Value) -> Value {
+    object("config.kiosk.sh/v1alpha1", "TemplateInstance", name, json!({ "spec": spec }))
+}
+
+fn a_is(value: &str) -> Value {
+    json!([{ "name": "A", "value": value }])
+}
+
+fn instances(namespace: &str) -> String {
+    format!("{CONFIG}/namespaces/{namespace}/templateinstances")
+}
+
+fn maps(namespace: &str) -> String {
+    format!("{NAMESPACES}/{namespace}/configmaps")
+}
+
+/// An Account with these mandatory instances, whose member may create optional ones. Returns the member.
+async fn team(rig: &Rig, name: &str, mandatory: &[Value], spaces: &[&str]) -> Client {
+    let admin = rig.admin().await;
+    let entries: Vec<Value> = mandatory.iter().map(|spec| json!({ "spec": spec })).collect();
+    let mut team =
+        account(name, &json!({ "clusterRole": "kiosk-space-admin", "templateInstances": entries }));
+    team["spec"]["roleBindings"] =
+        json!([{ "clusterRole": "stallage-instance-edit", "subjects": [user(name)] }]);
+    admin.post(ACCOUNTS, &team).await.ok();
+    let member = admin.as_user(name);
+    for name in spaces {
+        member.post(SPACES, &space(name)).await.ok();
+        member.wait_for_code(&instances(name), 200).await;
+    }
+    member
+}
+
+async fn set_manifests(admin: &Client, template: &str, manifests: &[Value]) {
+    admin
+        .merge(&format!("{TEMPLATES}/{template}"), &json!({ "resources": { "manifests": manifests } }))
+        .await
+        .ok();
+}
+
+/// Creates an instance, and returns its status once it is ready.
+async fn deploy(client: &Client, namespace: &str, name: &str, spec: &Value) -> Value {
+    client.post(&instances(namespace), &instance(name, spec)).await.ok();
+    client.wait_until_ready(&format!("{}/{name}", instances(namespace))).await["status"].take()
+}
+
+/// Waits until the instance has failed in this way, and returns its status.
+async fn failure(client: &Client, namespace: &str, name: &str, reason: &str, message: &str) -> Value {
+    let has_failed = |instance: &Value| {
+        let status = &instance["status"];
+        status["status"] == "Failed"
+            && status["reason"] == reason
+            && status["message"].as_str().unwrap().contains(message)
+    };
+    client.wait_for(&format!("{}/{name}", instances(namespace)), has_failed).await["status"].take()
+}
+
+async fn wait_for_data(client: &Client, path: &str, data: &Value) -> Value {
+    client.wait_for(path, |object| object["data"] == *data).await
+}
+
+fn inventory(status: &Value) -> Vec<&str> {
+    status["inventory"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|entry| entry["name"].as_str().unwrap())
+        .collect()
+}
