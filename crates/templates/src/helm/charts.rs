@@ -100,11 +100,12 @@ impl Fetcher {
                 workspace.write("repositories.json", &json!({ "repositories": [entry] })).await?;
             let mut update = workspace.command();
             update.args(["repo", "update"]).env("HELM_REPOSITORY_CONFIG", &repositories);
-            let report = process::run(update, FETCH_TIMEOUT).await?;
-            // Helm 3 succeeds all the same.
-            if report.contains("Unable to get an update") {
-                return Err(report.split_whitespace().collect::<Vec<_>>().join(" "));
-            }
+            let (report, failure) = process::finish(update, FETCH_TIMEOUT).await?;
+            // The cause is on standard output, and Helm 3 does not even fail.
+            let cause = report
+                .find("Unable to get an update")
+                .map(|start| report[start..].split_whitespace().collect::<Vec<_>>().join(" "));
+            cause.or(failure).map_or(Ok(()), Err)?;
             pull.env("HELM_REPOSITORY_CONFIG", repositories).arg(format!("source/{}", reference.name));
         }
         process::run(pull, FETCH_TIMEOUT).await?;

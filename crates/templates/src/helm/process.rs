@@ -48,7 +48,16 @@ impl<'a> Workspace<'a> {
 }
 
 /// Returns standard output. Warnings go to standard error, which is shown only for a failure.
-pub(super) async fn run(mut command: Command, timeout: Duration) -> Result<String, String> {
+pub(super) async fn run(command: Command, timeout: Duration) -> Result<String, String> {
+    let (stdout, failure) = finish(command, timeout).await?;
+    failure.map_or(Ok(stdout), Err)
+}
+
+/// Returns standard output, and the cause if the command failed.
+pub(super) async fn finish(
+    mut command: Command,
+    timeout: Duration,
+) -> Result<(String, Option<String>), String> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child =
         command.spawn().map_err(|error| format!("cannot start helm; check --helm-path: {error}"))?;
@@ -57,11 +66,11 @@ pub(super) async fn run(mut command: Command, timeout: Duration) -> Result<Strin
         let (stdout, stderr) = tokio::try_join!(read(stdout), read(stderr))?;
         let status = child.wait().await.map_err(|error| error.to_string())?;
         if status.success() {
-            return Ok(stdout);
+            return Ok((stdout, None));
         }
         let status = status.code().map_or_else(|| status.to_string(), |code| format!("exit status {code}"));
         let cause = stderr.find("Error:").map_or(&stderr[..], |start| &stderr[start..]);
-        Err(format!("error in command: {status} => {}", cause.trim()))
+        Ok((stdout, Some(format!("error in command: {status} => {}", cause.trim()))))
     };
     let outcome = tokio::time::timeout(timeout, finished).await;
     outcome.unwrap_or_else(|_| Err(format!("helm did not finish within {timeout:?}")))

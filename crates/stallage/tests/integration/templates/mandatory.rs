@@ -106,7 +106,8 @@ async fn tenants_cannot_touch_them_by_any_route_yet_the_space_deletes() {
         .merge(&format!("{required}/status"), &json!({ "status": { "inventory": [] } }))
         .await
         .refused(403, managed);
-    member.merge(&format!("{deployments}/agent/status"), &unlabel).await.refused(403, managed);
+    let disown = json!({ "metadata": { "annotations": { "stallage.dev/instance": null } } });
+    member.merge(&format!("{deployments}/agent/status"), &disown).await.refused(403, managed);
     let scale = json!({ "spec": { "replicas": 1 } });
     member.merge(&format!("{deployments}/agent/scale"), &scale).await.refused(403, managed);
     member.post(deployments, &object("apps/v1", "Deployment", "own", workload)).await.ok();
