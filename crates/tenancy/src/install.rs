@@ -81,6 +81,7 @@ fn guards() -> [Guard; 3] {
     };
     // An operator inside the Space may report status, and release its finalizer.
     let harmless = "request.operation == 'UPDATE' && object.metadata.?labels == oldObject.metadata.?labels \
+        && object.metadata.?annotations == oldObject.metadata.?annotations \
         && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences \
         && (request.?subResource.orValue('') == 'status' || has(oldObject.metadata.deletionTimestamp))";
     let objects = Guard {
