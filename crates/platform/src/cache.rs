@@ -111,6 +111,11 @@ impl<T: Send + Sync + 'static> Cache<T> {
         keys.filter_map(|key| contents.records.get(key)).map(|(_, record)| record.clone()).collect()
     }
 
+    /// How many records are indexed under `term`.
+    pub fn count(&self, term: &str) -> usize {
+        self.0.contents.read().index.get(term).map_or(0, BTreeSet::len)
+    }
+
     /// The revision up to which the cache, and whatever its listeners derive, is complete.
     pub fn position(&self) -> Revision {
         *self.0.position.borrow()

@@ -48,20 +48,20 @@ impl Counter for SpaceCounter {
     fn count(&self, account: &str, reservations: &[Reservation], count: &mut Count) {
         let Some(limit) = self.accounts.get(account).as_deref().and_then(limit_of) else { return };
         count.progress.insert(NAMESPACES.into(), Some(self.namespaces.position()));
-        let owned = self.namespaces.find(account);
-        let (hard, used) = (spaces(limit), spaces(owned.len() as u64));
-        count.limits.insert(SPACES.into(), Limit { hard, used, ..Limit::default() });
         for reservation in
             reservations.iter().filter(|reservation| reservation.subject.resource == NAMESPACES)
         {
-            if let Ok(found) =
-                owned.binary_search_by(|namespace| namespace.name.cmp(&reservation.subject.name))
+            if let Some(namespace) = self.namespaces.get(&reservation.subject.name)
+                && namespace.account.as_deref() == Some(account)
                 && let [only_attempt] = &reservation.uids[..]
-                && owned[found].annotations.get(keys::RESERVATION) == Some(only_attempt)
+                && namespace.annotations.get(keys::RESERVATION) == Some(only_attempt)
             {
-                count.seen.insert(reservation.ticket, vec![(NAMESPACES.into(), owned[found].revision)]);
+                count.seen.insert(reservation.ticket, vec![(NAMESPACES.into(), namespace.revision)]);
             }
         }
+        // Counted last, so that it includes whatever was seen.
+        let (hard, used) = (spaces(limit), spaces(self.namespaces.count(account) as u64));
+        count.limits.insert(SPACES.into(), Limit { hard, used, ..Limit::default() });
     }
 }
 
