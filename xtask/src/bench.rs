@@ -6,6 +6,7 @@ mod policy;
 mod quota;
 mod templates;
 mod tenancy;
+mod webhooks;
 
 use std::path::PathBuf;
 
@@ -22,6 +23,7 @@ pub(crate) struct Options {
 enum Suite {
     Tenancy,
     Quota,
+    Webhooks,
     Availability,
     Policy,
     Templates,
@@ -50,6 +52,7 @@ pub(crate) async fn run(options: &Options, program: PathBuf) {
     for suite in if options.suites.is_empty() { Suite::value_variants() } else { &options.suites } {
         match suite {
             Suite::Availability => availability::run(&bench).await,
+            Suite::Webhooks => webhooks::run(&bench).await,
             Suite::Tenancy => tenancy::run(&bench).await,
             Suite::Quota => quota::run(&bench).await,
             Suite::Policy => policy::run(&bench).await,

@@ -1,6 +1,7 @@
 //! `cargo xtask e2e`: starts the real node of `node.sh`, and runs the scenario on it.
 
 mod scenario;
+mod webhook;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,6 +11,7 @@ use stallage_sandbox::DEFAULT_KUBERNETES_VERSION;
 use stallage_testkit::Run;
 
 pub(crate) use self::scenario::on_node;
+pub(crate) use self::webhook::serve_webhook;
 use crate::{image, root};
 
 const PACKAGES: &str = "containerd runc containernetworking-plugins iptables iproute2 buildah busybox-static";

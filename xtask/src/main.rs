@@ -38,6 +38,9 @@ enum Task {
     /// The part of e2e that runs on the node
     #[command(hide = true)]
     OnNode { image: PathBuf },
+    /// A tenant's webhook server, which e2e runs in a pod
+    #[command(hide = true)]
+    WebhookServer,
 }
 
 #[tokio::main]
@@ -49,6 +52,7 @@ async fn main() -> anyhow::Result<()> {
         Task::Image(options) => println!("{}", image::build(&options, &program()?)?.display()),
         Task::Dist => println!("{}", dist::build(&program()?)?.display()),
         Task::E2e => e2e::run(&program()?)?,
+        Task::WebhookServer => e2e::serve_webhook().await,
         Task::OnNode { image } => e2e::on_node(&image).await,
     }
     Ok(())

@@ -29,6 +29,10 @@
 - apiGroups: [""]
   resources: [persistentvolumes]
   verbs: [patch]
+# Certificates for tenants' webhook servers.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create, patch]
 # What it registers at start.
 - apiGroups: [apiextensions.k8s.io, apiregistration.k8s.io, admissionregistration.k8s.io, flowcontrol.apiserver.k8s.io]
   resources: ["*"]

@@ -10,6 +10,7 @@ pub mod keys;
 pub mod policy;
 pub mod schema;
 pub mod tenancy;
+pub mod webhook;
 
 mod field;
 mod pattern;

@@ -1,5 +1,6 @@
 //! Asking kube-apiserver what a caller may do.
 
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde::Deserialize;
 use serde_json::json;
 use stallage_serving::Caller;
@@ -11,6 +12,7 @@ use crate::{Cluster, Error};
 pub struct Permission<'a> {
     pub verb: &'a str,
     pub group: &'a str,
+    /// As RBAC spells it, so it may end in a subresource.
     pub resource: &'a str,
     pub namespace: &'a str,
     pub name: &'a str,
@@ -24,6 +26,16 @@ impl<'a> Permission<'a> {
     /// A Namespace is authorized as if it were inside itself, so a RoleBinding there can grant this.
     pub fn on_namespace(verb: &'a str, name: &'a str) -> Self {
         Self { namespace: name, name, ..Self::on_all_namespaces(verb) }
+    }
+
+    /// Whether `rule` has this verb, group and resource, for whichever names it lists.
+    pub fn is_covered_by(&self, rule: &PolicyRule) -> bool {
+        let has = |list: Option<&Vec<String>>, item: &str| {
+            list.into_iter().flatten().any(|own| own == item || own == "*")
+        };
+        has(Some(&rule.verbs), self.verb)
+            && has(rule.api_groups.as_ref(), self.group)
+            && has(rule.resources.as_ref(), self.resource)
     }
 }
 
@@ -48,13 +60,15 @@ impl Cluster {
             status: Verdict,
         }
         let Permission { verb, group, resource, namespace, name } = permission;
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let review = json!({
             "apiVersion": "authorization.k8s.io/v1",
             "kind": "SubjectAccessReview",
             "spec": {
                 "user": caller.name, "uid": caller.uid, "groups": caller.groups, "extra": caller.extra,
                 "resourceAttributes": {
-                    "verb": verb, "group": group, "resource": resource, "namespace": namespace, "name": name,
+                    "verb": verb, "group": group, "resource": resource, "subresource": subresource,
+                    "namespace": namespace, "name": name,
                 },
             },
         });

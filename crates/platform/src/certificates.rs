@@ -16,6 +16,7 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
+pub use self::authority::Issued;
 use crate::Cluster;
 use crate::install::Installation;
 

@@ -29,6 +29,8 @@ pub struct Installation {
     pub direct_reviews: bool,
     /// The cert-manager Certificate, as `namespace/name`, whose CA is injected in place of Stallage's own.
     pub inject_ca_from: Option<String>,
+    /// Whether the address ends TLS itself, with a certificate that kube-apiserver trusts by its own roots.
+    pub https_tunnel: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -119,6 +121,10 @@ impl Installation {
 
     fn api_service(&self) -> Vec<Value> {
         let mut objects = Vec::new();
+        // No caller's identity would arrive, and a dead APIService keeps namespaces from being deleted.
+        if self.https_tunnel {
+            return objects;
+        }
         let (name, port) = match &self.address {
             Address::Service(name) => (name.as_str(), 443),
             // An APIService can name only a Service, never a URL.

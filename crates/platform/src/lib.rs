@@ -17,6 +17,7 @@ mod certificates;
 mod cluster;
 mod controller;
 mod directory;
+mod discovery;
 mod front_proxy;
 mod leader;
 mod lease;
@@ -26,7 +27,7 @@ mod replicas;
 
 pub use access::{Permission, Verdict};
 pub use cache::{Cache, Change};
-pub use certificates::{CertificateError, CertificateSource};
+pub use certificates::{CertificateError, CertificateSource, Issued};
 pub use cluster::{Call, Cluster, Error};
 pub use controller::{Controller, Next, Reconciler};
 pub use directory::{AccountRecord, NamespaceRecord, Principal};

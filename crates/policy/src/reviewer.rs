@@ -100,7 +100,7 @@ impl Reviewer for Enforcer {
         let audited = Some(describe(&violations, Action::Audit).join("; ")).filter(|text| !text.is_empty());
         Ok(Admitted {
             warnings: describe(&violations, Action::Warn),
-            audit: audited.map(|text| ("violations", text)).into_iter().collect(),
+            audit: audited.map(|text| ("violations".into(), text)).into_iter().collect(),
             ..Admitted::default()
         })
     }

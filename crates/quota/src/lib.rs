@@ -17,7 +17,6 @@ mod binder;
 mod census;
 mod cost;
 mod demand;
-mod discovery;
 mod metrics;
 mod record;
 mod report;

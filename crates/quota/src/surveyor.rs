@@ -17,7 +17,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::census::{Census, Coverage, Sighting};
 use crate::cost::{self, Appraisal, Cost};
-use crate::discovery::{Location, locate};
 use crate::record::QuotaRecord;
 use crate::reporter::Agenda;
 
@@ -168,15 +167,19 @@ struct Watch {
 impl Watch {
     async fn follow(&self) {
         let cluster = &self.platform.cluster;
+        let resource = self.resource.as_str().into();
         loop {
-            match locate(cluster, &self.resource.as_str().into()).await {
-                Ok(Location::Collection(path)) => {
+            match cluster.discover(&resource).await {
+                Ok(Some((version, kind)))
+                    if kind.namespaced && kind.verbs.iter().any(|verb| verb == "watch") =>
+                {
                     let metadata_only = !cost::depends_on_content(&self.resource);
-                    let source = Source { metadata_only, ..Source::new(path) };
+                    let source =
+                        Source { metadata_only, ..Source::new(path::collection(&resource, &version, "")) };
                     watch::follow(cluster, &source, &mut |event| self.absorb(event)).await;
                 }
-                Ok(Location::NotInstalled) => self.observe(Sighting::Reset(Coverage::NotInstalled)),
-                Ok(Location::Uncountable) => self.observe(Sighting::Reset(Coverage::Uncountable)),
+                Ok(None) => self.observe(Sighting::Reset(Coverage::NotInstalled)),
+                Ok(Some(_)) => self.observe(Sighting::Reset(Coverage::Uncountable)),
                 Err(error) => {
                     tracing::warn!(resource = self.resource, %error, "cannot discover a counted kind");
                 }

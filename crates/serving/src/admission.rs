@@ -52,14 +52,14 @@ pub struct Admitted {
     /// Changes to the object as it was sent, so only one reviewer of an endpoint may make any.
     pub patch: Vec<PatchOperation>,
     /// Annotations for the request's audit event.
-    pub audit: BTreeMap<&'static str, String>,
+    pub audit: BTreeMap<String, String>,
 }
 
 /// A request awaiting a verdict. It is not `Debug`, since its objects may be Secrets.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Review<'a> {
-    uid: String,
+    pub uid: String,
     pub resource: ReviewedResource,
     #[serde(default)]
     pub sub_resource: String,
@@ -77,6 +77,12 @@ pub struct Review<'a> {
     pub old_object: Option<&'a RawValue>,
     #[serde(default)]
     user_info: UserInfo,
+    /// The segments of the path after the endpoint's name.
+    #[serde(skip)]
+    pub route: &'a [&'a str],
+    /// The whole request, as JSON.
+    #[serde(skip)]
+    pub text: &'a str,
 }
 
 #[derive(Deserialize)]
@@ -120,6 +126,7 @@ impl Review<'_> {
 
 pub(crate) async fn handle(
     endpoint: Endpoint,
+    route: &[&str],
     reviewers: Vec<&dyn Reviewer>,
     body: Body,
     metrics: &Metrics,
@@ -127,12 +134,15 @@ pub(crate) async fn handle(
     #[derive(Deserialize)]
     struct Envelope<'a> {
         #[serde(borrow)]
-        request: Review<'a>,
+        request: &'a RawValue,
     }
 
     let started = Instant::now();
     let bytes = body::read(body, MAX_REVIEW_MIB).await?;
-    let Envelope { request: review } = serde_json::from_slice(&bytes)
+    let review = serde_json::from_slice(&bytes).and_then(|Envelope { request }| {
+        Ok(Review { route, text: request.get(), ..serde_json::from_str(request.get())? })
+    });
+    let review = review
         .map_err(|error| Refusal::bad_request(format!("the body is not an AdmissionReview v1: {error}")))?;
 
     let mut all = Admitted::default();

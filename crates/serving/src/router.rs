@@ -18,9 +18,9 @@ use crate::{Caller, Refusal};
 /// The identity with which kube-apiserver calls itself.
 const API_SERVER: &str = "system:apiserver";
 
-/// Where a webhook reaches `endpoint` through kube-apiserver's own front proxy, and so authenticated.
-pub fn reviews_path(endpoint: Endpoint) -> String {
-    format!("/apis/{GROUP}/{VERSION}/reviews/{}", endpoint.name)
+/// Under this path a webhook reaches an endpoint through kube-apiserver's own front proxy, and so authenticated.
+pub fn reviews_path() -> String {
+    format!("/apis/{GROUP}/{VERSION}/reviews")
 }
 
 /// Everything that the TLS port serves.
@@ -55,18 +55,18 @@ impl Routes {
         let segments: Vec<&str> = path.split('/').filter(|segment| !segment.is_empty()).collect();
         let endpoint =
             |name: &str| self.reviewers.iter().map(|(endpoint, _)| *endpoint).find(|e| e.name == name);
-        let endpoint = match (&segments[..], caller) {
-            ([name], _)
+        let (endpoint, route) = match (&segments[..], caller) {
+            ([name, route @ ..], _)
                 if let Some(endpoint) = endpoint(name)
                     && (!endpoint.authenticated || self.direct_reviews) =>
             {
-                endpoint
+                (endpoint, route)
             }
             (_, None) => {
                 let message = "Unauthorized: call this API through kube-apiserver, which authenticates you";
                 return Err(Refusal::new(401, reason::UNAUTHORIZED, message));
             }
-            (["apis", GROUP, VERSION, "reviews", name], Some(caller))
+            (["apis", GROUP, VERSION, "reviews", name, route @ ..], Some(caller))
                 if let Some(endpoint) = endpoint(name) =>
             {
                 if caller.name != API_SERVER {
@@ -76,7 +76,7 @@ impl Routes {
                         "only kube-apiserver may submit reviews",
                     ));
                 }
-                endpoint
+                (endpoint, route)
             }
             (segments, Some(caller)) => return self.api.handle(caller, segments, request).await,
         };
@@ -85,6 +85,6 @@ impl Routes {
         }
         let reviewers =
             self.reviewers.iter().filter(|(at, _)| *at == endpoint).map(|(_, reviewer)| &**reviewer);
-        admission::handle(endpoint, reviewers.collect(), request.into_body(), &self.metrics).await
+        admission::handle(endpoint, route, reviewers.collect(), request.into_body(), &self.metrics).await
     }
 }

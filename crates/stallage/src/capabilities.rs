@@ -18,6 +18,7 @@ pub(crate) fn manifests(installation: &Installation) -> Vec<Value> {
         stallage_quota::manifests(installation),
         stallage_policy::manifests(installation),
         stallage_templates::manifests(installation),
+        stallage_webhooks::manifests(installation),
     ];
     installation.manifests(capabilities.concat())
 }
@@ -29,6 +30,7 @@ pub(crate) async fn start(platform: &Arc<Platform>, settings: Settings) -> Capab
         stallage_quota::start(platform).await,
         stallage_policy::start(platform).await,
         stallage_templates::start(platform, settings.templates).await,
+        stallage_webhooks::start(platform).await,
     ];
     let mut all = Capability::default();
     for Capability { views, reviewers, controllers } in capabilities {

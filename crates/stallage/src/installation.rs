@@ -15,7 +15,10 @@ pub(crate) struct Options {
     /// Where kube-apiserver reaches the TLS port, if not through that Service
     #[arg(long, env = "STALLAGE_EXTERNAL_URL", value_name = "https://HOST:PORT", value_parser = external_url)]
     external_url: Option<Address>,
-    /// Take quota reviews unauthenticated, for clusters that refuse webhooks to Service default/kubernetes
+    /// That URL ends TLS itself, with a public certificate: serve webhooks, unauthenticated, but no Spaces
+    #[arg(long, env = "STALLAGE_HTTPS_TUNNEL", requires = "external_url")]
+    https_tunnel: bool,
+    /// Take all reviews unauthenticated, for clusters that refuse webhooks to Service default/kubernetes
     #[arg(long, env = "STALLAGE_DIRECT_REVIEWS")]
     direct_reviews: bool,
     /// Leave caBundles to cert-manager, which injects the CA of this Certificate
@@ -26,9 +29,11 @@ pub(crate) struct Options {
 impl Options {
     /// The installation in which Stallage authenticates as `identity`.
     pub(crate) fn run_as(self, identity: String) -> Installation {
-        let Self { namespace, service_name, external_url, direct_reviews, inject_ca_from } = self;
+        let Self { namespace, service_name, external_url, https_tunnel, direct_reviews, inject_ca_from } =
+            self;
+        let direct_reviews = direct_reviews || https_tunnel;
         let address = external_url.unwrap_or(Address::Service(service_name));
-        Installation { namespace, identity, address, direct_reviews, inject_ca_from }
+        Installation { namespace, identity, address, direct_reviews, inject_ca_from, https_tunnel }
     }
 }
 

@@ -2,7 +2,9 @@
 
 mod capabilities;
 mod client;
+mod convert;
 mod dev;
+mod input;
 mod installation;
 mod manifests;
 mod migrate;
@@ -33,6 +35,8 @@ enum Command {
     Dev(dev::Options),
     /// Run the server, in a cluster or outside one
     Serve(Box<serve::Options>),
+    /// Rewrite native webhook configurations on standard input into SpaceWebhooks
+    Convert(convert::Options),
     /// Take over a cluster from kiosk, in place
     Migrate(migrate::Options),
     /// Remove what intercepts requests, and keep everything that tenants have
@@ -67,6 +71,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     let outcome = match command {
         Command::Dev(options) => runtime.block_on(dev::run(options)),
         Command::Serve(options) => runtime.block_on(serve::run(*options)),
+        Command::Convert(options) => convert::run(&options),
         Command::Migrate(options) => runtime.block_on(migrate::run(options)),
         Command::Uninstall(options) => runtime.block_on(uninstall::run(options)),
         Command::Manifests(options) => manifests::run(options),

@@ -86,7 +86,9 @@ async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<
         .await
         .context("cannot register Stallage's API and webhooks")?;
     // A Service leads only to ready replicas, so only an external address can be tried first.
-    if matches!(platform.installation.address, Address::External { .. }) {
+    if matches!(platform.installation.address, Address::External { .. })
+        && !platform.installation.https_tunnel
+    {
         await_route(&platform.cluster).await;
     }
     Ok(Serving { platform, controllers, listening, reporting })

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use stallage_api::{keys, tenancy};
 use stallage_platform::watch::{Identity, Source};
-use stallage_platform::{Cache, Cluster, Principal, path};
+use stallage_platform::{Cache, Cluster, Permission, Principal, path};
 
 use crate::install::VIEWER_ROLE;
 
@@ -143,12 +143,7 @@ impl RoleRecord {
 }
 
 fn allows(rule: &PolicyRule, verb: &str, group: &str, resource: &str) -> bool {
-    let has = |list: Option<&Vec<String>>, item: &str| {
-        list.into_iter().flatten().any(|own| own == item || own == "*")
-    };
-    has(Some(&rule.verbs), verb)
-        && has(rule.api_groups.as_ref(), group)
-        && has(rule.resources.as_ref(), resource)
+    Permission { verb, group, resource, ..Permission::default() }.is_covered_by(rule)
 }
 
 fn role_key(namespace: &str, name: &str) -> String {

@@ -11,6 +11,7 @@ mod client;
 mod command;
 mod readme;
 mod rig;
+mod webhook_server;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
@@ -19,6 +20,7 @@ pub use client::{Client, Reply, Watch};
 pub use command::{Outcome, Run};
 pub use readme::follow_readme;
 pub use rig::{Rig, Setup};
+pub use webhook_server::WebhookServer;
 
 /// Long enough for anything on a loaded machine, a reservation's lapse included.
 const PATIENCE: Duration = Duration::from_secs(90);

@@ -48,3 +48,19 @@ pub fn binding(name: &str, cluster_role: &str, subject: &Value) -> Value {
 pub fn pod(name: &str) -> Value {
     json!({ "metadata": { "name": name }, "spec": { "containers": [{ "name": "app", "image": "registry.example.com/app:1" }] } })
 }
+
+pub fn space_webhooks(space: &str) -> String {
+    format!("/apis/stallage.dev/v1alpha1/namespaces/{space}/spacewebhooks")
+}
+
+/// A mutating SpaceWebhook that sends creates of `resource` to one behaviour of a [`crate::WebhookServer`].
+pub fn space_webhook(space: &str, name: &str, behaviour: &str, resource: &str) -> Value {
+    json!({
+        "apiVersion": "stallage.dev/v1alpha1", "kind": "SpaceWebhook", "metadata": { "name": name, "namespace": space },
+        "spec": { "type": "Mutating", "certificateSecret": "hook-tls", "webhooks": [{
+            "name": "hook.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "clientConfig": { "service": { "namespace": space, "name": "hook", "path": format!("/{behaviour}") } },
+            "rules": [{ "apiGroups": [""], "apiVersions": ["v1"], "resources": [resource], "operations": ["CREATE"] }],
+        }] },
+    })
+}

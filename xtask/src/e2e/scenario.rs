@@ -36,6 +36,7 @@ pub(crate) async fn on_node(image: &Path) {
     stage("install under restricted Pod Security", install()).await;
     stage("the README's walk, with running pods", walk(&admin)).await;
     let member = prepare_writer(&admin).await;
+    stage("a tenant's webhook, served by a pod", super::webhook::relay_to_a_pod(&admin, &member)).await;
     stage("a rolling upgrade under writes", under_writes(&member, upgrade())).await;
     stage("deleting the leader's pod under writes", under_writes(&member, replace_leader(&admin))).await;
     stage("a cold start from zero replicas", cold_start(&admin, &member)).await;

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::AccountTemplateInstance;
+use crate::webhook::WebhookGrant;
 use crate::{Amounts, FieldError, Pattern, Syntax, Validate, did_you_mean, keys};
 
 const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
@@ -48,6 +49,9 @@ pub struct AccountSpec {
     /// While true, tenants can read and delete in the Account's Spaces, and nothing else.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub suspended: bool,
+    /// Whether the Account's Spaces may have admission webhooks of their own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub webhooks: WebhookGrant,
 }
 
 /// What an Account's Spaces are like.
@@ -194,7 +198,7 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 impl Validate for Account {
     fn validate(&self) -> Vec<FieldError> {
-        let AccountSpec { subjects, space, role_bindings, suspended: _ } = &self.spec;
+        let AccountSpec { subjects, space, role_bindings, suspended: _, webhooks } = &self.spec;
         let mut errors = Vec::new();
         if let Some(name) = &self.metadata.name {
             // The name becomes the value of a label.
@@ -203,6 +207,9 @@ impl Validate for Account {
         check_subjects("spec.subjects", subjects, &mut errors);
         check_space(space, &mut errors);
         errors.extend(space.requirement_faults());
+        for (index, name) in webhooks.names.iter().enumerate() {
+            errors.extend(Syntax::DnsSubdomain.check(format!("spec.webhooks.names[{index}]"), name));
+        }
         for (index, binding) in role_bindings.iter().enumerate() {
             let field = format!("spec.roleBindings[{index}]");
             errors.extend(Syntax::PathSegment.check(format!("{field}.clusterRole"), &binding.cluster_role));

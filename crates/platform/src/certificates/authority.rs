@@ -30,6 +30,28 @@ pub(super) struct Leaf {
     pub(super) renew_at: OffsetDateTime,
 }
 
+/// A certificate for someone else's server, from a CA whose key is thrown away. All of it is PEM.
+pub struct Issued {
+    pub certificate: String,
+    pub key: String,
+    /// Its CA, then the latest of those that were trusted before.
+    pub authorities: String,
+    pub renew_at: jiff::Timestamp,
+}
+
+impl Issued {
+    pub fn for_names(names: &[String], trusted: &str) -> Result<Self, rcgen::Error> {
+        let now = OffsetDateTime::now_utc();
+        let authority = Authority::generate(now, 4 * MAX_LEAF_LIFETIME)?;
+        let Leaf { certificate, key, renew_at } = authority.issue(names, now)?;
+        let authorities = std::iter::once(authority.certificate)
+            .chain(pem_blocks(trusted, "CERTIFICATE").into_iter().take(3))
+            .collect();
+        let renew_at = jiff::Timestamp::from_second(renew_at.unix_timestamp()).unwrap_or_default();
+        Ok(Self { certificate, key, authorities, renew_at })
+    }
+}
+
 /// The CAs that are trusted, oldest first.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Authorities(Vec<Authority>);

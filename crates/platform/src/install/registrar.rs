@@ -95,6 +95,21 @@ impl Registrar {
         Controller::new("registration", 1, self.queue.clone(), self.clone())
     }
 
+    /// `object` as it must be stored, for a controller that writes it by itself.
+    pub fn complete(&self, object: Value) -> Value {
+        self.trusting(self.installation.stamp(object))
+    }
+
+    fn trusting(&self, mut object: Value) -> Value {
+        if self.installation.inject_ca_from.is_none() && !self.installation.https_tunnel {
+            let bundle = BASE64_STANDARD.encode(&*self.ca_bundle.borrow());
+            webhook::trust_slots(&mut object)
+                .into_iter()
+                .for_each(|slot| slot["caBundle"] = bundle.as_str().into());
+        }
+        object
+    }
+
     fn remember(&self, object: &Value, derived: bool) -> String {
         let collection = collection_of(object);
         let path = path::item(&collection, object["metadata"]["name"].as_str().unwrap_or_default());
@@ -109,13 +124,7 @@ impl Registrar {
     async fn apply(&self, path: &str, repairing: bool) -> Result<(), Error> {
         let live: Value = self.cluster.get(path).optional().await?.unwrap_or_default();
         let Some(wanted) = self.wanted.lock().get(path).cloned() else { return Ok(()) };
-        let mut object: Value = serde_json::from_str(&wanted.json)?;
-        if self.installation.inject_ca_from.is_none() {
-            let bundle = BASE64_STANDARD.encode(&*self.ca_bundle.borrow());
-            webhook::trust_slots(&mut object)
-                .into_iter()
-                .for_each(|slot| slot["caBundle"] = bundle.as_str().into());
-        }
+        let object = self.trusting(serde_json::from_str(&wanted.json)?);
         // During an upgrade, the leader must not undo what a replica of the other release registered.
         let release = &live["metadata"]["annotations"][RELEASE];
         let foreign =

@@ -136,22 +136,27 @@ impl Installation {
         self.stamp(configuration(phase, name, &entries))
     }
 
-    fn webhook(&self, name: &str, endpoint: Endpoint) -> Value {
-        let path = format!("/{}", endpoint.name);
-        let client = match &self.address {
+    /// How kube-apiserver reaches `endpoint`, whose reviewers are told the `route`.
+    pub fn client_config(&self, endpoint: Endpoint, route: &[&str]) -> Value {
+        let path =
+            route.iter().fold(format!("/{}", endpoint.name), |path, segment| format!("{path}/{segment}"));
+        match &self.address {
             // kube-apiserver calls itself, and then Stallage with the front proxy's certificate.
             _ if endpoint.authenticated && !self.direct_reviews => {
-                let path = stallage_serving::reviews_path(endpoint);
+                let path = stallage_serving::reviews_path() + &path;
                 json!({ "service": { "namespace": "default", "name": "kubernetes", "path": path } })
             }
             Address::Service(name) => {
                 json!({ "service": { "namespace": self.namespace, "name": name, "path": path } })
             }
             Address::External { host, port } => json!({ "url": format!("https://{host}:{port}{path}") }),
-        };
+        }
+    }
+
+    fn webhook(&self, name: &str, endpoint: Endpoint) -> Value {
         json!({
             "name": name,
-            "clientConfig": client,
+            "clientConfig": self.client_config(endpoint, &[]),
             "admissionReviewVersions": ["v1"],
             "sideEffects": if endpoint.authenticated { "NoneOnDryRun" } else { "None" },
             "failurePolicy": "Fail",

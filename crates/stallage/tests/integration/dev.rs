@@ -85,3 +85,14 @@ fn printed_manifests_are_accepted_by_the_api_server() {
         .ok();
     assert!(applied.contains("apiservice.apiregistration.k8s.io/v1alpha1.tenancy.kiosk.sh"), "{applied}");
 }
+
+#[test]
+fn an_https_tunnel_gets_every_webhook_and_no_api_service() {
+    let manifests =
+        Command::new(PROGRAM).run("manifests --external-url https://tunnel.example.com --https-tunnel").ok();
+    assert!(
+        manifests.contains("url: https://tunnel.example.com:443/spacewebhooks")
+            && !manifests.contains("kind: APIService"),
+        "{manifests}"
+    );
+}

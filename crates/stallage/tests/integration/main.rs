@@ -15,6 +15,7 @@ mod spaces;
 mod takeover;
 mod templates;
 mod visibility;
+mod webhooks;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;

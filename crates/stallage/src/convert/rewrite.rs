@@ -1,0 +1,276 @@
+//! One native configuration into one SpaceWebhook.
+
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhook, RuleWithOperations};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use stallage_api::schema;
+use stallage_api::webhook::{entry_faults, off_limits};
+
+use crate::client::text;
+
+const INJECT: &str = "cert-manager.io/inject-ca-from";
+
+#[derive(Default, clap::Args)]
+pub(super) struct Choices {
+    /// The Space to install into [default: the namespace of each configuration's Service]
+    #[arg(long, short)]
+    namespace: Option<String>,
+    /// Whose objects the webhooks see [default: Space]
+    #[arg(long, value_parser = ["Space", "Account"])]
+    reach: Option<String>,
+    /// The Secret that holds the server's certificate, where the input does not show it
+    #[arg(long, value_name = "NAME")]
+    certificate_secret: Option<String>,
+    /// Keep each configuration's exact name, which the Account must grant, and let its server read it
+    #[arg(long)]
+    keep_names: bool,
+}
+
+pub(super) fn is_configuration(object: &Value) -> bool {
+    text(object, "/apiVersion").starts_with("admissionregistration.k8s.io/")
+        && text(object, "/kind").ends_with("WebhookConfiguration")
+}
+
+/// Returns the SpaceWebhook, unless no entry could be kept, and what was lost. `stream` is all of the input.
+pub(super) fn rewrite(
+    native: &Value,
+    stream: &[&Value],
+    choices: &Choices,
+) -> anyhow::Result<(Option<Value>, Vec<String>)> {
+    #[derive(Deserialize)]
+    struct Configuration {
+        webhooks: Option<Vec<MutatingWebhook>>,
+    }
+    let entries = schema::decode::<Configuration>(native)?.webhooks.unwrap_or_default();
+    let services = entries.iter().filter_map(|entry| entry.client_config.service.as_ref());
+    let namespace = choices
+        .namespace
+        .clone()
+        .or_else(|| services.map(|service| service.namespace.clone()).next())
+        .unwrap_or_default();
+    let mut losses = Vec::new();
+    let entries: Vec<MutatingWebhook> =
+        entries.into_iter().filter_map(|entry| keep(entry, &namespace, stream, &mut losses)).collect();
+    let Some(service) = entries.iter().find_map(|entry| entry.client_config.service.as_ref()) else {
+        losses.push("it has no entry that a Space may have, so it is left out".into());
+        return Ok((None, losses));
+    };
+
+    let (name, type_) =
+        (text(native, "/metadata/name"), text(native, "/kind").trim_end_matches("WebhookConfiguration"));
+    let server = server_of(&service.name, stream);
+    let mut spec =
+        json!({ "type": type_, "reach": choices.reach.as_deref().unwrap_or("Space"), "webhooks": entries });
+    if entries.iter().any(|entry| entry.client_config.ca_bundle.is_none()) {
+        let secret = injected_secret(native, stream).or(choices.certificate_secret.as_deref()).or_else(|| only_secret_of(server));
+        spec["certificateSecret"] =
+            secret.map_or_else(|| format!("{}-tls", service.name), str::to_owned).into();
+        if secret.is_none() {
+            losses.push(format!(
+                "its CA is unknown, so Stallage will issue Secret {}: mount it in the server, or name the server's own with --certificate-secret",
+                spec["certificateSecret"]
+            ));
+        }
+    }
+    if choices.keep_names {
+        spec["configurationName"] = name.into();
+        spec["serviceAccountName"] = server["serviceAccountName"].as_str().unwrap_or("default").into();
+    }
+
+    // A mutating and a validating configuration often share a name, which two SpaceWebhooks cannot.
+    let is_twin = |other: &&Value| {
+        is_configuration(other) && other["kind"] != native["kind"] && other["metadata"]["name"] == name
+    };
+    let suffix =
+        if stream.iter().any(is_twin) { format!("-{}", type_.to_lowercase()) } else { String::new() };
+    let mut annotations = native["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
+    annotations.retain(|key, _| !key.starts_with("cert-manager.io/inject-"));
+    // Helm shows a post-renderer's messages only if it fails.
+    annotations
+        .extend((!losses.is_empty()).then(|| ("stallage.dev/not-kept".into(), losses.join("\n").into())));
+    let labels = native["metadata"]["labels"].as_object().cloned().unwrap_or_default();
+    let metadata = json!({ "name": format!("{name}{suffix}"), "namespace": namespace, "labels": labels, "annotations": annotations });
+    Ok((
+        Some(
+            json!({ "apiVersion": "stallage.dev/v1alpha1", "kind": "SpaceWebhook", "metadata": metadata, "spec": spec }),
+        ),
+        losses,
+    ))
+}
+
+/// As much of `entry` as fits inside the fence.
+fn keep(
+    mut entry: MutatingWebhook,
+    namespace: &str,
+    stream: &[&Value],
+    losses: &mut Vec<String>,
+) -> Option<MutatingWebhook> {
+    let name = entry.name.clone();
+    let mut lose = |loss: String| losses.push(format!("entry {name:?}: {loss}"));
+    let rules: Vec<_> =
+        entry.rules.iter().flatten().flat_map(|rule| narrow(rule, stream, &mut lose)).collect();
+    if rules.is_empty() {
+        lose("no rule is left, so it is left out".into());
+        return None;
+    }
+    entry.rules = Some(rules);
+    // Charts put a newline there, for an injector to replace.
+    entry.client_config.ca_bundle.take_if(|bundle| bundle.0.trim_ascii().is_empty());
+    match entry_faults(&entry, Some(namespace)).first() {
+        Some(fault) => {
+            lose(format!("it is left out: {fault}"));
+            None
+        }
+        None => Some(entry),
+    }
+}
+
+/// One rule for each group, with the resources that may be intercepted.
+fn narrow(
+    rule: &RuleWithOperations,
+    stream: &[&Value],
+    lose: &mut impl FnMut(String),
+) -> Vec<RuleWithOperations> {
+    let mut rules = Vec::new();
+    let mut operations = rule.operations.clone().unwrap_or_default();
+    if operations.extract_if(.., |operation| operation == "CONNECT").count() > 0 {
+        lose("CONNECT cannot be intercepted".into());
+    }
+    for group in rule.api_groups.iter().flatten() {
+        let definitions = || {
+            stream.iter().filter(|object| {
+                object["kind"] == "CustomResourceDefinition" && object["spec"]["group"] == **group
+            })
+        };
+        let mut resources = rule.resources.clone().unwrap_or_default();
+        // An operator's own kinds are usually defined beside it, and so can be named.
+        if definitions().next().is_some()
+            && resources.extract_if(.., |resource| resource.starts_with('*')).count() > 0
+        {
+            resources
+                .extend(definitions().map(|definition| text(definition, "/spec/names/plural").to_owned()));
+            lose(format!(
+                "the wildcard in group {group:?} now stands for the kinds defined in this input, without subresources"
+            ));
+        }
+        resources.retain(|resource| {
+            let is_defined_so = |definition: &&Value| {
+                definition["spec"]["names"]["plural"] == **resource
+                    && definition["spec"]["scope"] == "Cluster"
+            };
+            let is_cluster_scoped =
+                rule.scope.as_deref() == Some("Cluster") || definitions().any(is_defined_so);
+            let why = off_limits(group, resource)
+                .or_else(|| is_cluster_scoped.then(|| "it is cluster-scoped".into()));
+            why.map(|why| lose(format!("{resource:?} of group {group:?} is left out ({why})"))).is_none()
+        });
+        if !resources.is_empty() && !operations.is_empty() {
+            let (api_groups, operations) = (Some(vec![group.clone()]), Some(operations.clone()));
+            rules.push(RuleWithOperations {
+                api_groups,
+                operations,
+                resources: Some(resources),
+                ..rule.clone()
+            });
+        }
+    }
+    rules
+}
+
+fn find<'a>(stream: &[&'a Value], kind: &str, name: &str) -> Option<&'a Value> {
+    stream.iter().copied().find(|object| object["kind"] == kind && object["metadata"]["name"] == name)
+}
+
+/// The spec of the pods behind a Service, or null.
+fn server_of<'a>(service: &str, stream: &[&'a Value]) -> &'a Value {
+    let selector =
+        find(stream, "Service", service).and_then(|service| service["spec"]["selector"].as_object());
+    let selects = |template: &&Value| {
+        selector.is_some_and(|selector| {
+            selector.iter().all(|(key, value)| template["metadata"]["labels"][key] == *value)
+        })
+    };
+    stream
+        .iter()
+        .map(|object| &object["spec"]["template"])
+        .find(selects)
+        .map_or(&Value::Null, |template| &template["spec"])
+}
+
+/// The Secret from which cert-manager would have injected the CA.
+fn injected_secret<'a>(native: &'a Value, stream: &[&'a Value]) -> Option<&'a str> {
+    let named_by = |key: &str| native["metadata"]["annotations"][key].as_str()?.rsplit('/').next();
+    named_by(&format!("{INJECT}-secret"))
+        .or_else(|| find(stream, "Certificate", named_by(INJECT)?)?["spec"]["secretName"].as_str())
+}
+
+fn only_secret_of(pod: &Value) -> Option<&str> {
+    let mut secrets =
+        pod["volumes"].as_array()?.iter().filter_map(|volume| volume["secret"]["secretName"].as_str());
+    secrets.next().filter(|_| secrets.next().is_none())
+}
+
+#[cfg(test)]
+mod tests {
+    use stallage_api::Validate;
+    use stallage_api::webhook::SpaceWebhook;
+
+    use super::*;
+
+    fn entry(name: &str, client: &Value, group: &str, resources: &[&str]) -> Value {
+        let rule = json!({ "apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": resources });
+        json!({ "name": name, "clientConfig": client, "rules": [rule], "admissionReviewVersions": ["v1"], "sideEffects": "None" })
+    }
+
+    #[test]
+    fn what_fits_is_kept_and_the_rest_is_named() {
+        let service = json!({ "service": { "namespace": "ml", "name": "hook" }, "caBundle": "Cg==" });
+        let configuration = |kind: &str| {
+            json!({
+                "apiVersion": "admissionregistration.k8s.io/v1", "kind": format!("{kind}WebhookConfiguration"),
+                "metadata": { "name": "operator", "annotations": { INJECT: "ml/serving" } },
+                "webhooks": [
+                    entry("pods.example.com", &service, "", &["pods", "namespaces"]),
+                    entry("own.example.com", &service, "example.com", &["*"]),
+                    entry("far.example.com", &json!({ "url": "https://example.com" }), "", &["pods"]),
+                ],
+            })
+        };
+        let definition = |plural: &str, scope: &str| json!({ "kind": "CustomResourceDefinition", "spec": { "group": "example.com", "scope": scope, "names": { "plural": plural } } });
+        let stream = [
+            configuration("Mutating"),
+            configuration("Validating"),
+            definition("jobs", "Namespaced"),
+            definition("pools", "Cluster"),
+            json!({ "kind": "Certificate", "metadata": { "name": "serving" }, "spec": { "secretName": "serving-tls" } }),
+            json!({ "kind": "Service", "metadata": { "name": "hook" }, "spec": { "selector": { "app": "hook" } } }),
+            json!({ "spec": { "template": { "metadata": { "labels": { "app": "hook" } }, "spec": { "serviceAccountName": "runner" } } } }),
+        ];
+        let choices = Choices { keep_names: true, ..Choices::default() };
+        let (converted, losses) = rewrite(&stream[0], &stream.each_ref(), &choices).unwrap();
+        let converted = converted.unwrap();
+        assert_eq!(schema::decode::<SpaceWebhook>(&converted).unwrap().validate(), []);
+
+        let spec = &converted["spec"];
+        let names = [
+            &converted["metadata"]["name"],
+            &spec["configurationName"],
+            &spec["certificateSecret"],
+            &spec["serviceAccountName"],
+        ];
+        assert_eq!(names, ["operator-mutating", "operator", "serving-tls", "runner"]);
+        let kept: Vec<_> = spec["webhooks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|entry| &entry["rules"][0]["resources"])
+            .collect();
+        assert_eq!(kept, [&json!(["pods"]), &json!(["jobs"])]);
+        assert_eq!(losses.len(), 4, "{losses:?}");
+        for (loss, expected) in
+            losses.iter().zip(["\"namespaces\"", "wildcard", "\"pools\"", "clientConfig.url"])
+        {
+            assert!(loss.contains(expected), "{loss}");
+        }
+    }
+}

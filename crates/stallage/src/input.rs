@@ -1,0 +1,151 @@
+//! Reading manifests as people save them: in UTF-8 or UTF-16, with any line ends, as YAML or JSON.
+
+use std::io::Read;
+
+use anyhow::{Context, bail, ensure};
+use serde_json::Value;
+
+const MAX_MIB: usize = 64;
+
+/// One document of a stream. An empty one is `null`.
+pub(crate) struct Document<'a> {
+    /// As it was written, without its `---`.
+    pub(crate) text: &'a str,
+    /// The number of its first line in the stream.
+    pub(crate) line: usize,
+}
+
+/// All of `source` as text with Unix line ends.
+pub(crate) fn read(source: impl Read) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    source.take((MAX_MIB << 20) as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_MIB << 20, "it is larger than {MAX_MIB} MiB: split it");
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units = bytes.as_chunks().0.iter().map(|pair| unit(*pair));
+        char::decode_utf16(units)
+            .collect::<Result<String, _>>()
+            .context("it is not valid UTF-16: save it as UTF-8")
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(&bytes, u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(&bytes, u16::from_be_bytes)?,
+        _ => match String::from_utf8(bytes) {
+            Ok(text) => text,
+            Err(error) => {
+                let line =
+                    error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
+                bail!("line {line} is not valid UTF-8: save the file as UTF-8");
+            }
+        },
+    };
+    // Joined files have a byte order mark in the middle too.
+    Ok(text
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
+        .replace("\n\u{feff}", "\n")
+        .trim_start_matches('\u{feff}')
+        .to_owned())
+}
+
+pub(crate) fn documents(stream: &str) -> Vec<Document<'_>> {
+    let (mut documents, mut start, mut first_line, mut offset) = (Vec::new(), 0, 1, 0);
+    for (index, line) in stream.split_inclusive('\n').enumerate() {
+        if line.strip_prefix("---").is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace)) {
+            documents.push(Document { text: &stream[start..offset], line: first_line });
+            (start, first_line) = if line.trim_end() == "---" {
+                (offset + line.len(), index + 2)
+            } else {
+                (offset + 4, index + 1)
+            };
+        }
+        offset += line.len();
+    }
+    documents.push(Document { text: &stream[start..], line: first_line });
+    documents.retain(|document| !document.text.trim().is_empty());
+    documents
+}
+
+impl Document<'_> {
+    /// The objects in it: none, one, or the items of a List. The parser limits depth and alias expansion.
+    pub(crate) fn objects(&self) -> anyhow::Result<Vec<Value>> {
+        let json =
+            serde_json::Deserializer::from_str(self.text).into_iter().collect::<Result<Vec<Value>, _>>();
+        let values = json.or_else(|_| {
+            // Helm and kubectl let the last of two equal keys win, and some charts rely on it.
+            let options = serde_saphyr::options! {
+                legacy_octal_numbers: true,
+                with_snippet: false,
+                duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+            };
+            let parse = |text: &str| serde_saphyr::from_str_with_options(text, options.clone()).map(|value| vec![value]);
+            // Once more after blank lines, so that the error has the line's number in the stream.
+            parse(self.text).or_else(|_| parse(&("\n".repeat(self.line - 1) + self.text)))
+        });
+        let values = values
+            .with_context(|| format!("the document that starts at line {} is not valid YAML", self.line))?;
+        let mut objects = Vec::new();
+        for mut value in values {
+            let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+            if is_list && let Some(Value::Array(items)) = value.get_mut("items") {
+                objects.append(items);
+            } else if !value.is_null() {
+                objects.push(value);
+            }
+        }
+        ensure!(
+            objects.iter().all(Value::is_object),
+            "the document that starts at line {} is not a Kubernetes object",
+            self.line
+        );
+        Ok(objects)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn objects(bytes: &[u8]) -> anyhow::Result<Vec<Value>> {
+        let text = read(bytes)?;
+        Ok(documents(&text).iter().map(Document::objects).collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    #[test]
+    fn every_way_of_saving_gives_the_same_objects() {
+        let clean = "kind: A\nmode: 0644\nlive: yes\n---\nkind: Ü\n";
+        let utf16 = |unit: fn(u16) -> [u8; 2]| {
+            format!("\u{feff}{clean}").encode_utf16().flat_map(unit).collect::<Vec<_>>()
+        };
+        let expected = [json!({ "kind": "A", "mode": 420, "live": true }), json!({ "kind": "Ü" })];
+        for saved in [
+            clean.into(),
+            format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
+            format!("---\n# only a comment\n--- # another\n{clean}---\n\n---").into_bytes(),
+            utf16(u16::to_le_bytes),
+            utf16(u16::to_be_bytes),
+            json!({ "kind": "List", "items": expected }).to_string().into_bytes(),
+            format!("{}\n{}", expected[0], expected[1]).into_bytes(),
+        ] {
+            assert_eq!(objects(&saved).unwrap(), expected, "{}", String::from_utf8_lossy(&saved));
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_read_says_where_and_why() {
+        let bomb: String = (1..30)
+            .map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1))
+            .collect::<Vec<_>>()
+            .concat();
+        for (bytes, expected) in [
+            (b"kind: A\nname: caf\xe9\n".to_vec(), "line 2 is not valid UTF-8"),
+            (b"kind: A\n---\n\tb: [".to_vec(), "starts at line 3 is not valid YAML"),
+            (b"just words".to_vec(), "not a Kubernetes object"),
+            (format!("a0: &a0 x\n{bomb}").into_bytes(), "not valid YAML"),
+            ("[".repeat(100_000).into_bytes(), "not valid YAML"),
+        ] {
+            assert!(objects(&bytes).unwrap_err().to_string().contains(expected), "{expected}");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The native configuration that stands for a SpaceWebhook.
+
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhook, MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use stallage_api::keys;
+use stallage_api::webhook::{MAX_TIMEOUT_SECONDS, WebhookReach, WebhookType};
+use stallage_platform::install::Installation;
+use stallage_platform::path;
+
+use crate::RELAY;
+use crate::record::Record;
+
+/// The annotation that names the SpaceWebhook for which Stallage made an object.
+pub(crate) const OWNER: &str = "stallage.dev/space-webhook";
+
+/// Those who delete on the cluster's behalf, whom no tenant may hold up.
+const DELETERS: [&str; 2] = [
+    "system:serviceaccount:kube-system:namespace-controller",
+    "system:serviceaccount:kube-system:generic-garbage-collector",
+];
+
+pub(crate) fn collection(type_: WebhookType) -> String {
+    match type_ {
+        WebhookType::Mutating => path::all::<MutatingWebhookConfiguration>(),
+        WebhookType::Validating => path::all::<ValidatingWebhookConfiguration>(),
+    }
+}
+
+/// How long the relay waits for the tenant's server.
+pub(crate) fn timeout_seconds(entry: &MutatingWebhook) -> u8 {
+    let asked = entry.timeout_seconds.and_then(|seconds| seconds.try_into().ok());
+    asked.unwrap_or(MAX_TIMEOUT_SECONDS).clamp(1, MAX_TIMEOUT_SECONDS)
+}
+
+/// The tenant's entries, narrowed to what is `account`'s and pointed at the relay.
+pub(crate) fn manifest(installation: &Installation, webhook: &Record, account: &str) -> Value {
+    let entries: Vec<Value> =
+        webhook.spec.webhooks.iter().map(|entry| fenced(installation, webhook, account, entry)).collect();
+    json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": format!("{:?}WebhookConfiguration", webhook.spec.type_),
+        "metadata": { "name": webhook.configuration_name(), "annotations": { OWNER: webhook.key } },
+        "webhooks": entries,
+    })
+}
+
+/// What Stallage adds comes last in each list, so that kube-apiserver's errors point at what the tenant wrote.
+fn fenced(installation: &Installation, webhook: &Record, account: &str, entry: &MutatingWebhook) -> Value {
+    let mut fenced = json!(entry);
+    fenced["clientConfig"] =
+        installation.client_config(RELAY, &[&webhook.space, &webhook.name_any(), &entry.name]);
+    fenced["admissionReviewVersions"] = json!(["v1"]);
+    // The relay must time out first, so that it can say why.
+    fenced["timeoutSeconds"] = (timeout_seconds(entry) + 1).into();
+    for rule in fenced.get_mut("rules").and_then(Value::as_array_mut).into_iter().flatten() {
+        rule["scope"] = "Namespaced".into();
+        if rule["operations"] == json!(["*"]) {
+            rule["operations"] = json!(["CREATE", "UPDATE", "DELETE"]);
+        }
+    }
+
+    let is = |key: &str, value: &str| json!({ "key": key, "operator": "In", "values": [value] });
+    let space = (webhook.spec.reach == WebhookReach::Space)
+        .then(|| is("kubernetes.io/metadata.name", &webhook.space));
+    append(
+        &mut fenced["namespaceSelector"]["matchExpressions"],
+        std::iter::once(is(keys::ACCOUNT, account)).chain(space),
+    );
+
+    let exempt = json!([&installation.identity, DELETERS[0], DELETERS[1]]);
+    let requester = format!(
+        "!(request.userInfo.username in {exempt}) \
+         && !(request.userInfo.username == 'system:kube-controller-manager' && request.operation == 'DELETE')"
+    );
+    let unprotected = ["object", "oldObject"].map(|object| {
+        format!("({object} == null || !{object}.?metadata.?labels[?'{}'].hasValue())", keys::PROTECTED)
+    });
+    let conditions = [
+        ("unreserved-namespace", installation.unreserved_expression()["expression"].take()),
+        ("ordinary-requester", requester.into()),
+        ("unprotected-object", unprotected.join(" && ").into()),
+    ];
+    append(
+        &mut fenced["matchConditions"],
+        conditions.map(
+            |(name, expression)| json!({ "name": format!("stallage.dev/{name}"), "expression": expression }),
+        ),
+    );
+    fenced
+}
+
+fn append(list: &mut Value, more: impl IntoIterator<Item = Value>) {
+    *list = list.as_array().into_iter().flatten().cloned().chain(more).collect();
+}

@@ -1,0 +1,71 @@
+//! Tenants' own admission webhooks.
+//!
+//! Internal to Stallage: nothing here is a stable interface.
+//!
+//! A SpaceWebhook becomes a native configuration that calls Stallage, which relays to the tenant's pods. Called
+//! directly, a tenant's server could redirect kube-apiserver anywhere, and stall controllers that all teams share.
+//!
+//! - `vetting` judges a SpaceWebhook and its author when it is applied.
+//! - `registration` keeps the `configuration`, its `reader` role and the `certificate`.
+//! - `relay` makes the calls.
+
+mod certificate;
+mod configuration;
+mod reader;
+mod record;
+mod registration;
+mod relay;
+mod vetting;
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use stallage_api::schema;
+use stallage_api::webhook::SpaceWebhook;
+use stallage_platform::install::Installation;
+use stallage_platform::watch::Source;
+use stallage_platform::{Cache, Capability, Platform, path};
+use stallage_serving::admission::{Endpoint, Validator};
+
+use self::record::Record;
+
+/// A forged review would reach a tenant's server as if from kube-apiserver.
+const RELAY: Endpoint = Endpoint { name: "relay", authenticated: true };
+/// Judging a SpaceWebhook asks about its author's rights, which is nobody else's business.
+const VET: Endpoint = Endpoint { name: "spacewebhooks", authenticated: true };
+
+/// What tenants' webhooks need registered in the cluster.
+pub fn manifests(installation: &Installation) -> Vec<Value> {
+    let role = |name: &str, aggregate: &str, verbs: &[&str]| {
+        json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
+            "metadata": { "name": name, "labels": { format!("rbac.authorization.k8s.io/aggregate-to-{aggregate}"): "true" } },
+            "rules": [{ "apiGroups": ["stallage.dev"], "resources": ["spacewebhooks"], "verbs": verbs }],
+        })
+    };
+    vec![
+        schema::definition::<SpaceWebhook>(),
+        installation.validation_at::<SpaceWebhook>(VET),
+        role("stallage:webhook-viewer", "view", &["get", "list", "watch"]),
+        role(
+            "stallage:webhook-editor",
+            "admin",
+            &["create", "update", "patch", "delete", "deletecollection"],
+        ),
+    ]
+}
+
+/// Starts this replica's part.
+pub async fn start(platform: &Arc<Platform>) -> Capability {
+    let source = Source::new(path::all::<SpaceWebhook>());
+    let webhooks = Cache::start(&platform.cluster, source, Record::parse, Record::index_terms).await;
+    Capability {
+        reviewers: vec![
+            (VET, Arc::new(Validator::<SpaceWebhook>::default())),
+            (VET, Arc::new(vetting::Vetting { platform: platform.clone(), webhooks: webhooks.clone() })),
+            (RELAY, Arc::new(relay::Relay::new(platform, &webhooks))),
+        ],
+        controllers: vec![registration::controller(platform, &webhooks).await],
+        ..Capability::default()
+    }
+}

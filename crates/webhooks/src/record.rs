@@ -1,0 +1,83 @@
+//! A SpaceWebhook, and whether its Account lets it stand.
+
+use std::ops::Deref;
+
+use kube::ResourceExt;
+use serde_json::value::RawValue;
+use stallage_api::webhook::SpaceWebhook;
+use stallage_api::{FieldError, Validate};
+use stallage_platform::AccountRecord;
+use stallage_platform::status::Finding;
+
+pub(crate) struct Record {
+    /// `namespace/name`.
+    pub(crate) key: String,
+    pub(crate) space: String,
+    /// The configuration that it asks for, as `Type/name`.
+    pub(crate) claim: String,
+    /// It may have been stored while Stallage was not installed.
+    fault: Option<FieldError>,
+    object: SpaceWebhook,
+}
+
+impl Record {
+    pub(crate) fn parse(object: &RawValue) -> serde_json::Result<Self> {
+        let mut object: SpaceWebhook = serde_json::from_str(object.get())?;
+        object.metadata.managed_fields = None;
+        let space = object.namespace().unwrap_or_default();
+        Ok(Self {
+            key: format!("{space}/{}", object.name_any()),
+            claim: format!("{:?}/{}", object.spec.type_, object.configuration_name()),
+            fault: object.validate().into_iter().next(),
+            space,
+            object,
+        })
+    }
+
+    pub(crate) fn index_terms(&self) -> Vec<String> {
+        vec![self.claim.clone()]
+    }
+
+    /// The Account under which it may be registered and called, given the owner of its Space.
+    pub(crate) fn standing<'a>(
+        &self,
+        owner: Option<&'a AccountRecord>,
+    ) -> Result<&'a AccountRecord, Finding> {
+        if let Some(fault) = &self.fault {
+            return Err(Finding::not_ready("Invalid", fault.to_string()));
+        }
+        if self.metadata.deletion_timestamp.is_some() {
+            return Err(Finding::not_ready("Deleting", "it is being deleted"));
+        }
+        let account = owner.filter(|account| account.is_live()).ok_or_else(|| {
+            Finding::not_ready(
+                "NoAccount",
+                format!("namespace {} is not a Space of any Account: create it in one", self.space),
+            )
+        })?;
+        let (grant, name) = (&account.spec.webhooks, &self.spec.configuration_name);
+        if !grant.enabled {
+            let message = format!(
+                "webhooks are not enabled for account {}: ask an administrator to set its spec.webhooks.enabled",
+                account.name
+            );
+            return Err(Finding::not_ready("NotEnabled", message));
+        }
+        if !name.is_empty() && !grant.names.contains(name) {
+            let message = format!(
+                "configurationName {name:?} is not granted to account {}: leave it out, or ask an administrator to add it to spec.webhooks.names",
+                account.name
+            );
+            return Err(Finding::not_ready("NameNotGranted", message));
+        }
+        Ok(account)
+    }
+}
+
+impl Deref for Record {
+    type Target = SpaceWebhook;
+
+    fn deref(&self) -> &SpaceWebhook {
+        &self.object
+    }
+}

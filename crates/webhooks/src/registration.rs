@@ -1,0 +1,253 @@
+//! The controller that keeps what stands in the cluster for each SpaceWebhook.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use stallage_api::webhook::WebhookType;
+use stallage_platform::install::contains;
+use stallage_platform::status::{self, Finding};
+use stallage_platform::watch::{Identity, Source};
+use stallage_platform::{
+    AccountRecord, Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term, path,
+};
+
+use crate::configuration::{self, OWNER};
+use crate::record::Record;
+use crate::{certificate, reader};
+
+/// The label on what is made for SpaceWebhooks.
+const LABEL: &str = "stallage.dev/for-space-webhook";
+/// For what no watch shows: a certificate coming due, or a new CA of Stallage's own.
+const RESYNC: Duration = Duration::from_mins(10);
+/// For someone else's Secret or configuration, which is in the way.
+const RECHECK: Duration = Duration::from_secs(3);
+
+/// An object that was made for a SpaceWebhook.
+struct Made {
+    identity: Identity,
+    owner: String,
+}
+
+impl Made {
+    fn parse(object: &RawValue) -> serde_json::Result<Self> {
+        let owner = owner_of(&serde_json::from_str(object.get())?).to_owned();
+        Ok(Self { identity: Identity::of(object)?, owner })
+    }
+}
+
+fn owner_of(object: &Value) -> &str {
+    object["metadata"]["annotations"][OWNER].as_str().unwrap_or_default()
+}
+
+struct Registration {
+    platform: Arc<Platform>,
+    webhooks: Cache<Record>,
+    /// By collection. Each is indexed by owner.
+    made: Vec<(String, Cache<Made>)>,
+}
+
+pub(crate) async fn controller(platform: &Arc<Platform>, webhooks: &Cache<Record>) -> Controller {
+    let queue = Queue::default();
+    let in_space = {
+        let (queue, webhooks) = (queue.clone(), webhooks.clone());
+        move |space: &str| webhooks.in_namespace(space).iter().for_each(|webhook| queue.add(&webhook.key))
+    };
+    let keys = queue.clone();
+    webhooks.subscribe(move |change| {
+        if change.alters(|webhook| (&webhook.metadata.uid, webhook.metadata.generation)) {
+            change.both().for_each(|webhook| keys.add(&webhook.key));
+        }
+    });
+    let touch = in_space.clone();
+    platform.namespaces.subscribe(move |change| {
+        if change.alters(|namespace| (&namespace.account, namespace.terminating)) {
+            change.both().for_each(|namespace| touch(&namespace.name));
+        }
+    });
+    let (touch, namespaces) = (in_space.clone(), platform.namespaces.clone());
+    platform.accounts.subscribe(move |change| {
+        if change.alters(|account| (&account.spec.webhooks, account.is_live())) {
+            change
+                .both()
+                .take(1)
+                .flat_map(|account| namespaces.find(&account.name))
+                .for_each(|space| touch(&space.name));
+        }
+    });
+    let issued = Source::new(path::all::<Secret>()).labelled(certificate::LABEL).metadata_only();
+    let issued = Cache::start(&platform.cluster, issued, Identity::of, |_| Vec::new()).await;
+    issued.subscribe(move |change| change.both().for_each(|secret| in_space(&secret.namespace)));
+
+    let mut made = Vec::new();
+    for collection in [WebhookType::Mutating, WebhookType::Validating]
+        .map(configuration::collection)
+        .into_iter()
+        .chain(reader::collections())
+    {
+        let source = Source::new(collection.clone()).labelled(LABEL).metadata_only();
+        let cache =
+            Cache::start(&platform.cluster, source, Made::parse, |made| vec![made.owner.clone()]).await;
+        let keys = queue.clone();
+        cache.subscribe(move |change| change.both().for_each(|made| keys.add(&made.owner)));
+        made.push((collection, cache));
+    }
+    Controller::new(
+        "webhooks",
+        4,
+        queue,
+        Arc::new(Registration { platform: platform.clone(), webhooks: webhooks.clone(), made }),
+    )
+}
+
+#[async_trait]
+impl Reconciler for Registration {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        let owners = self.made.iter().flat_map(|(_, cache)| cache.all()).map(|made| made.owner.clone());
+        owners.chain(self.webhooks.keys()).collect()
+    }
+
+    async fn reconcile(&self, key: &str) -> Result<Next, Error> {
+        let Some(webhook) = self.webhooks.get(key) else {
+            return self.prune(key, &[]).await.map(|()| Next::OnChange);
+        };
+        let wanted = self.wanted(&webhook);
+        self.prune(key, wanted.as_deref().unwrap_or_default()).await?;
+        let (finding, registered, next) = match wanted {
+            Ok(objects) => self.register(&webhook, objects).await?,
+            Err(finding) if finding.reason == "NameTaken" => (finding, false, Next::After(RECHECK)),
+            Err(finding) => (finding, false, Next::OnChange),
+        };
+
+        let old = webhook.status.clone().unwrap_or_default();
+        let mut new = old.clone();
+        new.observed_generation = webhook.metadata.generation;
+        new.conditions =
+            status::conditions(&old.conditions, vec![finding], webhook.metadata.generation, Timestamp::now());
+        new.configuration_name = if registered { webhook.configuration_name() } else { String::new() };
+        status::report(&self.platform.cluster, &**webhook, &old, &new).await.map(|()| next)
+    }
+}
+
+impl Registration {
+    /// A webhook goes as soon as its Space starts to, or it could block the deletion of its own server.
+    fn owner(&self, webhook: &Record) -> Option<Arc<AccountRecord>> {
+        let space = self.platform.namespaces.get(&webhook.space).filter(|space| !space.terminating)?;
+        self.platform.accounts.get(space.account.as_deref()?)
+    }
+
+    /// The objects, each with its collection. The configuration is first, so that its reader never finds it missing.
+    fn wanted(&self, webhook: &Record) -> Result<Vec<(String, Value)>, Finding> {
+        let owner = self.owner(webhook);
+        let account = webhook.standing(owner.as_deref())?;
+        let collection = configuration::collection(webhook.spec.type_);
+        let holder = self
+            .made
+            .iter()
+            .find(|(at, _)| *at == collection)
+            .and_then(|(_, cache)| cache.get(&webhook.configuration_name()));
+        let mut rivals = self.webhooks.find(&webhook.claim);
+        rivals.retain(|rival| rival.standing(self.owner(rival).as_deref()).is_ok());
+        // Whoever has the name keeps it, also while its configuration is being put back.
+        let first = rivals.iter().min_by_key(|rival| {
+            let holds = holder.as_ref().is_some_and(|holder| holder.owner == rival.key);
+            let held = rival
+                .status
+                .as_ref()
+                .is_some_and(|status| status.configuration_name == rival.configuration_name());
+            (!holds, !held, rival.metadata.creation_timestamp.clone())
+        });
+        if first.is_some_and(|first| first.key != webhook.key) {
+            return Err(name_taken(webhook, "another SpaceWebhook claimed it first"));
+        }
+        let manifest = configuration::manifest(&self.platform.installation, webhook, &account.name);
+        Ok(std::iter::once((collection, manifest)).chain(reader::manifests(webhook)).collect())
+    }
+
+    /// Returns the Ready condition, and whether the configuration is in place.
+    async fn register(
+        &self,
+        webhook: &Record,
+        objects: Vec<(String, Value)>,
+    ) -> Result<(Finding, bool, Next), Error> {
+        let neighbours = self.webhooks.in_namespace(&webhook.space);
+        let certificate = match certificate::provide(&self.platform.cluster, webhook, &neighbours).await {
+            Err(error) if matches!(error.code(), Some(403 | 422)) => {
+                Some(Finding::not_ready("CertificateRefused", error.to_string()))
+            }
+            outcome => outcome?,
+        };
+        for (collection, object) in objects {
+            let finding = match self.put(&collection, object).await {
+                Ok(None) => continue,
+                Ok(Some(owner)) if owner.is_empty() => {
+                    name_taken(webhook, "Stallage did not create the one that exists")
+                }
+                Ok(Some(_)) => name_taken(webhook, "another SpaceWebhook claimed it first"),
+                Err(error) if error.code() == Some(422) => Finding::not_ready("Invalid", error.to_string()),
+                Err(error) => return Err(error),
+            };
+            self.prune(&webhook.key, &[]).await?;
+            return Ok((finding, false, Next::After(RECHECK)));
+        }
+        Ok(match certificate {
+            Some(fault) => (fault, true, Next::After(RECHECK)),
+            None => (
+                Finding::ready("Registered", format!("registered as {}", webhook.configuration_name())),
+                true,
+                Next::After(RESYNC),
+            ),
+        })
+    }
+
+    /// Writes `object` unless one of that name has another owner, which is returned. It never forces.
+    async fn put(&self, collection: &str, mut object: Value) -> Result<Option<String>, Error> {
+        let cluster = &self.platform.cluster;
+        object["metadata"]["labels"][LABEL] = "".into();
+        let mut object = self.platform.registrar.complete(object);
+        let path = path::item(collection, object["metadata"]["name"].as_str().unwrap_or_default());
+        let call = match cluster.get(&path).optional::<Value>().await? {
+            None => cluster.create(collection, &object),
+            Some(live) if owner_of(&live) != owner_of(&object) => {
+                return Ok(Some(owner_of(&live).to_owned()));
+            }
+            Some(live) if contains(&live, &object) => return Ok(None),
+            Some(live) => {
+                object["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+                cluster.replace(&path, &object)
+            }
+        };
+        call.metadata_only().run().await.map(|()| None)
+    }
+
+    /// Deletes what was made for `owner` and is not among `wanted`.
+    async fn prune(&self, owner: &str, wanted: &[(String, Value)]) -> Result<(), Error> {
+        for (collection, cache) in &self.made {
+            for Made { identity, .. } in cache.find(owner).iter().map(Arc::as_ref) {
+                if !wanted
+                    .iter()
+                    .any(|(at, object)| at == collection && object["metadata"]["name"] == *identity.name)
+                {
+                    self.platform
+                        .cluster
+                        .delete_exactly(&path::item(collection, &identity.name), &identity.uid)
+                        .await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// It does not say whose the name is, which may be another team's business.
+fn name_taken(webhook: &Record, why: &str) -> Finding {
+    let message = format!(
+        "the name {} is taken, as {why}: choose another configurationName, or leave it out",
+        webhook.configuration_name()
+    );
+    Finding::not_ready("NameTaken", message)
+}

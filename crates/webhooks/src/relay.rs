@@ -1,0 +1,208 @@
+//! Passing a review on to a tenant's server, and its verdict back.
+
+mod backend;
+mod journal;
+mod reply;
+mod trust;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhook;
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use stallage_api::keys;
+use stallage_api::webhook::{SpaceWebhook, WebhookReach};
+use stallage_platform::{Cache, Platform, path};
+use stallage_serving::Refusal;
+use stallage_serving::admission::{Admitted, Review, Reviewer};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+
+use self::backend::Backend;
+pub(crate) use self::backend::selector_of;
+use self::journal::Journal;
+use crate::configuration::timeout_seconds;
+use crate::record::Record;
+
+const MAX_CALLS_PER_ACCOUNT: usize = 64;
+/// Kubernetes' controllers have a few workers for all teams. Only one at a time waits longer than this on an Account.
+const BRISK: Duration = Duration::from_secs(1);
+
+type Table<T> = Arc<Mutex<HashMap<String, T>>>;
+type Verdict = Result<Admitted, Refusal>;
+
+pub(crate) struct Relay {
+    platform: Arc<Platform>,
+    webhooks: Cache<Record>,
+    journal: Arc<Journal>,
+    /// By Account.
+    lanes: Table<Arc<Lanes>>,
+    /// By SpaceWebhook, then by entry.
+    targets: Table<HashMap<String, Arc<Target>>>,
+    calls: Family<[(&'static str, String); 2], Counter>,
+}
+
+/// One Account's share of the relay.
+struct Lanes {
+    all: Semaphore,
+    slow: Semaphore,
+}
+
+/// What is known of one entry's server.
+#[derive(Default)]
+struct Target {
+    backend: Backend,
+    /// Whether its last call took longer than half of [`BRISK`].
+    slow: AtomicBool,
+}
+
+impl Relay {
+    pub(crate) fn new(platform: &Arc<Platform>, webhooks: &Cache<Record>) -> Self {
+        let (lanes, targets, calls) = Default::default();
+        let journal = Journal::new(&platform.cluster, webhooks);
+        let relay =
+            Self { platform: platform.clone(), webhooks: webhooks.clone(), journal, lanes, targets, calls };
+        platform.metrics.lock().register(
+            "webhook_calls",
+            "Calls to tenants' webhooks, by outcome",
+            relay.calls.clone(),
+        );
+        let targets = relay.targets.clone();
+        webhooks.subscribe(move |change| {
+            if let Some(old) = change.old.filter(|_| change.alters(|webhook| webhook.metadata.generation)) {
+                targets.lock().remove(&old.key);
+            }
+        });
+        let (lanes, calls) = (relay.lanes.clone(), relay.calls.clone());
+        platform.accounts.subscribe(move |change| {
+            if let (Some(gone), None) = (change.old, change.new) {
+                lanes.lock().remove(&gone.name);
+                for outcome in ["allowed", "denied", "failed"] {
+                    calls.remove(&series(&gone.name, outcome));
+                }
+            }
+        });
+        relay
+    }
+
+    /// The Account whose webhook this is, if the request is for it to see. The configuration may be out of date.
+    async fn entitled(&self, webhook: &Record, review: &Review<'_>) -> Result<Option<String>, Refusal> {
+        let owner = self
+            .platform
+            .owner_of(&webhook.space)
+            .await?
+            .and_then(|account| self.platform.accounts.get(&account));
+        let Ok(account) = webhook.standing(owner.as_deref()) else { return Ok(None) };
+        let within_reach = review.namespace == webhook.space
+            || (webhook.spec.reach == WebhookReach::Account
+                && self.platform.owner_of(&review.namespace).await?.as_ref() == Some(&account.name));
+        let space = self.platform.namespaces.get(&review.namespace);
+        // A Scale has no labels, so its namespace lists the protected ones.
+        let scale = format!("{}/{}", review.resource.resource, review.name);
+        let exempt = space.is_some_and(|space| {
+            let protected =
+                space.annotations.get(keys::PROTECTED_SCALE).filter(|_| review.sub_resource == "scale");
+            space.terminating || protected.is_some_and(|names| names.split(',').any(|name| name == scale))
+        });
+        Ok((within_reach && !exempt).then(|| account.name.clone()))
+    }
+
+    async fn call(
+        &self,
+        account: &str,
+        webhook: &Record,
+        entry: &MutatingWebhook,
+        review: &Review<'_>,
+    ) -> Result<Verdict, String> {
+        let new_lanes =
+            || Arc::new(Lanes { all: Semaphore::new(MAX_CALLS_PER_ACCOUNT), slow: Semaphore::new(1) });
+        let lanes = self.lanes.lock().entry(account.to_owned()).or_insert_with(new_lanes).clone();
+        let target = self
+            .targets
+            .lock()
+            .entry(webhook.key.clone())
+            .or_default()
+            .entry(entry.name.clone())
+            .or_default()
+            .clone();
+
+        let mut patience = Duration::from_secs(timeout_seconds(entry).into());
+        let slow_lane = is_shared_controller(&review.caller().name).then(|| lanes.slow.try_acquire());
+        if let Some(Err(_)) = slow_lane {
+            if target.slow.load(Relaxed) {
+                return Err(
+                    "it is slow to answer, so Kubernetes' controllers wait for only one call at a time"
+                        .into(),
+                );
+            }
+            patience = patience.min(BRISK);
+        }
+        let started = Instant::now();
+        let exchange = async {
+            let _place = lanes.all.acquire().await;
+            target.backend.exchange(&self.platform.cluster, webhook, entry, review.text).await
+        };
+        let reply = timeout(patience, exchange).await;
+        target.slow.store(started.elapsed() > BRISK / 2, Relaxed);
+        reply::interpret(
+            &reply.map_err(|_| format!("it did not answer within {patience:?}"))??,
+            &review.uid,
+            webhook.spec.type_,
+        )
+    }
+}
+
+#[async_trait]
+impl Reviewer for Relay {
+    async fn review(&self, review: &Review<'_>) -> Verdict {
+        let [space, name, entry] = review.route else {
+            return Err(Refusal::bad_request("the path names no SpaceWebhook's entry"));
+        };
+        let webhook = match self.webhooks.get(&format!("{space}/{name}")) {
+            Some(webhook) if webhook.spec.webhooks.iter().any(|known| known.name == *entry) => Some(webhook),
+            // Either it is gone and its configuration is about to go, or this replica has yet to hear of it.
+            _ => {
+                let stored =
+                    self.platform.cluster.get(&path::item(&path::within::<SpaceWebhook>(space), name));
+                stored
+                    .optional::<Box<_>>()
+                    .await?
+                    .and_then(|object| Record::parse(&object).ok())
+                    .map(Arc::new)
+            }
+        };
+        let entry = webhook
+            .as_ref()
+            .and_then(|webhook| webhook.spec.webhooks.iter().find(|known| known.name == *entry));
+        let Some((webhook, entry)) = webhook.as_ref().zip(entry) else { return Ok(Admitted::default()) };
+        let Some(account) = self.entitled(webhook, review).await? else { return Ok(Admitted::default()) };
+
+        let outcome = self.call(&account, webhook, entry, review).await;
+        self.journal.note(webhook, &entry.name, outcome.as_ref().err());
+        let (label, verdict) = match outcome {
+            Ok(verdict) => (if verdict.is_ok() { "allowed" } else { "denied" }, verdict),
+            Err(_) if entry.failure_policy.as_deref() == Some("Ignore") => {
+                ("failed", Ok(Admitted::default()))
+            }
+            Err(cause) => (
+                "failed",
+                Err(Refusal::internal(format!("failed calling SpaceWebhook {}: {cause}", webhook.key))),
+            ),
+        };
+        self.calls.get_or_create(&series(&account, label)).inc();
+        verdict
+    }
+}
+
+fn series(account: &str, outcome: &str) -> [(&'static str, String); 2] {
+    [("account", account.to_owned()), ("outcome", outcome.to_owned())]
+}
+
+fn is_shared_controller(user: &str) -> bool {
+    user.starts_with("system:serviceaccount:kube-system:") || user.starts_with("system:kube-")
+}

@@ -1,0 +1,66 @@
+//! Putting the last call's error into a SpaceWebhook's status, from whichever replica made the call.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use serde_json::json;
+use stallage_api::webhook::{CallError, SpaceWebhook};
+use stallage_platform::{Cache, Cluster, path};
+
+use crate::record::Record;
+
+/// However many calls fail, a status is written no more often than this.
+const BATCH: Duration = Duration::from_millis(500);
+
+pub(super) struct Journal {
+    cluster: Cluster,
+    webhooks: Cache<Record>,
+    /// By SpaceWebhook, what is about to be written.
+    pending: Mutex<HashMap<String, Option<CallError>>>,
+}
+
+impl Journal {
+    pub(super) fn new(cluster: &Cluster, webhooks: &Cache<Record>) -> Arc<Self> {
+        Arc::new(Self { cluster: cluster.clone(), webhooks: webhooks.clone(), pending: Mutex::default() })
+    }
+
+    pub(super) fn note(self: &Arc<Self>, webhook: &Record, entry: &str, error: Option<&String>) {
+        let mut pending = self.pending.lock();
+        let stored = webhook.status.as_ref().and_then(|status| status.last_error.as_ref());
+        let latest = pending.get(&webhook.key).map_or(stored, Option::as_ref);
+        if latest.filter(|latest| latest.webhook == entry).map(|latest| &latest.message) == error {
+            return;
+        }
+        let error = error.map(|message| CallError {
+            webhook: entry.to_owned(),
+            message: message.clone(),
+            time: Time(Timestamp::now()),
+        });
+        if pending.insert(webhook.key.clone(), error).is_none() {
+            tokio::spawn(self.clone().write(webhook.key.clone()));
+        }
+    }
+
+    async fn write(self: Arc<Self>, key: String) {
+        tokio::time::sleep(BATCH).await;
+        let error = self.pending.lock().remove(&key).flatten();
+        let Some(webhook) = self.webhooks.get(&key) else { return };
+        let status =
+            path::item(&path::within::<SpaceWebhook>(&webhook.space), &webhook.name_any()) + "/status";
+        // If this fails, the next call tries again.
+        if let Err(error) = self
+            .cluster
+            .merge(&status, &json!({ "status": { "lastError": error } }))
+            .metadata_only()
+            .run()
+            .await
+        {
+            tracing::debug!(key, %error, "cannot record a webhook's last error");
+        }
+    }
+}

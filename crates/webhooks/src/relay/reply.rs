@@ -1,0 +1,134 @@
+//! Reading a tenant's verdict. Nothing of it reaches kube-apiserver unparsed.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use json_patch::PatchOperation;
+use kube::core::Status;
+use serde::Deserialize;
+use stallage_api::keys;
+use stallage_api::webhook::WebhookType;
+use stallage_serving::Refusal;
+use stallage_serving::admission::Admitted;
+
+use super::Verdict;
+
+#[derive(Deserialize)]
+struct Envelope {
+    response: Response,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Response {
+    #[serde(default)]
+    uid: String,
+    #[serde(default)]
+    allowed: bool,
+    status: Option<Status>,
+    patch: Option<String>,
+    warnings: Option<Vec<String>>,
+    audit_annotations: Option<BTreeMap<String, String>>,
+}
+
+/// The verdict in `body`, or why there is none.
+pub(super) fn interpret(body: &[u8], uid: &str, type_: WebhookType) -> Result<Verdict, String> {
+    // The parser's message could quote the reply, and so an object that the reader of the status may not see.
+    let Envelope { response } =
+        serde_json::from_slice(body).map_err(|_| "its reply is not an AdmissionReview with a response")?;
+    if response.uid != uid {
+        return Err("its reply must repeat the request's uid".into());
+    }
+    if !response.allowed {
+        return Ok(Err(Refusal(Box::new(response.status.unwrap_or_default()))));
+    }
+    let encoded = response.patch.filter(|patch| !patch.is_empty()).map(|patch| BASE64_STANDARD.decode(patch));
+    let patch = encoded.map(|json| serde_json::from_slice::<Option<Vec<PatchOperation>>>(&json.ok()?).ok());
+    let patch = patch
+        .map(|patch| patch.ok_or("its patch is not a JSON patch in base64"))
+        .transpose()?
+        .flatten()
+        .unwrap_or_default();
+    if type_ == WebhookType::Validating && !patch.is_empty() {
+        return Err("a Validating webhook may not return a patch".into());
+    }
+    if patch.iter().any(may_protect) {
+        return Err(format!(
+            "its patch may not set the label {}, nor copy or move into labels",
+            keys::PROTECTED
+        ));
+    }
+    Ok(Ok(Admitted {
+        patch,
+        warnings: response.warnings.unwrap_or_default(),
+        audit: response.audit_annotations.unwrap_or_default(),
+    }))
+}
+
+/// A controller's write passes every guard, so a patch to it could make a tenant's object look like the Account's.
+fn may_protect(operation: &PatchOperation) -> bool {
+    let label = format!("/metadata/labels/{}", keys::PROTECTED.replace('/', "~1"));
+    let Some(within) =
+        label.strip_prefix(operation.path().as_str()).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+    else {
+        return false;
+    };
+    match operation {
+        PatchOperation::Add(add) => add.value.pointer(within).is_some(),
+        PatchOperation::Replace(replace) => replace.value.pointer(within).is_some(),
+        PatchOperation::Copy(_) | PatchOperation::Move(_) => true,
+        PatchOperation::Remove(_) | PatchOperation::Test(_) => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn reply(response: &Value, type_: WebhookType) -> Result<Verdict, String> {
+        interpret(json!({ "response": response }).to_string().as_bytes(), "u", type_)
+    }
+
+    fn patching(operation: &Value) -> Value {
+        json!({ "uid": "u", "allowed": true, "patch": BASE64_STANDARD.encode(json!([operation]).to_string()) })
+    }
+
+    #[test]
+    fn no_patch_can_protect_an_object() {
+        let labels = json!({ keys::PROTECTED: "" });
+        for (operation, passes) in [
+            (json!({ "op": "add", "path": "/metadata/labels", "value": { "a": "b" } }), true),
+            (json!({ "op": "add", "path": "/metadata/annotations", "value": labels }), true),
+            (json!({ "op": "add", "path": "/metadata/labels/stallage.dev~1protected", "value": "" }), false),
+            (json!({ "op": "add", "path": "/metadata/labels", "value": labels }), false),
+            (json!({ "op": "replace", "path": "", "value": { "metadata": { "labels": labels } } }), false),
+            (json!({ "op": "copy", "from": "/metadata/annotations", "path": "/metadata/labels" }), false),
+        ] {
+            let outcome = reply(&patching(&operation), WebhookType::Mutating)
+                .map(|verdict| verdict.unwrap().patch.len());
+            assert_eq!(
+                outcome.map_err(|why| why.contains("may not set the label")),
+                if passes { Ok(1) } else { Err(true) },
+                "{operation}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_malformed_reply_is_a_failure_and_a_denial_is_passed_on() {
+        for (response, expected) in [
+            (Value::Null, "not an AdmissionReview"),
+            (json!({ "uid": "other", "allowed": true }), "repeat the request's uid"),
+            (json!({ "uid": "u", "allowed": true, "patch": "!" }), "not a JSON patch"),
+            (patching(&json!({ "op": "remove", "path": "/a" })), "may not return a patch"),
+        ] {
+            assert!(reply(&response, WebhookType::Validating).unwrap_err().contains(expected), "{response}");
+        }
+        let denial = json!({ "uid": "u", "allowed": false, "status": { "metadata": {}, "code": 403, "message": "no" } });
+        let refusal = reply(&denial, WebhookType::Validating).unwrap().unwrap_err();
+        assert_eq!((refusal.code(), refusal.to_string()), (403, "no".into()));
+    }
+}

@@ -1,0 +1,235 @@
+//! Judging a SpaceWebhook against its Account, its author and the cluster, when it is applied.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::rbac::v1::ClusterRole;
+use stallage_api::FieldError;
+use stallage_api::config::GroupResource;
+use stallage_api::webhook::{MAX_TIMEOUT_SECONDS, SpaceWebhook, WebhookReach};
+use stallage_platform::{AccountRecord, Cache, Permission, Platform, path};
+use stallage_serving::admission::{Admitted, Operation, Review, Reviewer};
+use stallage_serving::{Caller, Refusal};
+
+use crate::configuration;
+use crate::record::Record;
+use crate::relay::selector_of;
+
+/// kube-apiserver tries every configuration on every write in the cluster.
+const MAX_PER_ACCOUNT: usize = 50;
+/// Each costs some access reviews, and the verdict is due in ten seconds.
+const MAX_RESOURCES: usize = 200;
+
+pub(crate) struct Vetting {
+    pub(crate) platform: Arc<Platform>,
+    pub(crate) webhooks: Cache<Record>,
+}
+
+/// A resource that some entry intercepts.
+struct Intercepted<'a> {
+    entry: &'a str,
+    field: String,
+    /// The rights that stand for reading and writing it: verbs, each with its resource or subresource.
+    rights: BTreeSet<(&'static str, &'a str)>,
+}
+
+#[async_trait]
+impl Reviewer for Vetting {
+    async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        let Some(webhook) = review.object.and_then(|object| Record::parse(object).ok()) else {
+            return Ok(Admitted::default());
+        };
+        let forbidden = |why: String| Refusal::forbidden(&review.group_resource(), &review.name, why);
+        let owner = match self
+            .platform
+            .read_namespace(&review.namespace)
+            .await?
+            .and_then(|namespace| namespace.account)
+        {
+            Some(account) => self.platform.read_account(&account).await?,
+            None => None,
+        };
+        let account = webhook.standing(owner.as_ref()).map_err(|finding| forbidden(finding.message))?;
+        let spaces = self.platform.namespaces.find(&account.name);
+        let count: usize = spaces.iter().map(|space| self.webhooks.in_namespace(&space.name).len()).sum();
+        if review.operation == Operation::Create && count >= MAX_PER_ACCOUNT {
+            return Err(forbidden(format!(
+                "an Account can have {MAX_PER_ACCOUNT} SpaceWebhooks: merge some, or delete one"
+            )));
+        }
+
+        let intercepted = intercepted(&webhook);
+        if intercepted.len() > MAX_RESOURCES {
+            return Err(forbidden(format!(
+                "it intercepts more than {MAX_RESOURCES} resources: split it in two"
+            )));
+        }
+        let mut errors = self.cluster_scoped(&intercepted).await?;
+        errors.extend(self.unfit_services(&webhook).await?);
+        errors.extend(self.native_faults(&webhook, account).await?);
+        if !errors.is_empty() {
+            return Err(Refusal::invalid("stallage.dev", "SpaceWebhook", &review.name, &errors));
+        }
+        match self.missing_right(&review.caller(), &webhook, account, &intercepted).await? {
+            Some(why) => Err(forbidden(why)),
+            None => Ok(Admitted { warnings: warnings(&webhook), ..Admitted::default() }),
+        }
+    }
+}
+
+/// By group and resource, with the first entry that names it.
+fn intercepted(webhook: &SpaceWebhook) -> BTreeMap<(&str, &str), Intercepted<'_>> {
+    let mut all = BTreeMap::new();
+    for (index, entry) in webhook.spec.webhooks.iter().enumerate() {
+        for (position, rule) in entry.rules.iter().flatten().enumerate() {
+            let deletes =
+                rule.operations.iter().flatten().any(|operation| operation == "DELETE" || operation == "*");
+            let groups = rule.api_groups.iter().flatten();
+            for (group, resource) in groups
+                .flat_map(|group| rule.resources.iter().flatten().map(move |resource| (group, resource)))
+            {
+                let field = format!("spec.webhooks[{index}].rules[{position}]");
+                let found = all.entry((group.as_str(), resource.as_str())).or_insert(Intercepted {
+                    entry: &entry.name,
+                    field,
+                    rights: BTreeSet::new(),
+                });
+                let (parent, writes): (&str, &[&str]) = match resource.split_once('/') {
+                    None if deletes => (resource, &["create", "update", "delete"]),
+                    None => (resource, &["create", "update"]),
+                    Some((parent, "eviction" | "binding")) => (parent, &["create"]),
+                    Some((parent, _)) => (parent, &["update"]),
+                };
+                found
+                    .rights
+                    .extend(writes.iter().map(|verb| (*verb, resource.as_str())).chain([("get", parent)]));
+            }
+        }
+    }
+    all
+}
+
+fn warnings(webhook: &SpaceWebhook) -> Vec<String> {
+    let slow =
+        webhook.spec.webhooks.iter().filter(|entry| entry.timeout_seconds > Some(MAX_TIMEOUT_SECONDS.into()));
+    slow.map(|entry| format!("entry {:?}: timeoutSeconds is cut to {MAX_TIMEOUT_SECONDS}", entry.name))
+        .collect()
+}
+
+impl Vetting {
+    async fn cluster_scoped(
+        &self,
+        intercepted: &BTreeMap<(&str, &str), Intercepted<'_>>,
+    ) -> Result<Vec<FieldError>, Refusal> {
+        let mut errors = Vec::new();
+        for ((group, resource), Intercepted { entry, field, .. }) in intercepted {
+            let parent = GroupResource {
+                group: (*group).into(),
+                resource: resource.split('/').next().unwrap_or_default().into(),
+            };
+            if self.platform.cluster.discover(&parent).await?.is_some_and(|(_, served)| !served.namespaced) {
+                errors.push(FieldError::new(
+                    field,
+                    format!(
+                        "entry {entry:?}: {parent} are cluster-scoped, and belong to no Space: remove them"
+                    ),
+                ));
+            }
+        }
+        Ok(errors)
+    }
+
+    /// A Service that does not exist yet is fine. The relay checks again at every call.
+    async fn unfit_services(&self, webhook: &Record) -> Result<Vec<FieldError>, Refusal> {
+        let mut errors = Vec::new();
+        for (index, entry) in webhook.spec.webhooks.iter().enumerate() {
+            let Some(reference) = &entry.client_config.service else { continue };
+            let path = path::item(&path::within::<Service>(&webhook.space), &reference.name);
+            if let Some(Err(why)) =
+                self.platform.cluster.get(&path).optional::<Service>().await?.as_ref().map(selector_of)
+            {
+                errors.push(FieldError::new(
+                    format!("spec.webhooks[{index}].clientConfig.service"),
+                    format!("entry {:?}: {why}", entry.name),
+                ));
+            }
+        }
+        Ok(errors)
+    }
+
+    /// What kube-apiserver would say of the configuration, such as CEL that does not compile.
+    async fn native_faults(
+        &self,
+        webhook: &Record,
+        account: &AccountRecord,
+    ) -> Result<Vec<FieldError>, Refusal> {
+        let manifest = configuration::manifest(&self.platform.installation, webhook, &account.name);
+        match self
+            .platform
+            .cluster
+            .create(&configuration::collection(webhook.spec.type_), &manifest)
+            .dry_run(true)
+            .run()
+            .await
+            .map_err(Refusal::from)
+        {
+            Err(refusal) if refusal.code() == 422 => {
+                let causes = refusal.0.details.into_iter().flat_map(|details| details.causes);
+                Ok(causes
+                    .map(|cause| FieldError::new(format!("spec.{}", cause.field), cause.message))
+                    .collect())
+            }
+            // Whose a name is gets settled, and reported, once the SpaceWebhook is stored.
+            Err(refusal) if refusal.code() != 409 => Err(refusal),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// A webhook reads and changes what it intercepts, so its author must be able to do that by hand.
+    async fn missing_right(
+        &self,
+        author: &Caller,
+        webhook: &Record,
+        account: &AccountRecord,
+        intercepted: &BTreeMap<(&str, &str), Intercepted<'_>>,
+    ) -> Result<Option<String>, Refusal> {
+        let cluster = &self.platform.cluster;
+        let everywhere = webhook.spec.reach == WebhookReach::Account;
+        // Only the members' role, or a right across the cluster, also holds in Spaces that do not exist yet.
+        let role = match account.spec.space.member_role().filter(|_| everywhere && account.has_member(author))
+        {
+            Some(role) => cluster.get(&path::of::<ClusterRole>(role)).optional::<ClusterRole>().await?,
+            None => None,
+        };
+        let mut rules = role.and_then(|role| role.rules).unwrap_or_default();
+        rules.retain(|rule| rule.resource_names.as_ref().is_none_or(Vec::is_empty));
+        let (namespace, place) = if everywhere {
+            ("", "every Space of the Account")
+        } else {
+            (webhook.space.as_str(), "this Space")
+        };
+        for ((group, _), Intercepted { entry, rights, .. }) in intercepted {
+            for (verb, resource) in rights {
+                let permission = Permission { verb, group, resource, namespace, name: "" };
+                if !rules.iter().any(|rule| permission.is_covered_by(rule))
+                    && !cluster.allows(author, permission).await?
+                {
+                    return Ok(Some(format!(
+                        "entry {entry:?} intercepts {resource} of group {group:?}, but you cannot {verb} them in {place}: \
+                         remove them from its rules, or ask an administrator for that right"
+                    )));
+                }
+            }
+        }
+        let secret = Permission {
+            verb: "create",
+            resource: "secrets",
+            namespace: &webhook.space,
+            ..Permission::default()
+        };
+        let may_not = !webhook.spec.certificate_secret.is_empty() && !cluster.allows(author, secret).await?;
+        Ok(may_not.then(|| "certificateSecret has Stallage create a Secret, which you cannot do in this Space: use caBundle".into()))
+    }
+}

@@ -1,0 +1,57 @@
+//! A tenant's webhook whose server is a real pod, with the certificate that Stallage issued.
+
+use serde_json::json;
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, SPACES, named, space, space_webhook, space_webhooks};
+use stallage_testkit::{Client, WebhookServer, until};
+
+use crate::VERSION;
+
+const PORT: u16 = 8443;
+
+/// Runs in the pod, whose network is the node's closed one.
+pub(crate) async fn serve_webhook() {
+    let [certificate, key] = ["/tls/tls.crt", "/tls/tls.key"].map(|file| std::fs::read(file).unwrap());
+    WebhookServer::start(([0, 0, 0, 0], PORT).into(), &certificate, &key);
+    std::future::pending::<()>().await;
+}
+
+pub(super) async fn relay_to_a_pod(admin: &Client, member: &Client) {
+    admin
+        .merge(&format!("{ACCOUNTS}/busy"), &json!({ "spec": { "webhooks": { "enabled": true } } }))
+        .await
+        .ok();
+    member.post(SPACES, &space("busy-hooked")).await.ok();
+    let within = |resource: &str| format!("{NAMESPACES}/busy-hooked/{resource}");
+    member
+        .post(&space_webhooks("busy-hooked"), &space_webhook("busy-hooked", "hook", "label", "configmaps"))
+        .await
+        .ok();
+    let spec = json!({ "selector": { "app": "hook" }, "ports": [{ "port": 443, "targetPort": "https" }] });
+    member.post(&within("services"), &json!({ "metadata": { "name": "hook" }, "spec": spec })).await.ok();
+
+    // Stallage's image has the libraries that this program needs.
+    let container = json!({
+        "name": "hook", "image": format!("localhost/stallage:{VERSION}"), "command": ["/xtask", "webhook-server"],
+        "ports": [{ "name": "https", "containerPort": PORT }],
+        "volumeMounts": [{ "name": "tls", "mountPath": "/tls" }, { "name": "program", "mountPath": "/xtask" }],
+    });
+    let volumes = json!([
+        { "name": "tls", "secret": { "secretName": "hook-tls" } },
+        { "name": "program", "hostPath": { "path": std::env::current_exe().unwrap() } },
+    ]);
+    let spec = json!({ "containers": [container], "volumes": volumes, "automountServiceAccountToken": false, "terminationGracePeriodSeconds": 1 });
+    admin.wait_for_code(&within("serviceaccounts/default"), 200).await;
+    member
+        .post(
+            &within("pods"),
+            &json!({ "metadata": { "name": "hook", "labels": { "app": "hook" } }, "spec": spec }),
+        )
+        .await
+        .ok();
+
+    let attempt = async || member.post(&within("configmaps?dryRun=All"), &named("trial")).await;
+    until("the webhook mutates", attempt, |reply| reply.body["metadata"]["labels"]["seen"] == "yes")
+        .await
+        .ok();
+    member.post(&within("configmaps"), &named("refuse-me")).await.refused(403, "not with that name");
+}
