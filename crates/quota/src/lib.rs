@@ -18,6 +18,7 @@ mod census;
 mod cost;
 mod demand;
 mod metrics;
+mod native;
 mod record;
 mod report;
 mod reporter;
@@ -61,6 +62,7 @@ pub async fn start(platform: &Arc<Platform>) -> Capability {
     let gauges = Gauges { quotas: quotas.clone(), ledgers: platform.ledgers.clone() };
     platform.metrics.lock().register_collector(Box::new(gauges));
 
+    let native = native::NativeQuotas::start(&platform.cluster).await;
     let agenda = Agenda::default();
     let surveyor = Surveyor::new(platform, &quotas, &agenda);
     let binder = Binder::new(platform, &quotas);
@@ -69,7 +71,7 @@ pub async fn start(platform: &Arc<Platform>) -> Capability {
         reviewers: vec![
             (VALIDATE, Arc::new(Validator::<AccountQuota>::default())),
             (ENDPOINT, Arc::new(ProbeResponder { namespace: platform.installation.namespace.clone() })),
-            (ENDPOINT, Arc::new(QuotaReviewer { platform: platform.clone() })),
+            (ENDPOINT, Arc::new(QuotaReviewer { platform: platform.clone(), native })),
         ],
         controllers: vec![surveyor.controller(), binder.controller(), reporter.controller()],
         ..Capability::default()

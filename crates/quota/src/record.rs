@@ -11,6 +11,10 @@ use stallage_platform::ledger::Limit;
 
 const LIMIT_PREFIX: &str = "quota/";
 
+pub(crate) fn limit_name(quota: &str) -> String {
+    format!("{LIMIT_PREFIX}{quota}")
+}
+
 /// The AccountQuota behind a limit in a ledger, if it is one.
 pub(crate) fn quota_name(limit: &str) -> Option<&str> {
     limit.strip_prefix(LIMIT_PREFIX)
@@ -57,7 +61,7 @@ impl QuotaRecord {
         }
         let name = object.metadata.name.clone().unwrap_or_default();
         Ok(Self {
-            limit_name: format!("{LIMIT_PREFIX}{name}"),
+            limit_name: limit_name(&name),
             account: account.clone(),
             faults: errors.iter().map(ToString::to_string).collect(),
             name,

@@ -13,10 +13,12 @@ use stallage_serving::admission::{Admitted, Review, Reviewer};
 
 use crate::cost::appraise;
 use crate::demand::Demand;
+use crate::native::NativeQuotas;
 use crate::words;
 
 pub(crate) struct QuotaReviewer {
     pub(crate) platform: Arc<Platform>,
+    pub(crate) native: NativeQuotas,
 }
 
 #[async_trait]
@@ -28,6 +30,9 @@ impl Reviewer for QuotaReviewer {
         let (claim, demand) = read(review, object).map_err(|error| {
             Refusal::bad_request(format!("cannot tell what {resource} {:?} costs: {error}", review.name))
         })?;
+        if let Some(denial) = self.native.refusal(&claim, &demand).await? {
+            return Err(words::refusal(&resource, &review.name, &account, &denial));
+        }
         let price = Arc::new(move |limits: &_| demand.charges(limits));
         match self.platform.ledgers.reserve(&account, claim, price).await {
             Ok(Ok(nearing)) => Ok(Admitted { warnings: words::warnings(&nearing), ..Admitted::default() }),

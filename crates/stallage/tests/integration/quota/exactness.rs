@@ -140,6 +140,22 @@ async fn a_request_is_charged_to_all_quotas_or_none() {
 }
 
 #[tokio::test]
+async fn what_a_space_s_resource_quota_refuses_reserves_nothing() {
+    let team = Team::limited(shared(), "quota-native", 2, json!({ "pods": 3 })).await;
+    let native = json!({ "metadata": { "name": "local" }, "spec": { "hard": { "pods": 0 } } });
+    team.admin.post(&team.path(0, "resourcequotas"), &native).await.ok();
+    let attempt = async || team.member.post(&team.path(0, "pods?dryRun=All"), &pod("trial")).await;
+    eventually("Stallage knows of it", async || attempt().await.message().starts_with("admission webhook"))
+        .await;
+    for index in 0..5 {
+        let reason = "exceeded quota: local, requested: pods=1, used: pods=0, limited: pods=0";
+        team.create_pod(0, &format!("retry-{index}")).await.refused(403, reason);
+    }
+    assert_eq!(team.reservations().await, 0);
+    team.create_pod(1, "elsewhere").await.ok();
+}
+
+#[tokio::test]
 async fn a_forged_review_reserves_nothing() {
     let rig = shared();
     let team = Team::limited(rig, "quota-forged", 1, json!({ "pods": 1 })).await;
