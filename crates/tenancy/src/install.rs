@@ -75,9 +75,14 @@ fn guards() -> [Guard; 3] {
         object_label: Some(keys::ACCOUNT),
         namespace_label: None,
         variables: Vec::new(),
+        // Finalizing early would leave the contents behind, uncounted, for the next owner of the name.
         allowed: "(object.metadata.?labels == oldObject.metadata.?labels \
-            && object.metadata.?annotations == oldObject.metadata.?annotations) || variables.clusterWide",
-        message: "labels and annotations of a Space are changed through the Space: kubectl edit space NAME",
+            && object.metadata.?annotations == oldObject.metadata.?annotations \
+            && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences \
+            && object.metadata.?finalizers == oldObject.metadata.?finalizers \
+            && object.?spec.?finalizers == oldObject.?spec.?finalizers) || variables.clusterWide",
+        message: "labels and annotations of a Space are changed through the Space: kubectl edit space NAME. \
+            Its finalizers and owners are for administrators",
     };
     // An operator inside the Space may report status, and release its finalizer.
     let harmless = "request.operation == 'UPDATE' && object.metadata.?labels == oldObject.metadata.?labels \
@@ -95,7 +100,9 @@ fn guards() -> [Guard; 3] {
     };
     let deleting = "request.?subResource.orValue('') == 'eviction' || (request.operation == 'UPDATE' \
         && request.?subResource.orValue('') == '' && has(oldObject.metadata.deletionTimestamp) \
-        && object.?spec == oldObject.?spec && object.?data == oldObject.?data)";
+        && size(object.metadata.?finalizers.orValue([])) < size(oldObject.metadata.?finalizers.orValue([])) \
+        && size(dyn(object)) == size(dyn(oldObject)) \
+        && dyn(object).all(field, field == 'metadata' || (field in dyn(oldObject) && dyn(object)[field] == dyn(oldObject)[field])))";
     let suspended = Guard {
         name: "stallage-suspended",
         rule: in_spaces(["CREATE", "UPDATE", "CONNECT"]),

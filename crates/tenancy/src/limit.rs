@@ -111,6 +111,7 @@ impl Arrival<'_> {
     fn refusal(&self, limit: u64, denial: &Denial) -> Refusal {
         let account = &self.account.name;
         let advice = match denial {
+            Denial::Exceeded(_) if limit == 0 => "ask an administrator to raise spec.space.limit",
             Denial::Exceeded(excess) if excess.fits_once_settled => {
                 "some are still being created; try again in a minute"
             }

@@ -234,6 +234,14 @@ async fn guards_stop_rights_from_inside_a_space_and_pass_rights_across_the_clust
     whole["metadata"]["labels"]["a"] = "b".into();
     member.put(&format!("{namespace}/finalize"), &whole).await.refused(403, "changed through the Space");
 
+    let mut finalized = member.get(&namespace).await.ok();
+    finalized["spec"]["finalizers"] = json!([]);
+    member.put(&format!("{namespace}/finalize"), &finalized).await.refused(403, "are for administrators");
+    member
+        .merge(&namespace, &json!({ "metadata": { "finalizers": ["example.com/hold"] } }))
+        .await
+        .refused(403, "are for administrators");
+
     let bindings = format!("{RBAC}/namespaces/guard-1/rolebindings");
     let generated = format!("{bindings}/stallage:members:cluster-admin");
     member.delete(&generated).await.refused(403, "managed for the Account");
@@ -272,6 +280,8 @@ async fn a_suspended_account_can_only_read_and_delete() {
     shared().kubectl().run("--as=paused -n paused-1 exec p -- true").refused("suspended");
     admin.post(&maps, &named("by-admin")).await.ok();
     member.delete(&format!("{maps}/a")).await.ok();
+    let smuggling = json!({ "metadata": { "finalizers": null }, "binaryData": { "k": "dg==" } });
+    member.merge(&format!("{maps}/a"), &smuggling).await.refused(403, "suspended");
     member.merge(&format!("{maps}/a"), &json!({ "metadata": { "finalizers": null } })).await.ok();
     member.get(&format!("{maps}/a")).await.refused(404, "not found");
     suspend(false, 201).await.ok();
