@@ -17,6 +17,8 @@ use tokio::time::{Instant, sleep};
 use self::survey::{Server, Survey};
 use crate::client;
 
+const START_PATIENCE: Duration = Duration::from_secs(30);
+
 #[derive(clap::Args)]
 #[command(
     after_help = "The usual order:\n  stallage migrate --dry-run\n  helm install stallage …\n  stallage migrate\n  \
@@ -38,14 +40,30 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(Options { dry_run, namespace, timeout, client }: Options) -> anyhow::Result<()> {
     let cluster = client.connect().await?;
-    let survey = Survey::take(&cluster, namespace).await.context("cannot survey the cluster")?;
+    let server = if dry_run { survey::server(&cluster).await? } else { await_server(&cluster).await? };
+    let survey = Survey::take(&cluster, server, namespace).await.context("cannot survey the cluster")?;
     let plan = plan::plan(&survey, dry_run)?;
     plan.carry_out(&cluster, dry_run, client.output).await?;
     plan.conclude(client.output)?;
-    if !dry_run && survey.server == Server::Stallage {
-        await_spaces(&cluster, Duration::from_secs(timeout.into())).await?;
+    match server {
+        Server::Stallage if !dry_run => await_spaces(&cluster, Duration::from_secs(timeout.into())).await,
+        Server::Kiosk if !dry_run => {
+            bail!("kiosk still serves, and is left running: install Stallage, then run this again")
+        }
+        _ => Ok(()),
     }
-    Ok(())
+}
+
+/// A server that is only starting must not be taken for none.
+async fn await_server(cluster: &Cluster) -> anyhow::Result<Server> {
+    let deadline = Instant::now() + START_PATIENCE;
+    loop {
+        let server = survey::server(cluster).await.context("cannot survey the cluster")?;
+        if server != Server::Nobody || Instant::now() >= deadline {
+            return Ok(server);
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
 }
 
 async fn await_spaces(cluster: &Cluster, patience: Duration) -> anyhow::Result<()> {
@@ -57,7 +75,7 @@ async fn await_spaces(cluster: &Cluster, patience: Duration) -> anyhow::Result<(
         }
         if Instant::now() >= deadline {
             bail!(
-                "Stallage has not taken over these Spaces yet: {}. `kubectl describe space NAME` and Stallage's log say why",
+                "Stallage has not taken over these Spaces yet: {}. The status of their Accounts says why",
                 pending.into_iter().collect::<Vec<_>>().join(", ")
             );
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::bail;
 use serde_json::Value;
 use stallage_api::keys;
 use stallage_platform::install::MANAGED_BY;
@@ -9,7 +10,7 @@ use stallage_platform::{Cluster, Error, path};
 
 use crate::client::{items, text};
 
-pub(super) const API_SERVICE: &str = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.tenancy.kiosk.sh";
+const API_SERVICE: &str = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.tenancy.kiosk.sh";
 pub(super) const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 pub(super) const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 const CONFIG: &str = "/apis/config.kiosk.sh/v1alpha1";
@@ -39,9 +40,12 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub(super) async fn take(cluster: &Cluster, namespace: Option<String>) -> Result<Self, Error> {
+    pub(super) async fn take(
+        cluster: &Cluster,
+        server: Server,
+        namespace: Option<String>,
+    ) -> anyhow::Result<Self> {
         let list = async |collection: &str| items(cluster.get(collection)).await;
-        let api_service: Value = cluster.get(API_SERVICE).optional().await?.unwrap_or_default();
         let mut webhooks = list(WEBHOOKS).await?;
         webhooks.retain(|configuration| namespace_behind(configuration).is_some());
         let cluster_roles = list(&format!("{RBAC}/clusterroles")).await?;
@@ -66,14 +70,15 @@ impl Survey {
             .await?;
         }
 
-        let mut conditions = api_service["status"]["conditions"].as_array().into_iter().flatten();
-        let server = match conditions
-            .any(|condition| condition["type"] == "Available" && condition["status"] == "True")
-        {
-            false => Server::Nobody,
-            true if is_stallage_s(&api_service) => Server::Stallage,
-            true => Server::Kiosk,
-        };
+        // Going on would leave `helm uninstall` to delete the roles that tenants are bound to.
+        if let Some(release) = of_release("name").filter(|_| releases.is_empty() && !webhooks.is_empty()) {
+            bail!(
+                "Helm release {release} installed kiosk, but no Secret in namespace {} records it: check -n. If Helm keeps \
+                 its records elsewhere, never uninstall that release, and remove the annotation meta.helm.sh/release-name \
+                 from ClusterRole kiosk-edit to go on",
+                namespace.unwrap_or_default()
+            );
+        }
         Ok(Self {
             cluster_bindings: list(&format!("{RBAC}/clusterrolebindings")).await?,
             quotas: list(&format!("{CONFIG}/accountquotas")).await?,
@@ -86,6 +91,16 @@ impl Survey {
             cluster_roles,
         })
     }
+}
+
+pub(super) async fn server(cluster: &Cluster) -> Result<Server, Error> {
+    let api_service: Value = cluster.get(API_SERVICE).optional().await?.unwrap_or_default();
+    let mut conditions = api_service["status"]["conditions"].as_array().into_iter().flatten();
+    Ok(match conditions.any(|condition| condition["type"] == "Available" && condition["status"] == "True") {
+        false => Server::Nobody,
+        true if is_stallage_s(&api_service) => Server::Stallage,
+        true => Server::Kiosk,
+    })
 }
 
 fn is_stallage_s(object: &Value) -> bool {
