@@ -17,7 +17,7 @@ podAnnotations: {}
 # For clusters whose control plane cannot reach the pod network.
 hostNetwork: false
 
-# Any flag of `stallage serve`, as a variable (STALLAGE_LOG: debug) or an argument (--log=debug).
+# More flags of `stallage serve`, as variables (STALLAGE_LOG: debug) or arguments (--log=debug).
 env: {}
 extraArgs: []
 
@@ -35,6 +35,7 @@ service:
   port: 443
   targetPort: 9443
 
+ports: {metrics: 8080, health: 8081}
 readinessProbe: {enabled: true}
 livenessProbe: {enabled: true}
 podDisruptionBudget: {enabled: true}

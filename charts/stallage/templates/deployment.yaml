@@ -1,5 +1,8 @@
 {{- $name := include "stallage.fullname" . }}
 {{- $source := .Values.certificates.source }}
+{{- if ne 3 (list .Values.service.targetPort .Values.ports.metrics .Values.ports.health | toStrings | uniq | len) }}
+{{- fail "service.targetPort, ports.metrics and ports.health must all differ" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -14,9 +17,7 @@ spec:
       {{- include "stallage.selector" . | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "stallage.labels" . | nindent 8 }}
-        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      labels: {{ merge (include "stallage.labels" . | fromYaml) .Values.podLabels | toJson }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       {{- include "stallage.pod" . | nindent 6 }}
@@ -41,7 +42,8 @@ spec:
         - --namespace={{ .Release.Namespace }}
         - --service-name={{ $name }}
         - --bind-address=:{{ .Values.service.targetPort }}
-        - --shutdown-delay=5
+        - --metrics-bind-address=:{{ .Values.ports.metrics }}
+        - --health-probe-bind-address=:{{ .Values.ports.health }}
         {{- if ne $source "selfManaged" }}
         - --cert-dir=/certificates
         {{- end }}
@@ -51,16 +53,14 @@ spec:
         {{- range .Values.extraArgs }}
         - {{ quote . }}
         {{- end }}
-        {{- with .Values.env }}
         env:
-        {{- range $key, $value := . }}
+        {{- range $key, $value := merge (dict) .Values.env (dict "STALLAGE_SHUTDOWN_DELAY" "5") }}
         - {name: {{ quote $key }}, value: {{ quote $value }}}
-        {{- end }}
         {{- end }}
         ports:
         - {name: https, containerPort: {{ .Values.service.targetPort }}}
-        - {name: metrics, containerPort: 8080}
-        - {name: health, containerPort: 8081}
+        - {name: metrics, containerPort: {{ .Values.ports.metrics }}}
+        - {name: health, containerPort: {{ .Values.ports.health }}}
         {{- if .Values.readinessProbe.enabled }}
         readinessProbe:
           httpGet: {path: /readyz, port: health}

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::Serialize;
 use serde_json::Value;
@@ -45,9 +45,12 @@ pub(crate) async fn load(kubeconfig: Option<&Path>, context: Option<String>) -> 
     let choice = KubeConfigOptions { context, ..KubeConfigOptions::default() };
     match kubeconfig {
         Some(path) => {
-            let unusable = || format!("cannot read --kubeconfig {}", path.display());
-            let file = Kubeconfig::read_from(path).with_context(unusable)?;
-            kube::Config::from_custom_kubeconfig(file, &choice).await.with_context(unusable)
+            // kube's messages repeat their causes.
+            let unusable = |error: kube::config::KubeconfigError| {
+                anyhow!("cannot read --kubeconfig {}: {}", path.display(), anyhow!(error).root_cause())
+            };
+            let file = Kubeconfig::read_from(path).map_err(unusable)?;
+            kube::Config::from_custom_kubeconfig(file, &choice).await.map_err(unusable)
         }
         None if choice.context.is_some() => {
             kube::Config::from_kubeconfig(&choice).await.context("cannot use --context")

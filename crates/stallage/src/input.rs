@@ -77,7 +77,9 @@ impl Document<'_> {
                 with_snippet: false,
                 duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
             };
-            let parse = |text: &str| serde_saphyr::from_str_with_options(text, options.clone()).map(|value| vec![value]);
+            let parse = |text: &str| {
+                serde_saphyr::from_str_with_options(text, options.clone()).map(|value| vec![value])
+            };
             // Once more after blank lines, so that the error has the line's number in the stream.
             parse(self.text).or_else(|_| parse(&("\n".repeat(self.line - 1) + self.text)))
         });

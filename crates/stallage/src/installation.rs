@@ -1,5 +1,6 @@
 //! The flags that say where Stallage runs, which `serve` and `manifests` share.
 
+use clap::builder::BoolishValueParser;
 use stallage_api::Syntax;
 use stallage_platform::install::{Address, Installation};
 
@@ -16,10 +17,10 @@ pub(crate) struct Options {
     #[arg(long, env = "STALLAGE_EXTERNAL_URL", value_name = "https://HOST:PORT", value_parser = external_url)]
     external_url: Option<Address>,
     /// That URL ends TLS itself, with a public certificate: serve webhooks, unauthenticated, but no Spaces
-    #[arg(long, env = "STALLAGE_HTTPS_TUNNEL", requires = "external_url")]
+    #[arg(long, env = "STALLAGE_HTTPS_TUNNEL", requires = "external_url", value_parser = BoolishValueParser::new())]
     https_tunnel: bool,
     /// Take all reviews unauthenticated, for clusters that refuse webhooks to Service default/kubernetes
-    #[arg(long, env = "STALLAGE_DIRECT_REVIEWS")]
+    #[arg(long, env = "STALLAGE_DIRECT_REVIEWS", value_parser = BoolishValueParser::new())]
     direct_reviews: bool,
     /// Leave caBundles to cert-manager, which injects the CA of this Certificate
     #[arg(long, env = "STALLAGE_INJECT_CA_FROM", value_name = "NAMESPACE/NAME")]

@@ -23,7 +23,7 @@ const MAX_THREADS: usize = 4;
 
 /// Multi-tenancy for Kubernetes: Accounts, self-service Spaces and exact shared quotas.
 #[derive(Parser)]
-#[command(name = "stallage", version)]
+#[command(name = "stallage", version, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

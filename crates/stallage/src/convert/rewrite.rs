@@ -62,7 +62,9 @@ pub(super) fn rewrite(
     let mut spec =
         json!({ "type": type_, "reach": choices.reach.as_deref().unwrap_or("Space"), "webhooks": entries });
     if entries.iter().any(|entry| entry.client_config.ca_bundle.is_none()) {
-        let secret = injected_secret(native, stream).or(choices.certificate_secret.as_deref()).or_else(|| only_secret_of(server));
+        let secret = injected_secret(native, stream)
+            .or(choices.certificate_secret.as_deref())
+            .or_else(|| only_secret_of(server));
         spec["certificateSecret"] =
             secret.map_or_else(|| format!("{}-tls", service.name), str::to_owned).into();
         if secret.is_none() {

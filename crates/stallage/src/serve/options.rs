@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::Context;
+use clap::builder::BoolishValueParser;
 use stallage_platform::CertificateSource;
 use tokio::net::TcpSocket;
 
@@ -37,7 +38,7 @@ pub(crate) struct Options {
     )]
     pub(super) health_probe_bind_address: BindAddress,
     /// Speak only HTTP/1.1, so that kube-apiserver opens several connections and spreads over the replicas
-    #[arg(long, env = "STALLAGE_DISABLE_HTTP2")]
+    #[arg(long, env = "STALLAGE_DISABLE_HTTP2", value_parser = BoolishValueParser::new())]
     pub(super) disable_http2: bool,
     /// How long to go on serving after SIGTERM, while the Service drops this replica
     #[arg(long, env = "STALLAGE_SHUTDOWN_DELAY", default_value_t = 0, value_name = "SECONDS")]

@@ -58,8 +58,9 @@ fn it_takes_kiosk_s_values_and_refuses_misspelt_ones() {
         (&pod["serviceAccountName"], &pod["containers"][0]["resources"]),
         (&json!("serviceaccount"), &kiosk["kiosk"]["resources"])
     );
-    assert_eq!(pod["containers"][0]["env"], json!([{ "name": "DEBUG", "value": "true" }]));
+    assert_eq!(pod["containers"][0]["env"][0], json!({ "name": "DEBUG", "value": "true" }));
 
+    template(&json!({ "service": { "targetPort": 8080 } })).refused("must all differ");
     template(&json!({ "replicas": 3 })).refused("replicas");
     template(&json!({ "certificates": { "source": "secret" } })).refused("secretName");
 }
