@@ -9,6 +9,7 @@
 mod account;
 mod bindings;
 mod columns;
+mod faults;
 mod install;
 mod limit;
 mod rbac;
@@ -50,6 +51,7 @@ pub async fn start(platform: &Arc<Platform>) -> Capability {
     replicas.share(topic::NAMESPACES, &platform.namespaces, |_| true);
     replicas.share(topic::BINDINGS, &rbac.bindings, |change| change.both().any(|binding| binding.protected));
 
+    let faults = faults::Faults::default();
     Capability {
         views: vec![
             Arc::new(account::AccountView::new(platform, visibility.accounts)),
@@ -57,8 +59,8 @@ pub async fn start(platform: &Arc<Platform>) -> Capability {
         ],
         reviewers: vec![(VALIDATE, Arc::new(Validator::<Account>::default()))],
         controllers: vec![
-            account::controller(platform, &rbac),
-            space::controller(platform, &rbac, &mandatory),
+            account::controller(platform, &rbac, &faults),
+            space::controller(platform, &rbac, &mandatory, &faults),
         ],
     }
 }

@@ -250,6 +250,17 @@ fn check_space(space: &AccountSpace, errors: &mut Vec<FieldError>) {
         }
     }
     for (key, value) in &template.labels {
+        const LEVELS: [&str; 3] = ["privileged", "baseline", "restricted"];
+        // kube-apiserver would refuse every Space.
+        if matches!(key.strip_prefix("pod-security.kubernetes.io/"), Some("enforce" | "audit" | "warn"))
+            && !LEVELS.contains(&value.as_str())
+        {
+            let message = format!(
+                "Unsupported value: {value:?}{}: use privileged, baseline or restricted",
+                did_you_mean(value, LEVELS)
+            );
+            errors.push(FieldError::new(format!("spec.space.spaceTemplate.metadata.labels[{key}]"), message));
+        }
         errors.extend(
             Syntax::LabelValue.check(format!("spec.space.spaceTemplate.metadata.labels[{key}]"), value),
         );
@@ -343,6 +354,10 @@ mod tests {
             (json!({ "space": { "clusterRole": "a/b" } }), "spec.space.clusterRole: Invalid value"),
             (json!({ "space": { "allowedLabels": ["^a.+$"] } }), "allowedLabels[0]: Invalid value"),
             (labels(json!({ "kiosk.sh/account": "b" })), "kiosk.sh/account is set automatically"),
+            (
+                labels(json!({ "pod-security.kubernetes.io/enforce": "restrictd" })),
+                r#"(did you mean "restricted"?)"#,
+            ),
             (labels(json!({ "team": "a b" })), "labels[team]: Invalid value"),
             (json!({ "subjects": [{ "kind": "user", "name": "a" }] }), r#"(did you mean "User"?)"#),
             (json!({ "subjects": [{ "kind": "User", "name": "" }] }), "subjects[0].name: Required"),

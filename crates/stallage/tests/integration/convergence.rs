@@ -135,6 +135,46 @@ async fn an_account_says_why_it_is_not_ready() {
 }
 
 #[tokio::test]
+async fn restrictions_land_even_where_the_rest_of_the_metadata_cannot() {
+    let member = shared().tenant("full", &json!({}), &["full-1"]).await;
+    let (admin, account, namespace) =
+        (shared().admin().await, format!("{ACCOUNTS}/full"), format!("{NAMESPACES}/full-1"));
+    let filling = |bytes: usize| json!({ "metadata": { "annotations": { "filler": "x".repeat(bytes) } } });
+    member.merge(&format!("{SPACES}/full-1"), &filling(200 << 10)).await.refused(403, "may take 128 KiB");
+    admin.merge(&namespace, &filling((256 << 10) - 60)).await.ok();
+
+    let template =
+        |labels| json!({ "spec": { "space": { "spaceTemplate": { "metadata": { "labels": labels } } } } });
+    admin
+        .merge(&account, &template(json!({ "pod-security.kubernetes.io/enforce": "restricted" })))
+        .await
+        .ok();
+    admin
+        .wait_for(&namespace, |namespace| {
+            namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "restricted"
+        })
+        .await;
+    admin
+        .wait_for(&account, |account| {
+            account["status"]["conditions"][0]["message"]
+                .to_string()
+                .contains("Space full-1 is not as the Account says")
+        })
+        .await;
+
+    let mut refused = template(json!({ "pod-security.kubernetes.io/enforce-version": "soon" }));
+    refused["spec"]["suspended"] = true.into();
+    admin.merge(&account, &refused).await.ok();
+    admin
+        .wait_for(&namespace, |namespace| namespace["metadata"]["labels"]["stallage.dev/suspended"] == "true")
+        .await;
+
+    admin.merge(&namespace, &filling(0)).await.ok();
+    admin.merge(&account, &json!({ "spec": { "suspended": false, "space": null } })).await.ok();
+    admin.wait_until_ready(&account).await;
+}
+
+#[tokio::test]
 async fn stallage_s_own_objects_return() {
     let (admin, path) =
         (shared().admin().await, "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas/stallage");

@@ -134,7 +134,8 @@ async fn members_edit_metadata_within_the_allow_lists_by_every_route() {
         reply.warnings().iter().any(|warning| warning.contains("label tier is decided by the Account")),
         "{reply:?}"
     );
-    member.merge(&path, &json!({ "metadata": { "labels": null } })).await.ok();
+    let reply = member.merge(&path, &json!({ "metadata": { "labels": null } })).await;
+    assert_eq!(reply.warnings(), [r#"299 - "tier is decided by the Account, so it stays""#]);
     let labels = member.get(&format!("{NAMESPACES}/labels-1")).await.ok()["metadata"]["labels"].take();
     assert_eq!(
         labels,

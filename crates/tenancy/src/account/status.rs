@@ -7,15 +7,16 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use stallage_api::config::{AccountNamespace, AccountSpec};
 use stallage_platform::status::{self, Finding};
-use stallage_platform::{Controller, Error, Next, Platform, Queue, Reconciler, Term};
+use stallage_platform::{Controller, Error, Next, Platform, Reconciler, Term};
 
+use crate::faults::Faults;
 use crate::rbac::Rbac;
 
 /// A burst of new Spaces shares one write.
 const BATCH: Duration = Duration::from_millis(200);
 
-pub(crate) fn controller(platform: &Arc<Platform>, rbac: &Rbac) -> Controller {
-    let queue = Queue::default();
+pub(crate) fn controller(platform: &Arc<Platform>, rbac: &Rbac, faults: &Faults) -> Controller {
+    let queue = faults.accounts.clone();
     let keys = queue.clone();
     platform.accounts.subscribe(move |change| {
         let delay = if change.alters(|account| account.metadata.generation) { Duration::ZERO } else { BATCH };
@@ -46,13 +47,14 @@ pub(crate) fn controller(platform: &Arc<Platform>, rbac: &Rbac) -> Controller {
         "accounts",
         4,
         queue,
-        Arc::new(Accounts { platform: platform.clone(), rbac: rbac.clone() }),
+        Arc::new(Accounts { platform: platform.clone(), rbac: rbac.clone(), faults: faults.clone() }),
     )
 }
 
 struct Accounts {
     platform: Arc<Platform>,
     rbac: Rbac,
+    faults: Faults,
 }
 
 #[async_trait]
@@ -65,7 +67,9 @@ impl Reconciler for Accounts {
         let Some(account) = self.platform.accounts.get(name) else { return Ok(Next::OnChange) };
         let namespaces = self.platform.namespaces.find(name);
         let spaces = i64::try_from(namespaces.len()).unwrap_or(i64::MAX);
-        let findings = findings(&account.spec, spaces, |role| self.rbac.cluster_roles.get(role).is_some());
+        let findings = findings(&account.spec, spaces, self.faults.among(&namespaces), |role| {
+            self.rbac.cluster_roles.get(role).is_some()
+        });
 
         let old = account.status.clone().unwrap_or_default();
         let mut new = old.clone();
@@ -89,7 +93,12 @@ fn roles(spec: &AccountSpec) -> impl Iterator<Item = &str> {
 }
 
 /// Ready comes first.
-fn findings(spec: &AccountSpec, spaces: i64, role_exists: impl Fn(&str) -> bool) -> Vec<Finding> {
+fn findings(
+    spec: &AccountSpec,
+    spaces: i64,
+    fault: Option<String>,
+    role_exists: impl Fn(&str) -> bool,
+) -> Vec<Finding> {
     let ready = match roles(spec).find(|role| !role_exists(role)) {
         Some(role) => Finding::not_ready(
             "ClusterRoleNotFound",
@@ -97,6 +106,7 @@ fn findings(spec: &AccountSpec, spaces: i64, role_exists: impl Fn(&str) -> bool)
                 "ClusterRole {role} does not exist, so binding it grants nothing: create it, or name another"
             ),
         ),
+        None if let Some(fault) = fault => Finding::not_ready("SpaceNotConverged", fault),
         None if spec.suspended => {
             Finding::not_ready("Suspended", "tenants can only read and delete until spec.suspended is lifted")
         }
@@ -130,7 +140,7 @@ mod tests {
             ),
         ] {
             let findings =
-                findings(&serde_json::from_value(spec.clone()).unwrap(), 2, |role| role == "admin");
+                findings(&serde_json::from_value(spec.clone()).unwrap(), 2, None, |role| role == "admin");
             assert_eq!(findings.iter().map(|finding| finding.reason).collect::<Vec<_>>(), expected, "{spec}");
         }
     }

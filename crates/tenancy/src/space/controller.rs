@@ -16,6 +16,7 @@ use super::MandatoryInstances;
 use super::furnishing::Furnishing;
 use super::metadata::Metadata;
 use crate::bindings::{self, Step};
+use crate::faults::Faults;
 use crate::rbac::Rbac;
 
 /// How long the request that creates a Space is left to finish it. Then it may have crashed.
@@ -25,6 +26,7 @@ pub(crate) fn controller(
     platform: &Arc<Platform>,
     rbac: &Rbac,
     mandatory: &MandatoryInstances,
+    faults: &Faults,
 ) -> Controller {
     let queue = Queue::default();
     let keys = queue.clone();
@@ -59,7 +61,12 @@ pub(crate) fn controller(
             .all(|key| namespace.annotations.contains_key(*key));
         keys.add_after(name, if being_created { HEAD_START } else { Duration::ZERO });
     });
-    let spaces = Spaces { platform: platform.clone(), rbac: rbac.clone(), mandatory: mandatory.clone() };
+    let spaces = Spaces {
+        platform: platform.clone(),
+        rbac: rbac.clone(),
+        mandatory: mandatory.clone(),
+        faults: faults.clone(),
+    };
     Controller::new("spaces", 8, queue, Arc::new(spaces))
 }
 
@@ -67,6 +74,7 @@ struct Spaces {
     platform: Arc<Platform>,
     rbac: Rbac,
     mandatory: MandatoryInstances,
+    faults: Faults,
 }
 
 #[async_trait]
@@ -76,7 +84,23 @@ impl Reconciler for Spaces {
     }
 
     async fn reconcile(&self, name: &str) -> Result<Next, Error> {
-        let Some(namespace) = self.platform.namespaces.get(name) else { return Ok(Next::OnChange) };
+        let namespace = self.platform.namespaces.get(name);
+        let outcome = match &namespace {
+            Some(namespace) => self.converge(namespace).await,
+            None => Ok(()),
+        };
+        // A lost race is tried again at once, and says nothing either way.
+        if !outcome.as_ref().is_err_and(|error| matches!(error.code(), Some(404 | 409))) {
+            let account = namespace.as_ref().and_then(|namespace| namespace.account.as_deref());
+            self.faults.record(name, account, outcome.as_ref().err().map(ToString::to_string));
+        }
+        outcome.map(|()| Next::OnChange)
+    }
+}
+
+impl Spaces {
+    async fn converge(&self, namespace: &NamespaceRecord) -> Result<(), Error> {
+        let name = &namespace.name;
         let existing = self.rbac.bindings.in_namespace(name);
         let owner = match namespace
             .account
@@ -96,17 +120,15 @@ impl Reconciler for Spaces {
         let admitted = owner.filter(|_| !furnishing.as_ref().is_some_and(Furnishing::withholds_access));
 
         // Access comes last, but it must also go even if the metadata cannot be written.
-        let marked = self.converge_metadata(&namespace, owner, furnishing.as_ref()).await;
+        let marked = self.converge_metadata(namespace, owner, furnishing.as_ref()).await;
         for step in bindings::plan(admitted, &existing) {
             if !matches!(step, Step::Create(_)) || (marked.is_ok() && !namespace.terminating) {
                 step.take(&self.platform.cluster, name).await?;
             }
         }
-        marked.map(|()| Next::OnChange)
+        marked
     }
-}
 
-impl Spaces {
     async fn converge_metadata(
         &self,
         namespace: &NamespaceRecord,
@@ -127,6 +149,24 @@ impl Spaces {
         wanted.labels.extend(
             current.labels.get_key_value(keys::ACCOUNT).map(|(key, value)| (key.clone(), value.clone())),
         );
+        let outcome = self.write_metadata(namespace, &current, &wanted).await;
+        // What restricts tenants must not wait on the rest: annotations may be full, or a template's label refused.
+        if outcome.as_ref().is_err_and(|error| matches!(error.code(), Some(400 | 403 | 422))) {
+            for part in current.steps_towards(&wanted) {
+                if self.write_metadata(namespace, &current, &part).await.is_ok() {
+                    break;
+                }
+            }
+        }
+        outcome
+    }
+
+    async fn write_metadata(
+        &self,
+        namespace: &NamespaceRecord,
+        current: &Metadata,
+        wanted: &Metadata,
+    ) -> Result<(), Error> {
         if wanted == current {
             return Ok(());
         }

@@ -80,11 +80,12 @@ impl SpaceView {
             namespace = self.furnish_or_remove(namespace, account.as_ref()).await?;
             self.open(caller, &namespace, account.as_ref()).await?;
         }
-        Ok(Written {
-            object: namespace.render(),
-            created: true,
-            warnings: requested.overridden_in(&metadata),
-        })
+        let mut warnings = requested.overridden_in(&metadata);
+        let role = account.as_ref().map(|account| account.spec.space.member_role().unwrap_or_default());
+        if let Some(role) = role.filter(|role| !self.rbac.reveals(role, &name)) {
+            warnings.push(format!("members will not see this Space: the Account's spec.space.clusterRole, {role:?}, does not let them get it"));
+        }
+        Ok(Written { object: namespace.render(), created: true, warnings })
     }
 
     /// Generates the name here if need be, since the ledger and the prefix rule must know it.
@@ -122,6 +123,15 @@ impl SpaceView {
             Some(chosen) => chosen.to_owned(),
             None => match &self.accounts_of(caller)[..] {
                 [only] => only.name.clone(),
+                [] if space["metadata"]["labels"][keys::ACCOUNT]
+                    .as_str()
+                    .is_some_and(|label| !label.is_empty()) =>
+                {
+                    return Err(Refusal::bad_request(format!(
+                        "spec.account is required: on a Space, it takes the place of the label {}",
+                        keys::ACCOUNT
+                    )));
+                }
                 [] if self.is_administrator(caller, "create").await? => return Ok(None),
                 [] => {
                     return Err(Refusal::bad_request(

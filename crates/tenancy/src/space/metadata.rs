@@ -22,6 +22,9 @@ const FREE: [&str; 7] = [
     "helm.sh/*",
 ];
 
+/// Kubernetes takes twice this. The rest is room for the Account's own.
+const MAX_ANNOTATIONS_KIB: usize = 128;
+
 type Entries = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -107,6 +110,16 @@ impl Metadata {
         }
     }
 
+    /// What to try when `wanted` is refused as a whole: its labels, and failing that the suspension alone.
+    pub(super) fn steps_towards(&self, wanted: &Self) -> [Self; 2] {
+        let mut suspension = self.clone();
+        suspension.labels.remove(keys::SUSPENDED);
+        suspension
+            .labels
+            .extend(wanted.labels.get(keys::SUSPENDED).map(|value| (keys::SUSPENDED.into(), value.clone())));
+        [Self { labels: wanted.labels.clone(), annotations: self.annotations.clone() }, suspension]
+    }
+
     /// Says what was asked for here, but is otherwise in `outcome`.
     pub(super) fn overridden_in(&self, outcome: &Self) -> Vec<String> {
         let maps = [
@@ -124,8 +137,29 @@ impl Metadata {
             .collect()
     }
 
+    pub(super) fn without(mut self, other: &Self) -> Self {
+        self.labels.retain(|key, _| !other.labels.contains_key(key));
+        self.annotations.retain(|key, _| !other.annotations.contains_key(key));
+        self
+    }
+
+    /// Says which of these keys, whose removal was asked for, are still in `outcome`.
+    pub(super) fn kept_in(&self, outcome: &Self) -> Vec<String> {
+        let labels = self.labels.keys().filter(|key| outcome.labels.contains_key(*key));
+        let annotations = self.annotations.keys().filter(|key| outcome.annotations.contains_key(*key));
+        labels.chain(annotations).map(|key| format!("{key} is decided by the Account, so it stays")).collect()
+    }
+
     /// Why a tenant may not change `self` into `new`. Keys that stay as they are need no permission.
     pub(super) fn objection_to(&self, new: &Self, rules: &AccountSpace) -> Option<String> {
+        let size = |metadata: &Self| {
+            metadata.annotations.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>()
+        };
+        if size(new) > size(self).max(MAX_ANNOTATIONS_KIB << 10) {
+            return Some(format!(
+                "the annotations of a Space may take {MAX_ANNOTATIONS_KIB} KiB: keep large values in a ConfigMap"
+            ));
+        }
         let template = &rules.space_template.metadata;
         let maps = [
             ("label", "allowedLabels", &self.labels, &new.labels, &template.labels, &rules.allowed_labels),

@@ -97,7 +97,10 @@ pub(super) fn applied_by(manager: &str, metadata: &Metadata, now: &Value) -> Val
 
 /// Words kube-apiserver's refusal about a Namespace as one about the Space.
 pub(super) fn refusal(error: impl Into<Refusal>) -> Refusal {
-    error.into().renamed(("", "Namespace", "namespaces"), &RESOURCE)
+    let mut refusal = error.into().renamed(("", "Namespace", "namespaces"), &RESOURCE);
+    refusal.0.message =
+        refusal.0.message.replace(&format!(".metadata.labels.{}", keys::ACCOUNT), ".spec.account");
+    refusal
 }
 
 fn owner_field() -> String {

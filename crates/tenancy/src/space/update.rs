@@ -73,7 +73,9 @@ impl SpaceView {
         if space["metadata"]["managedFields"] == shown["metadata"]["managedFields"] {
             space["metadata"]["managedFields"].take();
         }
-        let revising = self.begin(caller, &current, &space).await?;
+        let mut revising = self.begin(caller, &current, &space).await?;
+        let removed = Metadata::requested_by(shown).without(&Metadata::requested_by(&space));
+        revising.warnings.extend(removed.kept_in(&revising.metadata));
         self.judge(&revising, (&space, &revising.metadata)).await?;
 
         let mut namespace = shape::namespace(&space, &revising.metadata);

@@ -1,0 +1,32 @@
+//! The Spaces that the leader cannot bring into line, for their Accounts' status.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use stallage_platform::{NamespaceRecord, Queue};
+
+#[derive(Clone, Default)]
+pub(crate) struct Faults {
+    by_space: Arc<Mutex<HashMap<String, String>>>,
+    /// The Accounts whose status is due.
+    pub(crate) accounts: Queue,
+}
+
+impl Faults {
+    pub(crate) fn record(&self, space: &str, account: Option<&str>, fault: Option<String>) {
+        let mut by_space = self.by_space.lock();
+        if by_space.remove(space) != fault {
+            account.into_iter().for_each(|account| self.accounts.add(account));
+        }
+        by_space.extend(fault.map(|fault| (space.to_owned(), fault)));
+    }
+
+    /// What is wrong with the first of `spaces` that has a fault.
+    pub(crate) fn among(&self, spaces: &[Arc<NamespaceRecord>]) -> Option<String> {
+        let by_space = self.by_space.lock();
+        spaces.iter().find_map(|space| {
+            Some(format!("Space {} is not as the Account says: {}", space.name, by_space.get(&space.name)?))
+        })
+    }
+}
