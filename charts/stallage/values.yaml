@@ -30,6 +30,11 @@ serviceAccount:
   annotations: {}
   clusterRole: ""    # bind this in place of the chart's own ClusterRole
 
+templates:
+  # The user that writes templated objects. You grant it the kinds that Templates may hold.
+  # Unset: Stallage writes them itself, and gets the right to write everything.
+  identity: ""
+
 service:
   type: ClusterIP
   port: 443

@@ -50,6 +50,9 @@ spec:
         {{- if eq $source "certManager" }}
         - --inject-ca-from={{ .Release.Namespace }}/{{ $name }}
         {{- end }}
+        {{- with .Values.templates.identity }}
+        - {{ printf "--template-identity=%s" . | quote }}
+        {{- end }}
         {{- range .Values.extraArgs }}
         - {{ quote . }}
         {{- end }}

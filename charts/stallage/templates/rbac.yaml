@@ -20,6 +20,15 @@ metadata:
     {{- include "stallage.labels" . | nindent 4 }}
 rules:
 {{ .Files.Get "files/rules.yaml" }}
+{{- with .Values.templates.identity }}
+{{- $account := hasPrefix "system:serviceaccount:" . }}
+- apiGroups: [""]
+  resources: [{{ $account | ternary "serviceaccounts" "users" }}]
+  resourceNames: [{{ $account | ternary (splitList ":" . | last) . | quote }}]
+  verbs: [impersonate]
+{{- else }}
+{{ .Files.Get "files/template-rules.yaml" }}
+{{- end }}
 {{- end }}
 ---
 # The role's name is in the binding's, since a binding cannot be pointed at another role.

@@ -4,7 +4,7 @@ use anyhow::Context;
 use kube::{CustomResourceExt, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use stallage_api::config::{Account, AccountQuota};
+use stallage_api::config::{Account, AccountQuota, Template};
 use stallage_api::{Validate, keys, schema};
 use stallage_platform::path;
 
@@ -24,8 +24,12 @@ pub(super) fn plan(survey: &Survey, whole: bool) -> anyhow::Result<Plan> {
         steps.extend(drop_view_roles(survey));
     }
 
-    let mut notes =
-        [faults::<Account>(&survey.tenants.accounts), faults::<AccountQuota>(&survey.quotas)].concat();
+    let mut notes = [
+        faults::<Account>(&survey.tenants.accounts),
+        faults::<AccountQuota>(&survey.quotas),
+        faults::<Template>(&survey.templates),
+    ]
+    .concat();
     notes.extend(template_writers(survey));
     notes.extend(changes_in_spaces(&survey.tenants));
     match (survey.server, survey.releases.first()) {
@@ -220,6 +224,7 @@ mod tests {
                 cluster_roles: vec![generated.clone(), named("kiosk-edit")],
                 cluster_bindings: Vec::new(),
                 quotas: Vec::new(),
+                templates: Vec::new(),
                 tenants: Tenants { accounts: Vec::new(), namespaces: Vec::new(), bindings: Vec::new() },
             };
             let steps = plan(&survey, whole).unwrap().steps;

@@ -36,6 +36,7 @@ pub(super) struct Survey {
     pub(super) cluster_roles: Vec<Value>,
     pub(super) cluster_bindings: Vec<Value>,
     pub(super) quotas: Vec<Value>,
+    pub(super) templates: Vec<Value>,
     pub(super) tenants: Tenants,
 }
 
@@ -82,6 +83,7 @@ impl Survey {
         Ok(Self {
             cluster_bindings: list(&format!("{RBAC}/clusterrolebindings")).await?,
             quotas: list(&format!("{CONFIG}/accountquotas")).await?,
+            templates: list(&format!("{CONFIG}/templates")).await?,
             tenants: Tenants::take(cluster).await?,
             server,
             webhooks,

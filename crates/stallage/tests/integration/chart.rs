@@ -66,6 +66,21 @@ fn it_takes_kiosk_s_values_and_refuses_misspelt_ones() {
 }
 
 #[test]
+fn a_template_identity_takes_the_place_of_the_right_to_write_everything() {
+    for (identity, writes_everything, last_verb) in
+        [("", true, "escalate"), ("furnisher", false, "impersonate")]
+    {
+        let manifests = template(&json!({ "templates": { "identity": identity } })).ok();
+        let rules = object(&manifests, "ClusterRole")["rules"].as_array().unwrap().clone();
+        let is_unbounded =
+            |rule: &Value| rule["apiGroups"] == json!(["*"]) && rule["verbs"].to_string().contains("create");
+        assert_eq!(rules.iter().any(is_unbounded), writes_everything);
+        assert!(rules.last().unwrap()["verbs"].to_string().contains(last_verb), "{rules:?}");
+        assert_eq!(manifests.contains("--template-identity=furnisher"), !writes_everything);
+    }
+}
+
+#[test]
 fn cert_manager_issues_for_the_name_that_the_api_server_checks() {
     let manifests = template(&json!({ "certificates": { "source": "certManager" } })).ok();
     let (certificate, pod) = (

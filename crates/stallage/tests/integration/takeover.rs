@@ -118,7 +118,7 @@ async fn leave_what_kiosk_would(rig: &Rig, admin: &Client) {
     for (name, owner, annotations) in [
         ("whole", "john", json!({})),
         ("moved", "john", json!({})),
-        ("half", "john", json!({})),
+        ("half", "john", json!({ "kiosk.sh/initializing": "true" })),
         ("ownerless", "", json!({})),
     ] {
         let metadata =
@@ -172,6 +172,7 @@ fn the_dry_run_shows_the_plan(rig: &Rig) {
         r#"Account mary loses its unknown field "spec.space.colour""#,
         "Account mary needs mending: spec.space.limit",
         "an Account that does not own the Space",
+        "Space half is half-made",
         "namespace ownerless has an empty account label",
     ] {
         assert!(plan.contains(line), "{line:?} is not in {plan}");
