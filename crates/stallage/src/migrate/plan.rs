@@ -30,6 +30,12 @@ pub(super) fn plan(survey: &Survey, whole: bool) -> anyhow::Result<Plan> {
         faults::<Template>(&survey.templates),
     ]
     .concat();
+    notes.extend(survey.unrecorded_release.iter().map(|release| {
+        format!(
+            "Helm release {release} installed kiosk, but no Secret records it. If Helm keeps its records elsewhere, do not \
+             uninstall it: that would delete the roles that tenants are bound to, until Stallage puts them back"
+        )
+    }));
     notes.extend(template_writers(survey));
     notes.extend(changes_in_spaces(&survey.tenants));
     match (survey.server, survey.releases.first()) {
@@ -50,9 +56,21 @@ fn name(object: &Value) -> &str {
     text(object, "/metadata/name")
 }
 
-/// `helm uninstall` goes by its own record of the release, whatever the live objects say.
+/// `helm uninstall` goes by its own record of the release, whatever the live objects say, so both are marked.
 fn keep_shared_objects(survey: &Survey) -> anyhow::Result<Vec<Step>> {
     let mut steps = Vec::new();
+    // For tools that go by the live object, as `helm upgrade` does.
+    for role in survey.cluster_roles.iter().filter(|role| release::is_shared("ClusterRole", name(role))) {
+        let annotations = &role["metadata"]["annotations"];
+        if annotations["meta.helm.sh/release-name"].is_string() && annotations[release::POLICY] != "keep" {
+            let patch = json!({ "metadata": { "annotations": { release::POLICY: "keep" } } });
+            steps.push(Step::merge(
+                format!("mark ClusterRole {} as kept", name(role)),
+                path::item(&format!("{RBAC}/clusterroles"), name(role)),
+                patch,
+            ));
+        }
+    }
     for secret in &survey.releases {
         let record = release::keeping_shared_objects(text(secret, "/data/release"));
         if let Some(record) =
@@ -221,6 +239,7 @@ mod tests {
                 namespace: Some("kiosk".into()),
                 deployments: vec![named("kiosk")],
                 releases: Vec::new(),
+                unrecorded_release: None,
                 cluster_roles: vec![generated.clone(), named("kiosk-edit")],
                 cluster_bindings: Vec::new(),
                 quotas: Vec::new(),

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::client::text;
 
-const POLICY: &str = "helm.sh/resource-policy";
+pub(super) const POLICY: &str = "helm.sh/resource-policy";
 const SEPARATOR: &str = "\n---\n";
 const MAX_RECORD_BYTES: u64 = 64 << 20;
 /// What kiosk's chart installs, and Stallage goes on using.
@@ -22,6 +22,10 @@ const SHARED: [(&str, &str); 4] = [
     ("ClusterRole", "kiosk-space-admin"),
     ("APIService", "v1alpha1.tenancy.kiosk.sh"),
 ];
+
+pub(super) fn is_shared(kind: &str, name: &str) -> bool {
+    SHARED.contains(&(kind, name))
+}
 
 /// The record with the shared objects marked as kept, unless they are already.
 pub(super) fn keeping_shared_objects(record: &str) -> anyhow::Result<Option<String>> {
@@ -43,7 +47,7 @@ pub(super) fn keeping_shared_objects(record: &str) -> anyhow::Result<Option<Stri
 fn keep_if_shared(document: &str) -> String {
     let mut object: Value = serde_saphyr::from_str(document).unwrap_or_default();
     let annotations = &object["metadata"]["annotations"];
-    let is_shared = SHARED.contains(&(text(&object, "/kind"), text(&object, "/metadata/name")));
+    let is_shared = is_shared(text(&object, "/kind"), text(&object, "/metadata/name"));
     if !is_shared || annotations[POLICY] == "keep" || !(annotations.is_null() || annotations.is_object()) {
         return document.to_owned();
     }

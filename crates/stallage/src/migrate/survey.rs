@@ -33,6 +33,8 @@ pub(super) struct Survey {
     pub(super) deployments: Vec<Value>,
     /// The Secrets in which Helm keeps each revision of kiosk's release.
     pub(super) releases: Vec<Value>,
+    /// The Helm release that installed kiosk, if no Secret records it.
+    pub(super) unrecorded_release: Option<String>,
     pub(super) cluster_roles: Vec<Value>,
     pub(super) cluster_bindings: Vec<Value>,
     pub(super) quotas: Vec<Value>,
@@ -71,16 +73,13 @@ impl Survey {
             .await?;
         }
 
-        // Going on would leave `helm uninstall` to delete the roles that tenants are bound to.
-        if let Some(release) = of_release("name").filter(|_| releases.is_empty() && !webhooks.is_empty()) {
-            bail!(
-                "Helm release {release} installed kiosk, but no Secret in namespace {} records it: check -n. If Helm keeps \
-                 its records elsewhere, never uninstall that release, and remove the annotation meta.helm.sh/release-name \
-                 from ClusterRole kiosk-edit to go on",
-                namespace.unwrap_or_default()
-            );
+        if let Some(found) =
+            webhooks.iter().find_map(namespace_behind).filter(|found| Some(found) != namespace.as_ref())
+        {
+            bail!("kiosk's webhooks are served from namespace {found}: correct -n, or leave it out");
         }
         Ok(Self {
+            unrecorded_release: of_release("name").filter(|_| releases.is_empty() && !deployments.is_empty()),
             cluster_bindings: list(&format!("{RBAC}/clusterrolebindings")).await?,
             quotas: list(&format!("{CONFIG}/accountquotas")).await?,
             templates: list(&format!("{CONFIG}/templates")).await?,

@@ -178,7 +178,7 @@ fn the_dry_run_shows_the_plan(rig: &Rig) {
         assert!(plan.contains(line), "{line:?} is not in {plan}");
     }
     assert_eq!(rig.stallage().run("migrate --dry-run").ok(), plan, "the dry run changed something");
-    rig.stallage().run("migrate --dry-run -n kiosc").refused("no Secret in namespace kiosc records it");
+    rig.stallage().run("migrate --dry-run -n kiosc").refused("served from namespace kiosk: correct -n");
     rig.stallage().run("migrate --dry-run --as=john").refused("is forbidden");
 }
 
