@@ -52,11 +52,7 @@ pub(crate) async fn campaign(
     leading: Gauge,
     shutdown: CancellationToken,
 ) {
-    // Starting a replica after an uninstallation is installing again.
-    let at_start = leases.cached(NAME).and_then(|lease| lease.metadata.resource_version.clone());
-    while let Some((mut revision, since)) =
-        shutdown.run_until_cancelled(acquire(&leases, at_start.as_ref())).await
-    {
+    while let Some((mut revision, since)) = shutdown.run_until_cancelled(acquire(&leases)).await {
         let deadline = Arc::new(Mutex::new(since + RENEW_DEADLINE));
         let term = Term { epoch: revision, deadline, over: CancellationToken::new() };
         tracing::info!(identity = leases.identity, epoch = term.epoch, "leading");
@@ -82,14 +78,16 @@ pub async fn retire(cluster: &Cluster, namespace: &str) -> Result<(), Error> {
     let path = path::item(&path::within::<Lease>(namespace), NAME);
     // The time makes it a new version even if the Lease is retired already.
     let spec = json!({ "holderIdentity": RETIRED, "renewTime": MicroTime(Timestamp::now()) });
-    if cluster.merge(&path, &json!({ "spec": spec })).optional::<Value>().await?.is_some() {
+    // It is created if need be, for a replica that is about to lead. Without the namespace there is none.
+    let lease = json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": { "name": NAME }, "spec": spec });
+    if cluster.apply(&path, &lease).optional::<Value>().await?.is_some() {
         sleep(RENEW_EVERY + RETRY).await;
     }
     Ok(())
 }
 
 /// Returns the Lease's revision, and when the write that won it began.
-async fn acquire(leases: &Leases, at_start: Option<&String>) -> (Revision, Instant) {
+async fn acquire(leases: &Leases) -> (Revision, Instant) {
     let mut changes = leases.cache.positions();
     let mut observed = (None, Instant::now());
     loop {
@@ -101,7 +99,9 @@ async fn acquire(leases: &Leases, at_start: Option<&String>) -> (Revision, Insta
         }
         let holder = lease.as_deref().map(lease::holder).unwrap_or_default();
         let mut next_try = observed.1 + lease::DURATION;
-        if holder == RETIRED && version.as_ref() != at_start {
+        // Starting a replica after an uninstallation is installing again.
+        let is_news = version.as_ref().and_then(|version| version.parse().ok()) > Some(leases.started_at);
+        if holder == RETIRED && is_news {
             next_try = Instant::now() + lease::DURATION;
         } else if ["", RETIRED, &leases.identity].contains(&holder) || Instant::now() >= next_try {
             let started = Instant::now();

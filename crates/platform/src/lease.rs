@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::install::MANAGED_BY;
 use crate::watch::Source;
-use crate::{Cache, Cluster, path};
+use crate::{Cache, Cluster, Revision, path};
 
 /// How long others honour a Lease that is not renewed.
 pub(crate) const DURATION: Duration = Duration::from_secs(12);
@@ -22,6 +22,8 @@ pub(crate) struct Leases {
     pub(crate) cache: Cache<Lease>,
     /// This process, as a holder.
     pub(crate) identity: String,
+    /// The revision at which this process first listed them.
+    pub(crate) started_at: Revision,
     namespace: String,
 }
 
@@ -30,10 +32,12 @@ impl Leases {
         let collection = path::within::<Lease>(namespace);
         let source = Source::new(collection.clone());
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "stallage".into());
+        let cache =
+            Cache::start(cluster, source, |lease| serde_json::from_str(lease.get()), |_| Vec::new()).await;
         Self {
             cluster: cluster.clone(),
-            cache: Cache::start(cluster, source, |lease| serde_json::from_str(lease.get()), |_| Vec::new())
-                .await,
+            started_at: cache.position(),
+            cache,
             collection,
             identity: format!("{host}_{}", crate::random_suffix(8)),
             namespace: namespace.to_owned(),

@@ -51,6 +51,8 @@ pub(crate) async fn run(Options { dry_run, namespace, client }: Options) -> anyh
                 "a replica keeps registering again: stop Stallage, or name its namespace with -n, and run this again"
             );
         }
+        // A leader on a busy machine may take a little longer to stand down.
+        tokio::time::sleep(std::time::Duration::from_secs(round as u64)).await;
     }
     if !done.steps.is_empty() {
         done.notes.push("without Stallage, quotas, limits, policies and suspensions are not enforced; access stays as it is".into());
