@@ -11,7 +11,7 @@ use stallage_api::tenancy;
 pub use self::guard::Guard;
 pub use self::probe::ProbeResponder;
 pub use self::registrar::Registrar;
-pub use self::webhook::{Hook, Phase, Reach, Webhook};
+pub use self::webhook::{Hook, Phase, Reach};
 
 /// The label on what Stallage creates for its own use.
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "stallage");

@@ -18,9 +18,8 @@ mod survey;
 
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use stallage_api::config::GroupResource;
-use stallage_platform::{Cluster, Controller, Error, Queue, path};
+use stallage_platform::{Cluster, Controller, Error, Queue};
 
 use self::binder::Binder;
 use crate::store::Store;
@@ -42,22 +41,5 @@ pub(crate) async fn served_version(
     cluster: &Cluster,
     resource: &GroupResource,
 ) -> Result<Option<String>, Error> {
-    let versions: Vec<String> = if resource.group.is_empty() {
-        vec!["v1".into()]
-    } else {
-        let group: Option<APIGroup> = cluster.get(&path::item("/apis", &resource.group)).optional().await?;
-        group.into_iter().flat_map(|group| group.versions).map(|served| served.version).collect()
-    };
-    for version in versions {
-        let list: Option<APIResourceList> =
-            cluster.get(&path::group_version(&resource.group, &version)).optional().await?;
-        if list
-            .iter()
-            .flat_map(|list| &list.resources)
-            .any(|kind| kind.name == resource.resource && kind.namespaced)
-        {
-            return Ok(Some(version));
-        }
-    }
-    Ok(None)
+    Ok(cluster.discover(resource).await?.filter(|(_, kind)| kind.namespaced).map(|(version, _)| version))
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use stallage_platform::install::Phase;
 use stallage_platform::{Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term};
 
 use crate::ENDPOINT;
@@ -64,8 +65,12 @@ impl Reconciler for Binder {
         let rules = Rules::of(&self.quotas.all());
         self.state.lock().enforced.keep_only(&rules);
         let installation = &self.platform.installation;
-        let configuration =
-            installation.webhooks(CONFIGURATION, ENDPOINT, rules.webhooks(&installation.identity));
+        let configuration = installation.hooks(
+            Phase::Validating,
+            CONFIGURATION,
+            ENDPOINT,
+            rules.webhooks(&installation.identity),
+        );
         let outcome = self.platform.registrar.publish(&configuration).await;
         match &outcome {
             Ok(()) => *self.state.lock() = State { enforced: rules, failure: None },

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use stallage_api::config::GroupResource;
-use stallage_platform::install::Webhook;
+use stallage_platform::install::{Hook, Reach};
 
 use crate::cost::{CLAIMS, PODS, SERVICES};
 use crate::record::QuotaRecord;
@@ -40,14 +40,15 @@ impl Rules {
     }
 
     /// `identity` is Stallage's own user.
-    pub(crate) fn webhooks(&self, identity: &str) -> Vec<Webhook> {
+    pub(crate) fn webhooks(&self, identity: &str) -> Vec<Hook> {
         let mut webhooks = Vec::new();
         for (resource, accounts) in &self.0 {
             let GroupResource { group, resource: plural } = resource.as_str().into();
             let rule = |plural: &str, operation: &str| json!({ "apiGroups": [group], "resources": [plural], "operations": [operation] });
             let mut add = |domain: &str, rules: Vec<Value>, condition| {
-                let (name, accounts) = (format!("{resource}.{domain}"), accounts.iter().cloned().collect());
-                webhooks.push(Webhook { name, accounts, rules, condition });
+                let (name, reach) =
+                    (format!("{resource}.{domain}"), Reach::Accounts(accounts.iter().cloned().collect()));
+                webhooks.push(Hook { name, endpoint: crate::ENDPOINT, reach, rules, condition });
             };
             let mut rules = vec![rule(&plural, "CREATE")];
             rules.extend((resource == PODS).then(|| rule("pods/resize", "UPDATE")));
@@ -106,14 +107,14 @@ mod tests {
         let entries: Vec<String> = rules
             .webhooks("me")
             .iter()
-            .map(|hook| format!("{} {}", hook.name, hook.accounts.join(",")))
+            .map(|hook| format!("{} {}", hook.name, hook.reach.selector()["matchExpressions"][0]["values"]))
             .collect();
         assert_eq!(
             entries,
             [
-                "jobs.batch.accountquota.kiosk.sh blue",
-                "pods.accountquota.kiosk.sh blue,red",
-                "pods.accountquota-update.kiosk.sh blue,red",
+                r#"jobs.batch.accountquota.kiosk.sh ["blue"]"#,
+                r#"pods.accountquota.kiosk.sh ["blue","red"]"#,
+                r#"pods.accountquota-update.kiosk.sh ["blue","red"]"#,
             ]
         );
         assert!(rules.cover(&quota("red", json!({ "memory": 1 }))));

@@ -64,7 +64,7 @@ impl Registrar {
         Ok(())
     }
 
-    /// Applies a configuration from [`Installation::webhooks`], and waits until it is enforced.
+    /// Applies a configuration from [`Installation::hooks`], and waits until it is enforced.
     pub async fn publish(&self, configuration: &Value) -> Result<(), Error> {
         self.apply(&self.remember(configuration, true), false).await?;
         probe::confirm(&self.cluster, &self.installation.namespace, configuration).await

@@ -60,17 +60,6 @@ pub struct Hook {
     pub condition: Option<String>,
 }
 
-/// One fail-closed webhook for some resources in some Accounts' namespaces.
-#[derive(Clone, Debug)]
-pub struct Webhook {
-    pub name: String,
-    pub accounts: Vec<String>,
-    /// `rules` entries without `apiVersions` and `scope`.
-    pub rules: Vec<Value>,
-    /// CEL that is true of the requests that Stallage needs to see.
-    pub condition: Option<String>,
-}
-
 impl Installation {
     /// A configuration that has objects of Stallage's own kind `K` validated.
     pub fn validation_of<K: Resource<DynamicType = ()>>(&self) -> Value {
@@ -91,18 +80,6 @@ impl Installation {
         let expression = "oldObject == null || object.metadata.generation != oldObject.metadata.generation";
         webhook["matchConditions"] = json!([{ "name": "content-changes", "expression": expression }]);
         configuration(Phase::Validating, &format!("stallage-{plural}"), &[webhook])
-    }
-
-    /// A configuration of `webhooks` that call `endpoint`, with a last one by which to probe it.
-    pub fn webhooks(&self, name: &str, endpoint: Endpoint, webhooks: Vec<Webhook>) -> Value {
-        let hook = |Webhook { name, accounts, rules, condition }| Hook {
-            name,
-            endpoint,
-            reach: Reach::Accounts(accounts.into_iter().collect()),
-            rules,
-            condition,
-        };
-        self.hooks(Phase::Validating, name, endpoint, webhooks.into_iter().map(hook).collect())
     }
 
     /// A configuration of `hooks`, with a last one by which to probe it at `probed`.
