@@ -8,7 +8,7 @@ spec:
     matchLabels: {tier: standard}
   mutate:
   - resources: [pods, services, deployments.apps]
-    labels: {team: "${ACCOUNT}"}
+    labels: {example.com/account: "${ACCOUNT}"}   # never a label that workloads select by
     overwrite: true
   - resources: [pods]
     pod:

@@ -81,6 +81,8 @@ pub enum Undecided {
     Patch { policy: PolicyId, path: String, cause: &'static str },
     #[error("the mutations of {0} never settle: remove the rule that undoes another, or itself")]
     Unsettled(String),
+    #[error("a policy may not set the label {}: remove it from the jsonPatch", keys::PROTECTED)]
+    Protects,
     #[error("the object is too large for this many policy rules: split it, or use fewer rules")]
     TooCostly,
 }
@@ -98,7 +100,12 @@ impl Rules<'_> {
 
     /// The object as the mutations leave it. Mutating that again changes nothing.
     pub fn mutate<'r>(&self, request: &Request<'r>) -> Result<Cow<'r, Value>, Undecided> {
-        mutate::settle(&self.decision(), request)
+        let mutated = mutate::settle(&self.decision(), request)?;
+        // A controller's write passes the guards, so the label would stay, and exempt the object from rules.
+        if !request.is_protected() && (Request { object: &mutated, ..*request }).is_protected() {
+            return Err(Undecided::Protects);
+        }
+        Ok(mutated)
     }
 
     /// The violations that the request adds, whatever their action.

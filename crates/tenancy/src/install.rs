@@ -63,7 +63,7 @@ fn roles() -> Vec<Value> {
     ]
 }
 
-fn guards() -> [Guard; 3] {
+fn guards() -> [Guard; 4] {
     let in_spaces = |operations: [&str; 3]| json!({ "apiGroups": ["*"], "resources": ["*/*"], "operations": operations, "scope": "Namespaced" });
     let namespaces = Guard {
         name: "stallage-namespaces",
@@ -98,6 +98,27 @@ fn guards() -> [Guard; 3] {
         allowed: "variables.harmless || variables.clusterWide",
         message: "this object is managed for the Account: ask an administrator to change the Account or its Template",
     };
+    let protects = format!(
+        "([dyn(object).spec.?template, dyn(object).spec.?jobTemplate.?spec.?template] \
+          + dyn(object).spec.?volumeClaimTemplates.orValue([]).map(claim, optional.of(claim)))\
+         .exists(template, template.?metadata.?labels[?'{}'].hasValue())",
+        keys::PROTECTED
+    );
+    // A controller would copy the label onto what it makes, and its writes pass the guard above.
+    let pod_templates = Guard {
+        name: "stallage-pod-templates",
+        rule: json!({
+            "apiGroups": ["", "apps", "batch"],
+            "resources": ["replicationcontrollers", "deployments", "replicasets", "statefulsets", "daemonsets", "jobs", "cronjobs"],
+            "operations": ["CREATE", "UPDATE"],
+            "scope": "Namespaced",
+        }),
+        object_label: None,
+        namespace_label: None,
+        variables: vec![("protects", protects)],
+        allowed: "!variables.protects || variables.clusterWide",
+        message: "the label stallage.dev/protected is for administrators: remove it from the template",
+    };
     let deleting = "request.?subResource.orValue('') == 'eviction' || (request.operation == 'UPDATE' \
         && request.?subResource.orValue('') == '' && has(oldObject.metadata.deletionTimestamp) \
         && size(object.metadata.?finalizers.orValue([])) < size(oldObject.metadata.?finalizers.orValue([])) \
@@ -113,5 +134,5 @@ fn guards() -> [Guard; 3] {
         allowed: "variables.deleting || 'system:nodes' in request.userInfo.groups || variables.clusterWide",
         message: "the Account is suspended, so you can only read and delete here: ask an administrator to lift spec.suspended",
     };
-    [namespaces, objects, suspended]
+    [namespaces, objects, pod_templates, suspended]
 }

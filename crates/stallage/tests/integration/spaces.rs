@@ -251,6 +251,15 @@ async fn guards_stop_rights_from_inside_a_space_and_pass_rights_across_the_clust
         .merge(&generated, &json!({ "metadata": { "labels": null } }))
         .await
         .refused(403, "managed for the Account");
+    let mut template = stallage_testkit::objects::pod("");
+    template["spec"]["restartPolicy"] = "Never".into();
+    template["metadata"] = json!({ "labels": { "stallage.dev/protected": "true" } });
+    let job =
+        json!({ "metadata": { "name": "j", "labels": { "a": "b" } }, "spec": { "template": template } });
+    member
+        .post("/apis/batch/v1/namespaces/guard-1/jobs", &job)
+        .await
+        .refused(403, "remove it from the template");
     member.post(&bindings, &binding("own", "view", &user("guard-friend"))).await.ok();
     admin.merge(&namespace, &json!({ "metadata": { "labels": { "a": "b" } } })).await.ok();
 }

@@ -177,6 +177,13 @@ fn a_tenants_policy_leaves_protected_objects_alone() {
 }
 
 #[test]
+fn no_policy_can_protect_an_object() {
+    let protecting = json!({ "jsonPatch": add("/metadata/labels/stallage.dev~1protected", "true") });
+    let rules = set([tenants("t", &on_pods(protecting))]).rules(BLUE);
+    assert_eq!(rules.mutate(&create(PODS, &pod(&json!({})))), Err(crate::decide::Undecided::Protects));
+}
+
+#[test]
 fn what_is_forced_is_checked_again_and_a_default_is_not() {
     let rules =
         rules(&on_pods(json!({ "labels": { "a": "1" }, "pod": { "nodeSelector": { "pool": "shared" } } })));
