@@ -100,6 +100,10 @@ async fn answer(State(calls): State<Calls>, Path(behaviour): Path<String>, body:
     let patching = |patch: String| json!({ "allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch) });
     let mut response = match behaviour.as_str() {
         "hang" => std::future::pending().await,
+        "dawdle" => {
+            tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+            json!({ "allowed": true })
+        }
         "redirect" => return Redirect::temporary("/elsewhere").into_response(),
         "flood" => return vec![b' '; 16 << 20].into_response(),
         "obey" => patching(metadata["annotations"]["patch"].as_str().unwrap_or("[]").into()),

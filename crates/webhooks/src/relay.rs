@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use stallage_api::keys;
-use stallage_api::webhook::{SpaceWebhook, WebhookReach};
+use stallage_api::webhook::{SpaceWebhook, WebhookReach, WebhookType};
 use stallage_platform::{Cache, Platform, path};
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Review, Reviewer};
@@ -27,7 +27,7 @@ use self::backend::Backend;
 pub(crate) use self::backend::selector_of;
 use self::journal::Journal;
 use crate::configuration::timeout_seconds;
-use crate::record::Record;
+use crate::record::{ACCOUNT_WIDE, Record};
 
 const MAX_CALLS_PER_ACCOUNT: usize = 64;
 /// Kubernetes' controllers have a few workers for all teams. Only one at a time waits longer than this on an Account.
@@ -57,7 +57,7 @@ struct Lanes {
 #[derive(Default)]
 struct Target {
     backend: Backend,
-    /// Whether its last call took longer than half of [`BRISK`].
+    /// Whether its last call took longer than half of its share of [`BRISK`].
     slow: AtomicBool,
 }
 
@@ -112,6 +112,22 @@ impl Relay {
         Ok((within_reach && !exempt).then(|| account.name.clone()))
     }
 
+    /// How many of the Account's mutating entries may be called for this request, one after the other.
+    fn chain_length(&self, account: &str, review: &Review<'_>) -> u32 {
+        let is_own = |space: &str| {
+            self.platform.namespaces.get(space).is_some_and(|space| space.account.as_deref() == Some(account))
+        };
+        let mut webhooks = self.webhooks.find(ACCOUNT_WIDE);
+        webhooks.retain(|webhook| webhook.space != review.namespace && is_own(&webhook.space));
+        webhooks.extend(self.webhooks.in_namespace(&review.namespace));
+        let mutating = webhooks.iter().filter(|webhook| webhook.spec.type_ == WebhookType::Mutating);
+        let chain = mutating.flat_map(|webhook| &webhook.spec.webhooks).filter(|entry| {
+            let mut resources = entry.rules.iter().flatten().flat_map(|rule| rule.resources.iter().flatten());
+            resources.any(|resource| resource.split('/').next() == Some(&review.resource.resource))
+        });
+        chain.count().try_into().unwrap_or(u32::MAX)
+    }
+
     async fn call(
         &self,
         account: &str,
@@ -131,6 +147,7 @@ impl Relay {
             .or_default()
             .clone();
 
+        let share = BRISK / self.chain_length(account, review).max(1);
         let mut patience = Duration::from_secs(timeout_seconds(entry).into());
         let slow_lane = is_shared_controller(&review.caller().name).then(|| lanes.slow.try_acquire());
         if let Some(Err(_)) = slow_lane {
@@ -140,7 +157,7 @@ impl Relay {
                         .into(),
                 );
             }
-            patience = patience.min(BRISK);
+            patience = patience.min(share);
         }
         let started = Instant::now();
         let exchange = async {
@@ -148,7 +165,7 @@ impl Relay {
             target.backend.exchange(&self.platform.cluster, webhook, entry, review.text).await
         };
         let reply = timeout(patience, exchange).await;
-        target.slow.store(started.elapsed() > BRISK / 2, Relaxed);
+        target.slow.store(started.elapsed() > share / 2, Relaxed);
         reply::interpret(
             &reply.map_err(|_| format!("it did not answer within {patience:?}"))??,
             &review.uid,

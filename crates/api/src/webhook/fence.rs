@@ -110,12 +110,13 @@ pub fn entry_faults(entry: &MutatingWebhook, namespace: Option<&str>) -> Vec<Fie
                 errors.push(FieldError::new("clientConfig.service.namespace", message));
             }
             let is_plain = |path: &str| {
-                path.starts_with('/') && path.chars().all(|c| c.is_ascii_alphanumeric() || "/-._".contains(c))
+                path.starts_with('/')
+                    && path.chars().all(|c| c.is_ascii_alphanumeric() || "/-._~".contains(c))
             };
             if service.path.as_deref().is_some_and(|path| !path.is_empty() && !is_plain(path)) {
                 errors.push(FieldError::new(
                     "clientConfig.service.path",
-                    "write '/', then letters, digits and '/-._'",
+                    "write '/', then letters, digits and '/-._~'",
                 ));
             }
         }

@@ -146,18 +146,22 @@ fn narrow(
         };
         let mut resources = rule.resources.clone().unwrap_or_default();
         // An operator's own kinds are usually defined beside it, and so can be named.
-        if definitions().next().is_some()
-            && resources.extract_if(.., |resource| resource.starts_with('*')).count() > 0
+        let is_defined = definitions().next().is_some();
+        for wildcard in
+            resources.extract_if(.., |resource| is_defined && resource.starts_with('*')).collect::<Vec<_>>()
         {
-            resources
-                .extend(definitions().map(|definition| text(definition, "/spec/names/plural").to_owned()));
+            let subresource = wildcard.trim_start_matches('*').trim_end_matches("/*");
+            resources.extend(
+                definitions()
+                    .map(|definition| format!("{}{subresource}", text(definition, "/spec/names/plural"))),
+            );
             lose(format!(
-                "the wildcard in group {group:?} now stands for the kinds defined in this input, without subresources"
+                "the wildcard {wildcard:?} in group {group:?} now stands for the kinds defined in this input"
             ));
         }
         resources.retain(|resource| {
             let is_defined_so = |definition: &&Value| {
-                definition["spec"]["names"]["plural"] == **resource
+                resource.split('/').next() == definition["spec"]["names"]["plural"].as_str()
                     && definition["spec"]["scope"] == "Cluster"
             };
             let is_cluster_scoped =
@@ -233,7 +237,7 @@ mod tests {
                 "metadata": { "name": "operator", "annotations": { INJECT: "ml/serving" } },
                 "webhooks": [
                     entry("pods.example.com", &service, "", &["pods", "namespaces"]),
-                    entry("own.example.com", &service, "example.com", &["*"]),
+                    entry("own.example.com", &service, "example.com", &["*/status"]),
                     entry("far.example.com", &json!({ "url": "https://example.com" }), "", &["pods"]),
                 ],
             })
@@ -267,10 +271,10 @@ mod tests {
             .iter()
             .map(|entry| &entry["rules"][0]["resources"])
             .collect();
-        assert_eq!(kept, [&json!(["pods"]), &json!(["jobs"])]);
+        assert_eq!(kept, [&json!(["pods"]), &json!(["jobs/status"])]);
         assert_eq!(losses.len(), 4, "{losses:?}");
         for (loss, expected) in
-            losses.iter().zip(["\"namespaces\"", "wildcard", "\"pools\"", "clientConfig.url"])
+            losses.iter().zip(["\"namespaces\"", "wildcard", "\"pools/status\"", "clientConfig.url"])
         {
             assert!(loss.contains(expected), "{loss}");
         }

@@ -172,6 +172,27 @@ async fn a_hung_server_holds_up_no_shared_controller_and_no_deletion() {
 }
 
 #[tokio::test]
+async fn many_entries_that_each_dawdle_count_as_one_slow_server() {
+    let (admin, member) = (shared().admin().await, team("chain", &["chain-1"], &[]).await);
+    let mut webhook = space_webhook("chain-1", "hook", "dawdle", "secrets");
+    register(&member, &webhook).await;
+    WebhookServer::behind_service(&admin, "chain-1").await;
+    let entry = |index| {
+        let mut entry = space_webhook("chain-1", "hook", "dawdle", "pods")["spec"]["webhooks"][0].take();
+        entry["name"] = format!("hook-{index}.example.com").into();
+        entry
+    };
+    webhook["spec"]["webhooks"] = (0..20).map(entry).collect();
+    register(&member, &webhook).await;
+    for index in 0..4 {
+        deploy(&member, "chain-1", &format!("slow-{index}")).await;
+    }
+    let events = format!("{NAMESPACES}/chain-1/events?fieldSelector=reason%3DFailedCreate");
+    member.wait_for(&events, |events| events.to_string().contains("wait for only one call at a time")).await;
+    member.delete(&format!("{SPACES}/chain-1")).await.ok();
+}
+
+#[tokio::test]
 async fn a_patch_escapes_neither_policy_nor_quota_nor_the_guards() {
     let (admin, member) = (shared().admin().await, team("escape", &["escape-1"], &[]).await);
     let mut webhook = space_webhook("escape-1", "hook", "obey", "secrets");
