@@ -172,6 +172,12 @@ impl Instances {
         };
         let (mut manifests, mut copy_failure) = (Vec::new(), None);
         for copy in &source.rendering.copies {
+            // Taking the original over would delete it with this instance.
+            if copy.namespace == pass.namespace.name
+                && copy.target_name.as_ref().is_none_or(|name| *name == copy.name)
+            {
+                continue;
+            }
             match self.originals.manifest(copy, pass.claimant.key).await {
                 Ok(manifest) => manifests.push(manifest),
                 Err(failure) => copy_failure = copy_failure.or(Some(failure)),

@@ -39,7 +39,19 @@ impl Objects {
         }
         let mut attempt = 1;
         let written = loop {
+            let replaceable = live
+                .as_ref()
+                .filter(|live| may_make_anew(claimant, wanted, live))
+                .map(|live| live.uid.clone());
             match self.write(claimant, wanted, known, live).await {
+                Err(error)
+                    if error.code() == Some(422)
+                        && attempt < ATTEMPTS
+                        && let Some(uid) = replaceable =>
+                {
+                    self.make_way(wanted, &uid).await.map_err(|error| error.to_string())?;
+                    live = read().await?;
+                }
                 Err(error) if error.code() == Some(409) && attempt < ATTEMPTS => live = read().await?,
                 outcome => break outcome.map_err(|error| error.to_string())?,
             }
@@ -90,6 +102,22 @@ impl Objects {
             },
         };
         Live::after(self.applying(wanted, &at(wanted, live.revision, Some(&live.uid)))).await.map(Some)
+    }
+
+    /// Deletes an object that cannot be changed into the wanted one, once that is known to be valid by itself.
+    async fn make_way(&self, wanted: &Wanted, uid: &str) -> Result<(), Error> {
+        let path = wanted.path();
+        let collection = path.rsplit_once('/').map_or("", |(collection, _)| collection);
+        match self.writer.create(collection, &wanted.manifest).dry_run(true).run().await {
+            Err(error) if error.code() != Some(409) => return Err(error),
+            _ => {}
+        }
+        self.writer
+            .merge(&path, &json!({ "metadata": { "uid": uid, "finalizers": null } }))
+            .metadata_only()
+            .run()
+            .await?;
+        self.writer.delete_exactly(&path, uid).await
     }
 
     fn applying(&self, wanted: &Wanted, manifest: &Value) -> Call<'_> {
@@ -156,6 +184,16 @@ impl Objects {
             }
         }
         Ok(true)
+    }
+}
+
+/// A tenant must not keep a mandatory object's name by making its own immutable, and a copy must follow its
+/// original. Whatever holds a volume's data is never deleted for this.
+fn may_make_anew(claimant: &Claimant<'_>, wanted: &Wanted, live: &Live) -> bool {
+    match wanted.entry.kind.as_str() {
+        "ConfigMap" | "Secret" if live.holder.as_deref() == Some(claimant.key) => true,
+        "PersistentVolumeClaim" | "StatefulSet" => false,
+        _ => claimant.mandatory && !live.protected && claimant.key.split('/').next() == Some(&live.namespace),
     }
 }
 

@@ -236,3 +236,23 @@ async fn a_tenant_s_look_alike_is_replaced_and_its_namesake_left_alone() {
         .await
         .refused(403, "managed for the Account");
 }
+
+#[tokio::test]
+async fn an_immutable_namesake_makes_way_and_an_original_is_not_taken_over() {
+    let (admin, member) = (shared().admin().await, team(shared(), "rigid", &[], &["rigid-1"]).await);
+    let mut squatter = config_map("settings", &json!({ "by": "tenant" }));
+    (squatter["immutable"], squatter["metadata"]["finalizers"]) = (true.into(), json!(["example.com/hold"]));
+    member.post(&maps("rigid-1"), &squatter).await.ok();
+    let original = member.post(&maps("rigid-1"), &named("original")).await.ok();
+
+    let mut rigid = template("rigid", &[config_map("settings", &json!({ "by": "account" }))]);
+    rigid["resources"]["copies"] =
+        json!([{ "kind": "ConfigMap", "namespace": "rigid-1", "name": "original" }]);
+    admin.post(TEMPLATES, &rigid).await.ok();
+    let required =
+        json!({ "spec": { "space": { "templateInstances": [{ "spec": { "template": "rigid" } }] } } });
+    admin.merge(&format!("{ACCOUNTS}/rigid"), &required).await.ok();
+    admin.wait_until_ready(&format!("{}/rigid-mandatory", instances("rigid-1"))).await;
+    assert_eq!(member.get(&format!("{}/settings", maps("rigid-1"))).await.ok()["data"]["by"], "account");
+    assert_eq!(member.get(&format!("{}/original", maps("rigid-1"))).await.ok(), original);
+}
