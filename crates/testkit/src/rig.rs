@@ -35,11 +35,16 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub fn start(mut setup: Setup) -> Self {
+    pub fn start(setup: Setup) -> Self {
+        Self::start_on(
+            &std::env::var("KUBERNETES_VERSION").unwrap_or_else(|_| DEFAULT_KUBERNETES_VERSION.into()),
+            setup,
+        )
+    }
+
+    pub fn start_on(version: &str, mut setup: Setup) -> Self {
         std::fs::remove_dir_all(&setup.dir).ok();
-        let version =
-            std::env::var("KUBERNETES_VERSION").unwrap_or_else(|_| DEFAULT_KUBERNETES_VERSION.into());
-        let sandbox = Programs::find(&version)
+        let sandbox = Programs::find(version)
             .and_then(|programs| Sandbox::start(programs, &setup.dir, Storage::Throwaway));
         let sandbox = sandbox.unwrap_or_else(|error| panic!("{error}"));
         let ports: Vec<_> = (0..setup.replicas).map(|_| ReplicaPorts::free().unwrap()).collect();

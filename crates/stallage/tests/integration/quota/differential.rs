@@ -3,16 +3,18 @@
 //! `QUOTA_SEED` picks other requests than the usual ones.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use fastrand::Rng;
 use futures::future::join_all;
 use serde_json::{Value, json};
+use stallage_sandbox::DEFAULT_KUBERNETES_VERSION;
 use stallage_testkit::objects::{NAMESPACES, named};
-use stallage_testkit::{Client, Reply, until};
+use stallage_testkit::{Client, Reply, Rig, Setup, until};
 
 use super::generate::{Change, Generator, Kind, PRIORITY_CLASSES, RUNTIME_CLASS, STORAGE_CLASSES};
 use super::{QUOTAS, Team, within};
-use crate::shared;
+use crate::{PROGRAM, scratch, shared};
 
 const STEPS: usize = 24;
 
@@ -30,7 +32,7 @@ struct Round {
 
 impl Round {
     async fn new(name: &str, kind: Kind, limits: Value) -> Self {
-        let (team, native) = (Team::new(shared(), name, 1).await, format!("{name}-native"));
+        let (team, native) = (Team::new(reference(), name, 1).await, format!("{name}-native"));
         team.admin.post(NAMESPACES, &named(&native)).await.ok();
         let quota = json!({ "metadata": { "name": name }, "spec": limits });
         team.admin.post(&within(&native, "resourcequotas"), &quota).await.ok();
@@ -113,6 +115,20 @@ impl Round {
     }
 
     /// Creates `body`, or patches `target` with it, on both sides. Returns whether both admitted it.
+    /// Stallage has the semantics of the default release, so no other release's ResourceQuota can be its reference.
+    fn reference() -> &'static Rig {
+        static RIG: LazyLock<Rig> = LazyLock::new(|| {
+            let setup = Setup {
+                program: PROGRAM.into(),
+                dir: scratch("reference"),
+                replicas: 1,
+                arguments: Vec::new(),
+            };
+            Rig::start_on(DEFAULT_KUBERNETES_VERSION, setup)
+        });
+        if std::env::var_os("KUBERNETES_VERSION").is_some() { &RIG } else { shared() }
+    }
+
     async fn compare(&mut self, body: &Value, target: Option<&str>) -> bool {
         let send = async |namespace: &str, query: &str| {
             let (admin, collection) = (&self.team.admin, self.collection(namespace));
@@ -184,6 +200,16 @@ fn verdict(reply: &Reply) -> String {
     }
 }
 
+/// Stallage has the semantics of the default release, so no other release's ResourceQuota can be its reference.
+fn reference() -> &'static Rig {
+    static RIG: LazyLock<Rig> = LazyLock::new(|| {
+        let setup =
+            Setup { program: PROGRAM.into(), dir: scratch("reference"), replicas: 1, arguments: Vec::new() };
+        Rig::start_on(DEFAULT_KUBERNETES_VERSION, setup)
+    });
+    if std::env::var_os("KUBERNETES_VERSION").is_some() { &RIG } else { shared() }
+}
+
 async fn compare(kind: Kind, rounds: usize, expected: &[&str]) {
     let seed: u64 = std::env::var("QUOTA_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut seeds = Rng::with_seed(seed);
@@ -214,7 +240,7 @@ async fn create_class(admin: &Client, collection: &str, name: &str, mut class: V
 
 #[tokio::test]
 async fn pods_get_the_verdicts_of_a_resource_quota() {
-    let admin = shared().admin().await;
+    let admin = reference().admin().await;
     for name in PRIORITY_CLASSES {
         create_class(&admin, "/apis/scheduling.k8s.io/v1/priorityclasses", name, json!({ "value": 1 })).await;
     }
@@ -231,7 +257,7 @@ async fn services_get_the_verdicts_of_a_resource_quota() {
 
 #[tokio::test]
 async fn claims_get_the_verdicts_of_a_resource_quota() {
-    let admin = shared().admin().await;
+    let admin = reference().admin().await;
     for name in STORAGE_CLASSES {
         let class = json!({
             "provisioner": "example.com/none", "allowVolumeExpansion": true, "volumeBindingMode": "WaitForFirstConsumer",
