@@ -100,6 +100,10 @@ impl Reconciler for Instances {
         let instance = instances.get(key).filter(|instance| instance.metadata.deletion_timestamp.is_none());
         let (Some(namespace), Some(instance)) = (&namespace, &instance) else {
             self.helm.cancel(key);
+            // A namespace that goes takes its snapshots along.
+            if let Some(namespace) = namespace.as_deref().filter(|namespace| !namespace.terminating) {
+                Shelf { platform, namespace, key }.clear().await?;
+            }
             return Ok(Next::OnChange);
         };
 
@@ -121,7 +125,7 @@ impl Reconciler for Instances {
             namespace,
             account: account.as_deref(),
             status: instance.status.as_ref().unwrap_or(&no_status),
-            shelf: Shelf { platform, namespace, instance },
+            shelf: Shelf { platform, namespace, key },
         };
         let next = match standing {
             _ if namespace.terminating => self.abandon(&pass, &mut memory).await,
@@ -221,7 +225,6 @@ impl Instances {
         {
             return self.conclude(pass, Report::failed(remaining, failure), memory).await;
         }
-        pass.shelf.clear().await?;
         platform.cluster.delete_exactly(&path_of(instance), &instance.uid().unwrap_or_default()).await?;
         Ok(Next::OnChange)
     }

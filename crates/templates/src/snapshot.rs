@@ -11,17 +11,15 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use k8s_openapi::api::core::v1::Secret;
-use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stallage_api::config::TemplateInstance;
 use stallage_api::keys;
 use stallage_platform::install::{MANAGED_BY, digest};
 use stallage_platform::{Error, NamespaceRecord, Platform, path};
 use stallage_serving::Refusal;
 
 use crate::render::Rendering;
-use crate::{key_of, yaml};
+use crate::yaml;
 
 const KEY: &str = "snapshot.json.gz";
 
@@ -40,12 +38,13 @@ pub(crate) struct Snapshot {
 pub(crate) struct Shelf<'a> {
     pub(crate) platform: &'a Platform,
     pub(crate) namespace: &'a NamespaceRecord,
-    pub(crate) instance: &'a TemplateInstance,
+    /// The instance's key.
+    pub(crate) key: &'a str,
 }
 
 impl Shelf<'_> {
     fn name(&self) -> String {
-        format!("instance-{}", digest(&json!([self.namespace.uid, self.instance.name_any()])))
+        format!("instance-{}", digest(&json!([self.namespace.uid, self.key])))
     }
 
     fn path(&self) -> String {
@@ -66,7 +65,7 @@ impl Shelf<'_> {
             "metadata": {
                 "name": self.name(),
                 "labels": { MANAGED_BY.0: MANAGED_BY.1 },
-                "annotations": { keys::INSTANCE: key_of(self.instance) },
+                "annotations": { keys::INSTANCE: self.key },
                 // An instance cannot own what is in another namespace.
                 "ownerReferences": [{ "apiVersion": "v1", "kind": "Namespace", "name": name, "uid": uid }],
             },

@@ -32,7 +32,12 @@ pub(crate) fn controller(
     let keys = queue.clone();
     platform.namespaces.subscribe(move |change| {
         let Some(namespace) = change.new else { return };
-        let being_created = change.old.is_none() && namespace.annotations.contains_key(keys::RESERVATION);
+        // Whoever ends the initializing goes on to give access.
+        let is_initializing =
+            |namespace: &NamespaceRecord| namespace.annotations.contains_key(keys::INITIALIZING);
+        let being_created = change.old.is_none_or(|old| {
+            is_initializing(old) && !is_initializing(namespace) && old.account == namespace.account
+        }) && namespace.annotations.contains_key(keys::RESERVATION);
         if change.alters(|namespace| (&namespace.labels, &namespace.annotations)) {
             keys.add_after(&namespace.name, if being_created { HEAD_START } else { Duration::ZERO });
         }

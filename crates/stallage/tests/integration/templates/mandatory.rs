@@ -161,6 +161,8 @@ async fn adding_changing_and_removing_one_reaches_existing_spaces() {
     wait_for_readiness(&member, "reach-1", "Active").await;
     member.wait_for_code(&a, 404).await;
     member.wait_for(&instances("reach-1"), |list| list["items"] == json!([])).await;
+    let snapshots = format!("{NAMESPACES}/stallage-system/secrets");
+    admin.wait_for(&snapshots, |list| !list.to_string().contains("reach-1/")).await;
 }
 
 #[tokio::test]
