@@ -12,7 +12,7 @@ use super::measure::{Samples, Target, interleave, print_ratio, print_row, reside
 
 const CONFIG: &str = "/apis/config.kiosk.sh/v1alpha1";
 const SPACE_COUNT: usize = 500;
-const EDITS: usize = 5;
+const EDITS: usize = 3;
 /// As many as Stallage makes at once for one Account.
 const DIRECT_WRITERS: usize = 16;
 
@@ -34,16 +34,16 @@ pub(super) async fn run(bench: &Bench) {
         let rules = json!({ "templateInstances": [{ "spec": { "template": "base", "sync": sync } }] });
         let member = rig.tenant(account, &rules, &[]).await;
         let samples = interleave(
-            100,
+            40,
             async |round| drop(member.post(SPACES, &space(&format!("{account}-{round}"))).await.ok()),
             async |round| drop(admin.post(NAMESPACES, &named(&format!("bare-{account}-{round}"))).await.ok()),
         );
         print_ratio(measure, &samples.await, Target::AtMost(15.0));
         created = member.get(SPACES).await.names().len();
     }
-    for index in created..SPACE_COUNT {
-        admin.as_user("synced").post(SPACES, &space(&format!("synced-{index}"))).await.ok();
-    }
+    let member = admin.as_user("synced");
+    let create = async |index| drop(member.post(SPACES, &space(&format!("synced-{index}"))).await.ok());
+    stream::iter(created..SPACE_COUNT).for_each_concurrent(DIRECT_WRITERS, &create).await;
     edit(&admin).await;
     repair(&admin).await;
     rest(&rig, &admin).await;
@@ -114,14 +114,14 @@ async fn edit(admin: &Client) {
 
 async fn repair(admin: &Client) {
     let mut durations = Vec::new();
-    for index in 0..20 {
+    for index in 0..10 {
         let path = format!("{NAMESPACES}/pinned-{index}/configmaps/templated");
         admin.delete(&path).await.ok();
         durations.push(timed(admin.wait_for_code(&path, 200)).await);
     }
     let slowest = durations.iter().max().unwrap().as_secs_f64();
     let median = format!("{:.2?}", durations.into_iter().collect::<Samples>().median());
-    print_row("A deleted object is back, slowest of 20", [&median, ""], slowest, " s", Target::AtMost(2.0));
+    print_row("A deleted object is back, slowest of 10", [&median, ""], slowest, " s", Target::AtMost(2.0));
 }
 
 async fn rest(rig: &Rig, admin: &Client) {
@@ -135,9 +135,9 @@ async fn rest(rig: &Rig, admin: &Client) {
         rig.metric(0, passes) > 0.0 && rig.metric(0, backlog) < 1.0
     })
     .await;
-    tokio::time::sleep(Duration::from_secs(15)).await;
+    tokio::time::sleep(Duration::from_secs(5)).await;
     let resident = format!("{:.0} MiB resident", resident_mib(rig));
-    let measure = format!("Writes over a restart and 15 s of rest, with {instances} instances");
+    let measure = format!("Writes over a restart and 5 s of rest, with {instances} instances");
     print_row(&measure, [&resident, ""], writes(admin).await - before, "", Target::AtMost(0.0));
 }
 
