@@ -18,6 +18,18 @@ struct Lane {
     working: usize,
     line: VecDeque<String>,
     in_line: HashSet<String>,
+    /// Those that have left the line and been queued, and have yet to come.
+    called: HashSet<String>,
+}
+
+impl Lane {
+    fn call_next(&mut self, queue: &Queue) {
+        if let Some(next) = self.line.pop_front() {
+            self.in_line.remove(&next);
+            queue.add(&next);
+            self.called.insert(next);
+        }
+    }
 }
 
 /// Dropping it calls the next in line.
@@ -28,7 +40,7 @@ pub(super) struct Place<'a> {
 
 impl Lanes {
     /// When a key that waits asks again, in case the one before it has moved to another Account.
-    pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(10);
+    pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
     pub(super) fn new(queue: Queue) -> Self {
         Self { queue, by_account: Mutex::default() }
@@ -38,12 +50,17 @@ impl Lanes {
     pub(super) fn enter(&self, account: &str, key: &str) -> Option<Place<'_>> {
         let mut lanes = self.by_account.lock();
         let lane = lanes.entry(account.to_owned()).or_default();
-        if lane.working < WORKERS_PER_ACCOUNT {
+        let is_its_turn = lane.called.remove(key) || lane.line.is_empty();
+        if is_its_turn && lane.working < WORKERS_PER_ACCOUNT {
             lane.working += 1;
             return Some(Place { lanes: self, account: account.to_owned() });
         }
         if lane.in_line.insert(key.to_owned()) {
             lane.line.push_back(key.to_owned());
+        }
+        // Whoever was called has moved to another Account, or is about to come.
+        if lane.working == 0 {
+            lane.call_next(&self.queue);
         }
         None
     }
@@ -58,13 +75,10 @@ impl Drop for Place<'_> {
         let mut lanes = self.lanes.by_account.lock();
         let Some(lane) = lanes.get_mut(&self.account) else { return };
         lane.working = lane.working.saturating_sub(1);
-        match lane.line.pop_front() {
-            Some(next) => {
-                lane.in_line.remove(&next);
-                self.lanes.queue.add(&next);
-            }
-            None if lane.working == 0 => drop(lanes.remove(&self.account)),
-            None => {}
+        if lane.working == 0 && lane.line.is_empty() {
+            lanes.remove(&self.account);
+        } else {
+            lane.call_next(&self.lanes.queue);
         }
     }
 }
@@ -80,6 +94,7 @@ mod tests {
         assert_eq!(places.len(), WORKERS_PER_ACCOUNT);
         assert!(lanes.enter("other", "a").is_some());
         places.pop();
+        assert!(lanes.enter("slow", "newcomer").is_none());
         assert!(lanes.enter("slow", "16").is_some());
     }
 }
