@@ -11,7 +11,7 @@ fn template(values: &Value) -> Outcome {
         .helm()
         .args(["template", "chart"])
         .arg(repository("charts/stallage"))
-        .feed("-n chart -f -", values)
+        .feed("-n own-chart -f -", values)
 }
 
 fn object(manifests: &str, kind: &str) -> Value {
@@ -29,7 +29,7 @@ async fn it_lints_and_its_pods_meet_the_restricted_level() {
     let labels = json!({ "pod-security.kubernetes.io/warn": "restricted" });
     rig.admin()
         .await
-        .post(NAMESPACES, &json!({ "metadata": { "name": "chart", "labels": labels } }))
+        .post(NAMESPACES, &json!({ "metadata": { "name": "own-chart", "labels": labels } }))
         .await
         .ok();
     for values in [
@@ -87,9 +87,10 @@ fn cert_manager_issues_for_the_name_that_the_api_server_checks() {
         object(&manifests, "Certificate"),
         object(&manifests, "Deployment")["spec"]["template"]["spec"].take(),
     );
-    assert_eq!(certificate["spec"]["dnsNames"], json!(["chart-stallage.chart.svc"]));
+    assert_eq!(certificate["spec"]["dnsNames"], json!(["chart-stallage.own-chart.svc"]));
     assert_eq!(certificate["spec"]["secretName"], pod["volumes"][1]["secret"]["secretName"]);
-    let injection = format!("--inject-ca-from=chart/{}", certificate["metadata"]["name"].as_str().unwrap());
+    let injection =
+        format!("--inject-ca-from=own-chart/{}", certificate["metadata"]["name"].as_str().unwrap());
     assert!(pod["containers"][0]["args"].as_array().unwrap().contains(&injection.into()));
 }
 

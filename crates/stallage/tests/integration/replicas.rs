@@ -66,9 +66,14 @@ async fn a_stopping_leader_hands_over(rig: &Rig) {
 
 async fn a_leader_that_cannot_renew_stops_writing(rig: &Rig) {
     let (admin, leader) = (rig.admin().await, rig.leader().await);
-    let role = format!("{RBAC}/namespaces/stallage-system/roles/stallage");
-    let rules = admin.get(&role).await.ok()["rules"].take();
-    admin.merge(&role, &json!({ "rules": [] })).await.ok();
+    // Both of these let it write its Lease.
+    let mut revoked = Vec::new();
+    for role in ["namespaces/stallage-system/roles/stallage", "clusterroles/stallage-templates"] {
+        let role = format!("{RBAC}/{role}");
+        let rules = admin.get(&role).await.ok()["rules"].take();
+        admin.merge(&role, &json!({ "rules": [] })).await.ok();
+        revoked.push((role, rules));
+    }
     eventually("the leader stands down", async || rig.metric(leader, "stallage_leader") == 0.0).await;
 
     let binding = format!("{RBAC}/namespaces/both-2/rolebindings/stallage:members:admin");
@@ -80,7 +85,9 @@ async fn a_leader_that_cannot_renew_stops_writing(rig: &Rig) {
         })
         .await;
     admin.get(&binding).await.refused(404, "not found");
-    admin.merge(&role, &json!({ "rules": rules })).await.ok();
+    for (role, rules) in revoked {
+        admin.merge(&role, &json!({ "rules": rules })).await.ok();
+    }
     admin.wait_for_code(&binding, 200).await;
 }
 

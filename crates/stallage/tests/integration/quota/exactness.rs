@@ -60,8 +60,11 @@ async fn bursts_fill_a_quota_exactly(rig: &Rig) {
     assert_eq!((admitted.len(), stored_pods(&tight).await), (10, 10));
 
     let roomy = Team::limited(rig, "roomy", 5, json!({ "pods": 200 })).await;
-    for reply in burst(&roomy, "pod", 200).join_all().await {
-        reply.ok();
+    // All at once, they would share the processor until all were past the webhook's timeout on a busy machine.
+    for wave in 0..4 {
+        for reply in burst(&roomy, &format!("pod-{wave}"), 50).join_all().await {
+            reply.ok();
+        }
     }
     roomy.uses("pods", "200").await;
     for replica in 0..2 {
