@@ -7,7 +7,9 @@ use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 use stallage_api::config::Account;
 use stallage_api::{FieldError, Syntax, keys};
-use stallage_platform::{AccountRecord, NamespaceRecord, Permission, Principal, path, random_suffix};
+use stallage_platform::{
+    AccountRecord, NamespaceRecord, Permission, Principal, Revision, path, random_suffix,
+};
 use stallage_serving::rest::{WriteOptions, Written};
 use stallage_serving::{Caller, Refusal};
 use tokio::time::{sleep, timeout};
@@ -227,8 +229,9 @@ impl SpaceView {
         for step in bindings::plan(owner, &self.rbac.bindings.in_namespace(name)) {
             match step.take(&platform.cluster, name).await {
                 Ok(revision) => written = written.max(revision),
-                // The controller was faster.
-                Err(error) if error.code() == Some(409) => {}
+                Err(error) if error.code() == Some(409) => {
+                    written = written.max(self.await_bindings(name, owner).await)
+                }
                 Err(error) => {
                     let message = format!(
                         "Space {name} exists, but access to it is not granted yet; Stallage keeps trying: {error}"
@@ -254,6 +257,14 @@ impl SpaceView {
             timeout(PATIENCE, authorized).await.ok();
         }
         Ok(())
+    }
+
+    /// The controller was faster with a binding. Returns the latest revision among them, once the cache has all.
+    async fn await_bindings(&self, name: &str, owner: Option<&AccountRecord>) -> Revision {
+        let cached = || self.rbac.bindings.in_namespace(name);
+        let mut positions = self.rbac.bindings.positions();
+        timeout(PATIENCE, positions.wait_for(|_| bindings::plan(owner, &cached()).is_empty())).await.ok();
+        cached().iter().map(|binding| binding.identity.revision).max().unwrap_or(0)
     }
 }
 
