@@ -115,20 +115,6 @@ impl Round {
     }
 
     /// Creates `body`, or patches `target` with it, on both sides. Returns whether both admitted it.
-    /// Stallage has the semantics of the default release, so no other release's ResourceQuota can be its reference.
-    fn reference() -> &'static Rig {
-        static RIG: LazyLock<Rig> = LazyLock::new(|| {
-            let setup = Setup {
-                program: PROGRAM.into(),
-                dir: scratch("reference"),
-                replicas: 1,
-                arguments: Vec::new(),
-            };
-            Rig::start_on(DEFAULT_KUBERNETES_VERSION, setup)
-        });
-        if std::env::var_os("KUBERNETES_VERSION").is_some() { &RIG } else { shared() }
-    }
-
     async fn compare(&mut self, body: &Value, target: Option<&str>) -> bool {
         let send = async |namespace: &str, query: &str| {
             let (admin, collection) = (&self.team.admin, self.collection(namespace));
@@ -198,6 +184,16 @@ fn verdict(reply: &Reply) -> String {
         Some((_, reason)) if reply.code == 403 => reason.into(),
         _ => format!("code {}", reply.code),
     }
+}
+
+/// Stallage has the semantics of the default release, so no other release's ResourceQuota can be its reference.
+fn reference() -> &'static Rig {
+    static RIG: LazyLock<Rig> = LazyLock::new(|| {
+        let setup =
+            Setup { program: PROGRAM.into(), dir: scratch("reference"), replicas: 1, arguments: Vec::new() };
+        Rig::start_on(DEFAULT_KUBERNETES_VERSION, setup)
+    });
+    if std::env::var_os("KUBERNETES_VERSION").is_some() { &RIG } else { shared() }
 }
 
 /// Stallage has the semantics of the default release, so no other release's ResourceQuota can be its reference.
