@@ -230,7 +230,7 @@ impl SpaceView {
             match step.take(&platform.cluster, name).await {
                 Ok(revision) => written = written.max(revision),
                 Err(error) if error.code() == Some(409) => {
-                    written = written.max(self.await_bindings(name, owner).await)
+                    written = written.max(self.await_bindings(name, owner).await);
                 }
                 Err(error) => {
                     let message = format!(

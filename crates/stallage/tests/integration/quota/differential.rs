@@ -196,16 +196,6 @@ fn reference() -> &'static Rig {
     if std::env::var_os("KUBERNETES_VERSION").is_some() { &RIG } else { shared() }
 }
 
-/// Stallage has the semantics of the default release, so no other release's ResourceQuota can be its reference.
-fn reference() -> &'static Rig {
-    static RIG: LazyLock<Rig> = LazyLock::new(|| {
-        let setup =
-            Setup { program: PROGRAM.into(), dir: scratch("reference"), replicas: 1, arguments: Vec::new() };
-        Rig::start_on(DEFAULT_KUBERNETES_VERSION, setup)
-    });
-    if std::env::var_os("KUBERNETES_VERSION").is_some() { &RIG } else { shared() }
-}
-
 async fn compare(kind: Kind, rounds: usize, expected: &[&str]) {
     let seed: u64 = std::env::var("QUOTA_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut seeds = Rng::with_seed(seed);
