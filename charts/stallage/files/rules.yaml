@@ -1,4 +1,4 @@
-# The rules of Stallage's ClusterRole. The sandbox grants exactly these, so the tests show that they suffice.
+# The rules of Stallage's ClusterRole. By default the chart, like the sandbox, adds template-rules.yaml.
 
 # Quotas count any kind, and visibility follows every role and binding.
 - apiGroups: ["*"]
