@@ -17,6 +17,9 @@ podAnnotations: {}
 # For clusters whose control plane cannot reach the pod network.
 hostNetwork: false
 
+# Who syncs ExternalSecrets: auto, builtin, external or "off" (docs/secrets.md).
+secrets: {mode: auto}
+
 # More flags of `stallage serve`, as variables (STALLAGE_LOG: debug) or arguments (--log=debug).
 env: {}
 extraArgs: []

@@ -53,6 +53,9 @@ spec:
         {{- with .Values.templates.identity }}
         - {{ printf "--template-identity=%s" . | quote }}
         {{- end }}
+        {{- if ne .Values.secrets.mode "auto" }}
+        - --secrets={{ .Values.secrets.mode }}
+        {{- end }}
         {{- range .Values.extraArgs }}
         - {{ quote . }}
         {{- end }}

@@ -9,6 +9,7 @@ pub mod config;
 pub mod keys;
 pub mod policy;
 pub mod schema;
+pub mod secrets;
 pub mod tenancy;
 pub mod webhook;
 

@@ -25,6 +25,6 @@ pub use child::Child;
 pub use error::Error;
 pub use flags::Storage;
 pub use port::free_port;
-pub use programs::{DEFAULT_KUBERNETES_VERSION, Programs};
+pub use programs::{DEFAULT_KUBERNETES_VERSION, Programs, moto_program, vault_program};
 pub use replica::{Replica, ReplicaPorts};
 pub use sandbox::Sandbox;

@@ -4,6 +4,7 @@ mod cache;
 mod conda;
 mod progress;
 mod releases;
+mod stores;
 
 use std::env;
 use std::os::unix::fs::PermissionsExt;
@@ -11,6 +12,7 @@ use std::path::{self, Path, PathBuf};
 
 use self::cache::Cache;
 use self::releases::Releases;
+pub use self::stores::{moto_program, vault_program};
 use crate::error::{Error, IoContext};
 
 /// The version of Kubernetes to run unless the user asks for another.

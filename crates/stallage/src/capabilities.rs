@@ -9,15 +9,17 @@ use stallage_platform::{Capability, Platform};
 /// What the flags of `serve` say to the capabilities.
 pub(crate) struct Settings {
     pub(crate) templates: stallage_templates::Settings,
+    pub(crate) secrets: stallage_secrets::Settings,
 }
 
 /// Everything that Stallage registers in a cluster, in order.
-pub(crate) fn manifests(installation: &Installation) -> Vec<Value> {
+pub(crate) fn manifests(installation: &Installation, secrets: stallage_secrets::Mode) -> Vec<Value> {
     let capabilities = [
         stallage_tenancy::manifests(installation),
         stallage_quota::manifests(installation),
         stallage_policy::manifests(installation),
         stallage_templates::manifests(installation),
+        stallage_secrets::manifests(installation, secrets),
         stallage_webhooks::manifests(installation),
     ];
     installation.manifests(capabilities.concat())
@@ -30,6 +32,7 @@ pub(crate) async fn start(platform: &Arc<Platform>, settings: Settings) -> Capab
         stallage_quota::start(platform).await,
         stallage_policy::start(platform).await,
         stallage_templates::start(platform, settings.templates).await,
+        stallage_secrets::start(platform, settings.secrets).await,
         stallage_webhooks::start(platform).await,
     ];
     let mut all = Capability::default();

@@ -12,13 +12,16 @@ pub(crate) struct Options {
     /// The ServiceAccount that Stallage runs as
     #[arg(long, default_value = "stallage")]
     service_account: String,
+    /// Who syncs ExternalSecrets: builtin, external or off
+    #[arg(long, default_value = "builtin", value_name = "MODE")]
+    secrets: stallage_secrets::Mode,
 }
 
 pub(crate) fn run(options: Options) -> anyhow::Result<()> {
     let identity =
         format!("system:serviceaccount:{}:{}", options.installation.namespace, options.service_account);
     let mut output = io::stdout().lock();
-    for object in capabilities::manifests(&options.installation.run_as(identity)) {
+    for object in capabilities::manifests(&options.installation.run_as(identity), options.secrets) {
         write!(output, "---\n{}", serde_saphyr::to_string(&object)?)?;
     }
     Ok(())

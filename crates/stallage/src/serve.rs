@@ -60,12 +60,15 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
 async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<Serving> {
     // Bound now, so that a taken port fails fast. It refuses connections until there is something to answer.
     let socket = options.bind_address.bind("--bind-address")?;
-    let (certificates, settings) = (options.certificates(), options.settings());
-    let cluster = Cluster::new(client::load(options.kubeconfig.as_deref(), None).await?)?;
+    let api_server = client::load(options.kubeconfig.as_deref(), None).await?;
+    let cluster = Cluster::new(api_server.clone())?;
     let identity = cluster.whoami().await.context("cannot sign in to the cluster; check --kubeconfig")?;
+    let mode = options.secrets.resolve(&cluster).await?;
+    let settings = options.settings(stallage_secrets::Settings { mode, api_server });
+    let certificates = options.certificates();
     let installation = options.installation.run_as(identity);
     let (routes_to_stallage, standalone): (Vec<Value>, Vec<Value>) =
-        capabilities::manifests(&installation).into_iter().partition(Registrar::routes_to_stallage);
+        capabilities::manifests(&installation, mode).into_iter().partition(Registrar::routes_to_stallage);
 
     let platform = Platform::start(cluster, installation, certificates, &standalone).await?;
     let Capability { views, reviewers, controllers } = capabilities::start(&platform, settings).await;

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::AccountTemplateInstance;
+use crate::secrets::AccountSecrets;
 use crate::webhook::WebhookGrant;
 use crate::{Amounts, FieldError, Pattern, Syntax, Validate, did_you_mean, keys};
 
@@ -49,6 +50,9 @@ pub struct AccountSpec {
     /// While true, tenants can read and delete in the Account's Spaces, and nothing else.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub suspended: bool,
+    /// The outside secrets that the Account's Spaces may reach.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secrets: AccountSecrets,
     /// Whether the Account's Spaces may have admission webhooks of their own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub webhooks: WebhookGrant,
@@ -198,7 +202,7 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 impl Validate for Account {
     fn validate(&self) -> Vec<FieldError> {
-        let AccountSpec { subjects, space, role_bindings, suspended: _, webhooks } = &self.spec;
+        let AccountSpec { subjects, space, role_bindings, suspended: _, secrets, webhooks } = &self.spec;
         let mut errors = Vec::new();
         if let Some(name) = &self.metadata.name {
             // The name becomes the value of a label.
@@ -206,6 +210,7 @@ impl Validate for Account {
         }
         check_subjects("spec.subjects", subjects, &mut errors);
         check_space(space, &mut errors);
+        errors.extend(secrets.faults());
         errors.extend(space.requirement_faults());
         for (index, name) in webhooks.names.iter().enumerate() {
             errors.extend(Syntax::DnsSubdomain.check(format!("spec.webhooks.names[{index}]"), name));

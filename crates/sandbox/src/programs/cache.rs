@@ -9,7 +9,7 @@ use super::{Programs, progress};
 use crate::error::{Error, IoContext};
 
 /// Written last. conda ties a prefix to its path, so one cannot be built aside and renamed into place.
-const COMPLETE: &str = ".complete";
+pub(super) const COMPLETE: &str = ".complete";
 
 pub(super) struct Cache {
     pub(super) root: PathBuf,
@@ -49,7 +49,7 @@ impl Cache {
     }
 
     /// One lock covers all versions, because their installers share a package cache.
-    fn lock(&self) -> Result<File, Error> {
+    pub(super) fn lock(&self) -> Result<File, Error> {
         fs::create_dir_all(&self.root).cannot("create", &self.root)?;
         let path = self.root.join("install.lock");
         let file = File::create(&path).cannot("create", &path)?;

@@ -64,6 +64,9 @@ pub(crate) struct Options {
     /// The program that renders Templates' charts
     #[arg(long, env = "STALLAGE_HELM_PATH", default_value = "helm", value_name = "FILE")]
     helm_path: PathBuf,
+    /// Who syncs ExternalSecrets: builtin, external (External Secrets Operator), auto (that, if installed) or off
+    #[arg(long, env = "STALLAGE_SECRETS", default_value = "auto", value_name = "MODE")]
+    pub(super) secrets: stallage_secrets::Mode,
 
     /// What to log: a level, or directives such as info,stallage_platform=debug
     #[arg(long, env = "STALLAGE_LOG", default_value = "info", value_name = "FILTER")]
@@ -74,10 +77,11 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    pub(super) fn settings(&self) -> capabilities::Settings {
+    pub(super) fn settings(&self, secrets: stallage_secrets::Settings) -> capabilities::Settings {
         let identity = self.template_identity.clone().filter(|user| !user.is_empty());
         capabilities::Settings {
             templates: stallage_templates::Settings { identity, helm: self.helm_path.clone() },
+            secrets,
         }
     }
 

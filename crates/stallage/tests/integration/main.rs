@@ -11,6 +11,7 @@ mod policy;
 mod protocol;
 mod quota;
 mod replicas;
+mod secrets;
 mod spaces;
 mod takeover;
 mod templates;

@@ -1,0 +1,105 @@
+//! `external-secrets.io`: the part of External Secrets Operator's API that Stallage implements.
+//!
+//! These types refuse a field that they do not have, so that nothing asked for is silently left undone.
+
+/// Declares structs whose fields are all optional in JSON, and that take no others.
+macro_rules! closed_structs {
+    ($($(#[$outer:meta])* struct $name:ident { $($(#[$inner:meta])* $field:ident: $type:ty,)* })*) => {$(
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+        #[non_exhaustive]
+        $(#[$outer])*
+        pub struct $name {
+            $($(#[$inner])* #[serde(skip_serializing_if = "crate::secrets::is_default")] pub $field: $type,)*
+        }
+    )*};
+}
+
+/// Declares enums of plain words. The first word is the default.
+macro_rules! choices {
+    ($($(#[$outer:meta])* enum $name:ident { $($(#[$inner:meta])* $variant:ident,)* })*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        $(#[$outer])*
+        pub enum $name {
+            $($(#[$inner])* $variant,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                [$(Self::$variant),*][0]
+            }
+        }
+    )*};
+}
+
+mod duration;
+mod external_secret;
+mod grant;
+mod provider;
+mod rules;
+mod store;
+
+use kube::CustomResourceExt;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+pub use self::duration::parse_duration;
+pub use self::external_secret::*;
+pub use self::grant::{AccountSecrets, StoreGrant};
+pub use self::provider::*;
+pub use self::rules::{is_secret_key, is_token_type};
+pub use self::store::*;
+use crate::{FieldError, did_you_mean, schema};
+
+/// The API group.
+pub const GROUP: &str = "external-secrets.io";
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The CustomResourceDefinition of one of this group's kinds. `v1beta1` has the shape of `v1`.
+pub fn definition<K: CustomResourceExt>() -> Value {
+    let mut definition = schema::definition::<K>();
+    let mut stored = definition["spec"]["versions"][0].take();
+    let spec = &mut stored["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    keep_unknown_fields(spec);
+    // The defaults that printer columns show.
+    for (field, default) in
+        [("/secretStoreRef/properties/kind", "SecretStore"), ("/refreshInterval", "1h0m0s")]
+    {
+        if let Some(field) = spec["properties"].pointer_mut(field).filter(|field| field["type"] == "string") {
+            field["default"] = default.into();
+        }
+    }
+    let mut beta = stored.clone();
+    (beta["name"], beta["storage"]) = ("v1beta1".into(), false.into());
+    definition["spec"]["versions"] = json!([stored, beta]);
+    definition
+}
+
+/// kube-apiserver would drop an unknown field before admission could refuse it.
+fn keep_unknown_fields(schema: &mut Value) {
+    let Value::Object(schema) = schema else { return };
+    if let Some(Value::Object(fields)) = schema.get_mut("properties") {
+        fields.values_mut().for_each(keep_unknown_fields);
+        schema.remove("additionalProperties");
+        schema.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
+    }
+    schema.get_mut("items").into_iter().for_each(keep_unknown_fields);
+}
+
+/// Reads `value`, which stands at `field` of its object, and names whatever Stallage does not implement.
+pub fn decode<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T, FieldError> {
+    schema::decode(value).map_err(|error| {
+        let field = format!("{field}.{}", error.field).trim_end_matches('.').to_owned();
+        let Some(names) = error.message.strip_prefix("unknown field ") else {
+            return FieldError::new(field, error.message);
+        };
+        let mut names = names.split('`').skip(1).step_by(2);
+        let (name, known) = (names.next().unwrap_or_default(), names.collect::<Vec<_>>());
+        let hint = did_you_mean(name, known.iter().copied());
+        let known = known.join(", ");
+        FieldError::new(field, format!("Stallage does not implement {name:?}{hint}: here it takes {known}"))
+    })
+}

@@ -1,0 +1,366 @@
+//! What the schemas of this group cannot say.
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use regex::RegexBuilder;
+use serde_json::{Value, json};
+
+use super::{
+    AzureAuthType, ClusterSecretStore, CreationPolicy, DeletionPolicy, EntrySet, ExternalSecret,
+    ExternalSecretSpec, Provider, RemoteRef, SecretStore, SecretStoreSpec, SourceRef, parse_duration,
+};
+use crate::{FieldError, Syntax, Validate};
+
+const MAX_ENTRIES: usize = 1000;
+const MAX_STEPS: usize = 32;
+
+/// Whether a Secret's data can have this key.
+pub fn is_secret_key(key: &str) -> bool {
+    let is_valid = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    (1..=253).contains(&key.len()) && key.bytes().all(is_valid) && key != "." && !key.starts_with("..")
+}
+
+/// Whether Kubernetes takes a Secret of this type as a credential, or fills it with one.
+pub fn is_token_type(secret_type: &str) -> bool {
+    matches!(secret_type, "kubernetes.io/service-account-token" | "bootstrap.kubernetes.io/token")
+}
+
+#[derive(Default)]
+struct Faults(Vec<FieldError>);
+
+impl Faults {
+    fn require(&mut self, holds: bool, field: impl Into<String>, message: &str) {
+        self.0.extend((!holds).then(|| FieldError::new(field, message)));
+    }
+
+    fn one_of(&mut self, field: impl Into<String>, set: &[bool], names: &str) {
+        let holds = set.iter().filter(|set| **set).count() == 1;
+        self.require(holds, field, &format!("Invalid value: set exactly one of {names}"));
+    }
+
+    fn duration(&mut self, field: &str, text: Option<&String>) {
+        let holds = text.is_none_or(|text| parse_duration(text).is_some());
+        self.require(holds, field, "Invalid value: write a duration such as 90s, 15m or 24h");
+    }
+
+    fn regexp(&mut self, field: String, pattern: &str) {
+        if let Err(error) = RegexBuilder::new(pattern).size_limit(1 << 20).build() {
+            let cause = error.to_string();
+            let cause = cause.lines().last().unwrap_or_default();
+            self.0.push(FieldError::new(field, format!("Invalid value: {pattern:?}: {cause}")));
+        }
+    }
+
+    fn remote(&mut self, field: &str, remote: &RemoteRef) {
+        self.require(!remote.key.is_empty(), format!("{field}.key"), "Required value: name the key to fetch");
+        let holds = matches!(remote.metadata_policy.as_str(), "" | "None");
+        self.require(
+            holds,
+            format!("{field}.metadataPolicy"),
+            "Stallage does not implement Fetch: leave it out",
+        );
+    }
+
+    fn set(&mut self, field: &str, set: &EntrySet) {
+        self.one_of(field, &[set.extract.is_some(), set.find.is_some()], "extract and find");
+        set.extract.iter().for_each(|remote| self.remote(&format!("{field}.extract"), remote));
+        set.find.iter().for_each(|find| self.regexp(format!("{field}.find.name.regexp"), &find.name.regexp));
+        self.require(
+            set.rewrite.len() <= MAX_STEPS,
+            format!("{field}.rewrite"),
+            "Too many: at most 32 steps",
+        );
+        for (index, step) in set.rewrite.iter().enumerate().take(MAX_STEPS) {
+            let field = format!("{field}.rewrite[{index}]");
+            self.one_of(&field, &[step.regexp.is_some(), step.transform.is_some()], "regexp and transform");
+            step.regexp.iter().for_each(|step| self.regexp(format!("{field}.regexp.source"), &step.source));
+        }
+    }
+}
+
+impl ExternalSecretSpec {
+    /// Every fault of this spec.
+    pub fn faults(&self) -> Vec<FieldError> {
+        let mut faults = Faults::default();
+        let (single, sets) = (self.data.len(), self.data_from.len());
+        faults.require(single + sets > 0, "spec", "Required value: set data or dataFrom");
+        if single > MAX_ENTRIES || sets > MAX_STEPS {
+            return vec![FieldError::new(
+                "spec",
+                "Too many: at most 1000 entries of data and 32 of dataFrom",
+            )];
+        }
+        faults.duration("spec.refreshInterval", self.refresh_interval.as_ref());
+        let has_store = |source: Option<&SourceRef>| {
+            !source.map_or(&self.secret_store_ref, |source| &source.store_ref).name.is_empty()
+        };
+        let no_store = "Required value: name a store in spec.secretStoreRef or in sourceRef.storeRef";
+        for (index, entry) in self.data.iter().enumerate() {
+            let field = format!("spec.data[{index}]");
+            let message = "Invalid value: use 1 to 253 letters, digits, '-', '_' or '.'";
+            faults.require(is_secret_key(&entry.secret_key), format!("{field}.secretKey"), message);
+            faults.remote(&format!("{field}.remoteRef"), &entry.remote_ref);
+            faults.require(has_store(entry.source_ref.as_ref()), field, no_store);
+        }
+        for (index, set) in self.data_from.iter().enumerate() {
+            let field = format!("spec.dataFrom[{index}]");
+            faults.set(&field, set);
+            faults.require(has_store(set.source_ref.as_ref()), field, no_store);
+        }
+
+        let target = &self.target;
+        if !target.name.is_empty() {
+            faults.0.extend(Syntax::DnsSubdomain.check("spec.target.name", &target.name));
+        }
+        let coherent = match target.deletion_policy {
+            DeletionPolicy::Retain => true,
+            DeletionPolicy::Delete => target.creation_policy == CreationPolicy::Owner,
+            DeletionPolicy::Merge => target.creation_policy != CreationPolicy::None,
+        };
+        let message = "Invalid value: Delete needs creationPolicy Owner, and Merge needs any but None";
+        faults.require(coherent, "spec.target.deletionPolicy", message);
+        if let Some(template) = &target.template {
+            let field = |name: &str| format!("spec.target.template.{name}");
+            let message = "Forbidden: Stallage never writes token Secrets; choose another type";
+            faults.require(!is_token_type(&template.r#type), field("type"), message);
+            let current = matches!(template.engine_version.as_str(), "" | "v2");
+            faults.require(current, field("engineVersion"), "Stallage implements only v2: leave it out");
+            for (index, from) in template.template_from.iter().enumerate() {
+                let set = [from.config_map.is_some(), from.secret.is_some(), from.literal.is_some()];
+                faults.one_of(
+                    field(&format!("templateFrom[{index}]")),
+                    &set,
+                    "configMap, secret and literal",
+                );
+            }
+            faults.require(
+                template.template_from.len() <= MAX_STEPS,
+                field("templateFrom"),
+                "Too many: at most 32",
+            );
+        }
+        faults.0
+    }
+}
+
+impl Provider {
+    /// Every fault of this provider in a SecretStore of `namespace`, or else in a ClusterSecretStore.
+    pub fn faults(&self, namespace: Option<&str>) -> Vec<FieldError> {
+        let mut faults = Faults::default();
+        let Self { aws, azurekv, gcpsm, vault, kubernetes, fake } = self;
+        let set = [
+            aws.is_some(),
+            azurekv.is_some(),
+            gcpsm.is_some(),
+            vault.is_some(),
+            kubernetes.is_some(),
+            fake.is_some(),
+        ];
+        faults.one_of("spec.provider", &set, "aws, azurekv, gcpsm, vault, kubernetes and fake");
+        let field = |name: &str| format!("spec.provider.{name}");
+        let given = |faults: &mut Faults, name: &str, text: &str| {
+            faults.require(!text.is_empty(), field(name), "Required value");
+        };
+        // Only an administrator's store may fall back on the identity of the pod that syncs.
+        let credentials = |faults: &mut Faults, name: &str, set: &[bool], names: &str| {
+            if set.contains(&true) {
+                faults.one_of(field(name), set, names);
+            } else {
+                let message =
+                    format!("Required value: a SecretStore needs credentials of its own: set {names}");
+                faults.require(namespace.is_none(), field(name), &message);
+            }
+        };
+        if let Some(aws) = aws {
+            // It becomes part of a host's name.
+            faults.0.extend(Syntax::DnsLabel.check(field("aws.region"), &aws.region));
+            credentials(
+                &mut faults,
+                "aws.auth",
+                &[aws.auth.secret_ref.is_some(), aws.auth.jwt.is_some()],
+                "secretRef or jwt",
+            );
+        }
+        if let Some(azure) = azurekv {
+            given(&mut faults, "azurekv.vaultUrl", &azure.vault_url);
+            if azure.auth_type == AzureAuthType::WorkloadIdentity {
+                credentials(
+                    &mut faults,
+                    "azurekv",
+                    &[azure.service_account_ref.is_some()],
+                    "serviceAccountRef",
+                );
+            } else {
+                let principal = &azure.auth_secret_ref;
+                let whole = principal.client_id.is_some() && principal.client_secret.is_some();
+                let message =
+                    "Required value: a service principal's credentials are clientId and clientSecret";
+                faults.require(whole, field("azurekv.authSecretRef"), message);
+            }
+        }
+        if let Some(google) = gcpsm {
+            given(&mut faults, "gcpsm.projectID", &google.project_id);
+            if !google.location.is_empty() {
+                faults.0.extend(Syntax::DnsLabel.check(field("gcpsm.location"), &google.location));
+            }
+            let auth = &google.auth;
+            let set = [
+                auth.secret_ref.is_some(),
+                auth.workload_identity_federation.is_some(),
+                auth.workload_identity.is_some(),
+            ];
+            credentials(
+                &mut faults,
+                "gcpsm.auth",
+                &set,
+                "secretRef, workloadIdentityFederation or workloadIdentity",
+            );
+            if let Some(federation) = &auth.workload_identity_federation {
+                given(&mut faults, "gcpsm.auth.workloadIdentityFederation.audience", &federation.audience);
+            }
+            if let Some(gke) = &auth.workload_identity {
+                given(&mut faults, "gcpsm.auth.workloadIdentity.clusterName", &gke.cluster_name);
+                given(&mut faults, "gcpsm.auth.workloadIdentity.clusterLocation", &gke.cluster_location);
+            }
+        }
+        if let Some(vault) = vault {
+            given(&mut faults, "vault.server", &vault.server);
+            let auth = &vault.auth;
+            let set = [auth.token_secret_ref.is_some(), auth.app_role.is_some(), auth.kubernetes.is_some()];
+            faults.one_of(
+                field("vault.auth"),
+                &set,
+                "the credentials tokenSecretRef, appRole and kubernetes",
+            );
+            if let Some(method) = &auth.kubernetes {
+                let set = [method.service_account_ref.is_some(), method.secret_ref.is_some()];
+                credentials(&mut faults, "vault.auth.kubernetes", &set, "serviceAccountRef or secretRef");
+            }
+        }
+        if let Some(kubernetes) = kubernetes {
+            let set = [kubernetes.auth.service_account.is_some(), kubernetes.auth.token.is_some()];
+            faults.one_of(field("kubernetes.auth"), &set, "the credentials serviceAccount and token");
+        }
+        references(&mut faults, "spec.provider", &json!(self), namespace);
+        faults.0
+    }
+}
+
+/// Checks every reference to an object at or under `value`. Each is known by the name of its field.
+fn references(faults: &mut Faults, field: &str, value: &Value, own: Option<&str>) {
+    const ENDINGS: [&str; 10] = [
+        "SecretRef",
+        "AccountRef",
+        "serviceAccount",
+        "roleRef",
+        "bearerToken",
+        "caProvider",
+        "clientId",
+        "clientSecret",
+        "tenantId",
+        "secretRef",
+    ];
+    let Value::Object(fields) = value else { return };
+    if ENDINGS.iter().any(|ending| field.ends_with(ending)) && !fields.values().any(Value::is_object) {
+        faults.0.extend(
+            Syntax::DnsSubdomain.check(format!("{field}.name"), value["name"].as_str().unwrap_or_default()),
+        );
+        let (named, field) = (value["namespace"].as_str(), format!("{field}.namespace"));
+        let message = "Forbidden: a SecretStore uses only objects of its own namespace; leave this out";
+        faults.require(own.is_none() || named.is_none() || named == own, &field, message);
+        let located = own.or(named).is_some() || !field.ends_with("caProvider.namespace");
+        faults.require(
+            located,
+            field,
+            "Required value: a ClusterSecretStore must say where its certificates are",
+        );
+    }
+    for (name, value) in fields {
+        references(faults, &format!("{field}.{name}"), value, own);
+    }
+}
+
+impl SecretStoreSpec {
+    /// Every fault of this spec in a SecretStore of `namespace`, or else in a ClusterSecretStore.
+    pub fn faults(&self, namespace: Option<&str>) -> Vec<FieldError> {
+        let mut faults = Faults(self.provider.faults(namespace));
+        if let Some(IntOrString::String(text)) = &self.refresh_interval {
+            faults.duration("spec.refreshInterval", Some(text));
+        }
+        let retries = &self.retry_settings;
+        faults.duration("spec.retrySettings.retryInterval", retries.retry_interval.as_ref());
+        let bounded = retries.max_retries.is_none_or(|count| (0..=10).contains(&count));
+        faults.require(bounded, "spec.retrySettings.maxRetries", "Invalid value: must be 0 to 10");
+        if namespace.is_some() {
+            let message = "Forbidden: only a ClusterSecretStore has conditions; leave them out";
+            faults.require(self.conditions.is_empty(), "spec.conditions", message);
+            return faults.0;
+        }
+        for (index, condition) in self.conditions.iter().enumerate() {
+            for pattern in &condition.namespace_regexes {
+                faults.regexp(format!("spec.conditions[{index}].namespaceRegexes"), pattern);
+            }
+            if let Some(Err(error)) = condition.namespace_selector.clone().map(kube::core::Selector::try_from)
+            {
+                let field = format!("spec.conditions[{index}].namespaceSelector");
+                faults.0.push(FieldError::new(field, format!("Invalid value: {error}")));
+            }
+        }
+        faults.0
+    }
+}
+
+impl Validate for ExternalSecret {
+    fn validate(&self) -> Vec<FieldError> {
+        self.spec.faults()
+    }
+}
+
+impl Validate for SecretStore {
+    fn validate(&self) -> Vec<FieldError> {
+        self.spec.faults(Some(self.metadata.namespace.as_deref().unwrap_or_default()))
+    }
+}
+
+impl Validate for ClusterSecretStore {
+    fn validate(&self) -> Vec<FieldError> {
+        self.spec.0.faults(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::secrets::decode;
+
+    #[test]
+    fn a_namespaced_store_brings_its_own_credentials() {
+        let foreign = json!({ "name": "a", "key": "b", "namespace": "red" });
+        let vault = |auth| json!({ "vault": { "server": "https://v", "auth": auth } });
+        for (provider, expected) in [
+            (json!({ "aws": { "region": "eu-west-1", "role": "arn:x" } }), "aws.auth: Required value"),
+            (json!({ "gcpsm": { "projectID": "p" } }), "gcpsm.auth: Required value"),
+            (
+                json!({ "azurekv": { "vaultUrl": "u", "authType": "WorkloadIdentity" } }),
+                "set serviceAccountRef",
+            ),
+            (vault(json!({ "kubernetes": { "role": "r" } })), "credentials of its own"),
+            (vault(json!({ "tokenSecretRef": foreign })), "tokenSecretRef.namespace: Forbidden"),
+            (
+                json!({ "kubernetes": { "auth": { "token": { "bearerToken": foreign } } } }),
+                "bearerToken.namespace: Forbidden",
+            ),
+        ] {
+            let provider: Provider = decode("", &provider).unwrap();
+            assert_eq!(provider.faults(None), []);
+            let faults = provider.faults(Some("blue"));
+            assert!(faults.len() == 1 && faults[0].to_string().contains(expected), "{expected}: {faults:?}");
+        }
+    }
+
+    #[test]
+    fn what_is_not_implemented_is_named() {
+        let error = decode::<SecretStoreSpec>("spec", &json!({ "provider": { "valut": {} } })).unwrap_err();
+        let expected = r#"spec.provider.valut: Stallage does not implement "valut" (did you mean "vault"?)"#;
+        assert!(error.to_string().starts_with(expected), "{error}");
+    }
+}

@@ -1,0 +1,91 @@
+//! How a store spells its keys. One secret can have several spellings, and the fence must see through all.
+
+use serde_json::Value;
+
+use crate::failure::Failure;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Keyspace {
+    Plain,
+    Vault { mount: String, versioned: bool },
+    SecretsManager,
+    ParameterStore,
+    KeyVault,
+}
+
+impl Keyspace {
+    /// Reads untyped JSON, since External Secrets Operator's stores may have fields and providers of their own.
+    pub(crate) fn of(provider: &Value) -> Self {
+        let vault = [&provider["vault"], &provider["openBao"]].into_iter().find(|vault| vault.is_object());
+        if let Some(vault) = vault {
+            let mount = vault["path"].as_str().unwrap_or_default().to_owned();
+            Self::Vault { mount, versioned: vault["version"] != "v1" }
+        } else if provider["aws"]["service"] == "ParameterStore" {
+            Self::ParameterStore
+        } else if provider["aws"].is_object() {
+            Self::SecretsManager
+        } else if provider["azurekv"].is_object() {
+            Self::KeyVault
+        } else {
+            Self::Plain
+        }
+    }
+
+    /// The one spelling of `key` that is both judged and sent. A provider must not interpret it further.
+    pub(crate) fn normalise(&self, key: &str) -> Result<String, Failure> {
+        let is_unsafe = |letter: char| letter.is_control() || "%\\?#".contains(letter);
+        if key.len() > 2048
+            || key.contains(is_unsafe)
+            || key.split('/').any(|part| part == "." || part == "..")
+        {
+            return Err(Failure::invalid(
+                "a key cannot have . or .. segments, or any of % \\ ? #: write it out plainly",
+            ));
+        }
+        match self {
+            Self::Vault { mount, versioned } => {
+                let key = key.strip_prefix(&format!("{mount}/")).map_or(key, |rest| {
+                    rest.strip_prefix("data/").filter(|_| *versioned && !mount.is_empty()).unwrap_or(rest)
+                });
+                let mut parts: Vec<&str> = key.split('/').filter(|part| !part.is_empty()).collect();
+                if *versioned && mount.is_empty() && parts.get(1) == Some(&"data") {
+                    parts.remove(1);
+                }
+                let end = if key.ends_with('/') && !parts.is_empty() { "/" } else { "" };
+                Ok(parts.join("/") + end)
+            }
+            Self::KeyVault => match key.split('/').collect::<Vec<_>>()[..] {
+                [name] | ["secret", name] => Ok(name.to_owned()),
+                ["cert" | "key", _] => Ok(key.to_owned()),
+                _ => Err(Failure::invalid("write NAME, secret/NAME, cert/NAME or key/NAME")),
+            },
+            _ => Ok(key.to_owned()),
+        }
+    }
+
+    /// The names that a normalised key may stand for, each in [comparable](Self::comparable) form.
+    pub(crate) fn names(&self, key: &str) -> Vec<String> {
+        let resource = key.strip_prefix("arn:").and_then(|arn| arn.splitn(5, ':').nth(4)).unwrap_or_default();
+        let names = match (self, resource.strip_prefix("secret:"), resource.strip_prefix("parameter/")) {
+            // A full ARN ends in a hyphen and six random characters, a partial one in the name. Both must pass.
+            (Self::SecretsManager, Some(name), _) => {
+                let stem =
+                    name.rsplit_once('-').filter(|(_, suffix)| suffix.len() == 6).map(|(stem, _)| stem);
+                std::iter::once(name).chain(stem).collect()
+            }
+            (Self::ParameterStore, _, Some(name)) => vec![name],
+            (Self::KeyVault, ..) => key.rsplit('/').take(1).collect(),
+            _ => vec![key],
+        };
+        names.into_iter().map(|name| self.comparable(name)).collect()
+    }
+
+    /// A name or prefix without the differences that the store ignores.
+    pub(crate) fn comparable(&self, text: &str) -> String {
+        match self {
+            Self::Vault { .. } | Self::ParameterStore => text.trim_start_matches('/').to_owned(),
+            Self::KeyVault => text.to_ascii_lowercase(),
+            Self::Plain | Self::SecretsManager => text.to_owned(),
+        }
+    }
+}

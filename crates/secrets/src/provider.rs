@@ -1,0 +1,91 @@
+//! The outside stores. Each is a few HTTP calls, and says "not found" only when its service does.
+
+mod aws;
+pub(crate) mod azure;
+mod credentials;
+mod fake;
+mod google;
+mod http;
+pub(crate) mod kubernetes;
+mod vault;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::Value;
+use stallage_api::secrets::Provider;
+
+pub(crate) use self::credentials::Credentials;
+pub(crate) use self::http::{Calls, parse_address};
+use self::kubernetes::Home;
+use crate::failure::Failure;
+use crate::values::Payload;
+
+/// How many pages or folders one search may read.
+const MAX_PAGES: usize = 1000;
+
+/// A store that has been signed in to. Keys come normalised.
+#[async_trait]
+pub(crate) trait Session: Send + Sync {
+    async fn get(&self, calls: &Calls, key: &str, version: &str) -> Result<Payload, Failure>;
+
+    /// The keys that match.
+    async fn list(&self, calls: &Calls, search: &Search<'_>) -> Result<Vec<String>, Failure>;
+
+    /// Shows that the credentials work, where signing in has not.
+    async fn validate(&self, _: &Calls) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+pub(crate) struct Search<'a> {
+    /// What every match starts with, which spares a store's other parts from being listed.
+    pub(crate) root: &'a str,
+    pub(crate) tags: &'a BTreeMap<String, String>,
+    pub(crate) accepts: &'a (dyn Fn(&str) -> bool + Sync),
+}
+
+impl Search<'_> {
+    /// `tags` is a JSON object.
+    fn is_tagged(&self, tags: &Value) -> bool {
+        self.tags.iter().all(|(key, value)| tags[key] == **value)
+    }
+}
+
+pub(crate) async fn sign_in(
+    provider: &Provider,
+    credentials: &Credentials<'_>,
+    home: &Home,
+    calls: &Calls,
+) -> Result<Arc<dyn Session>, Failure> {
+    let session: Result<Arc<dyn Session>, Failure> = match provider {
+        Provider { aws: Some(settings), .. } => aws::sign_in(settings, credentials, calls).await,
+        Provider { azurekv: Some(settings), .. } => azure::sign_in(settings, credentials, calls).await,
+        Provider { gcpsm: Some(settings), .. } => google::sign_in(settings, credentials, calls).await,
+        Provider { vault: Some(settings), .. } => vault::sign_in(settings, credentials, calls).await,
+        Provider { kubernetes: Some(settings), .. } => kubernetes::sign_in(settings, credentials, home).await,
+        Provider { fake: Some(settings), .. } => Ok(Arc::new(settings.clone())),
+        _ => Err(Failure::invalid("the store has no provider")),
+    };
+    session.map_err(|failure| failure.at("cannot sign in"))
+}
+
+/// A setting of Stallage's own process.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn or<'a>(text: &'a str, default: &'a str) -> &'a str {
+    if text.is_empty() { default } else { text }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn too_many_pages() -> Failure {
+    Failure::invalid(format!(
+        "the search takes more than {MAX_PAGES} pages or folders: narrow it with find.path"
+    ))
+}

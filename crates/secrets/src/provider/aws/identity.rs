@@ -1,0 +1,140 @@
+//! Becoming someone in AWS. The instance metadata service is never asked.
+
+use reqwest::{Client, RequestBuilder};
+use stallage_api::secrets::Aws;
+
+use super::signature::{self, Key};
+use crate::failure::Failure;
+use crate::provider::http::{self, Reply};
+use crate::provider::{Calls, Credentials, variable};
+
+const SESSION_NAME: &str = "stallage";
+
+pub(super) struct Caller {
+    client: Client,
+    region: String,
+    /// `None` until there is one: the call that trades a web identity is not signed.
+    key: Option<Key>,
+}
+
+impl Caller {
+    pub(super) async fn sign_in(
+        aws: &Aws,
+        credentials: &Credentials<'_>,
+        calls: &Calls,
+    ) -> Result<Self, Failure> {
+        let mut caller = Self { client: http::client(Vec::new())?, region: aws.region.clone(), key: None };
+        caller.key = Some(if let Some(keys) = &aws.auth.secret_ref {
+            let token = match &keys.session_token_secret_ref {
+                Some(token) => Some(credentials.secret(token).await?),
+                None => None,
+            };
+            let id = credentials.secret(&keys.access_key_id_secret_ref).await?;
+            Key { id, secret: credentials.secret(&keys.secret_access_key_secret_ref).await?, token }
+        } else if let Some(jwt) = &aws.auth.jwt {
+            let account = &jwt.service_account_ref;
+            let role =
+                credentials.annotations(account).await?.remove("eks.amazonaws.com/role-arn").ok_or_else(
+                    || {
+                        Failure::invalid(format!(
+                            "annotate ServiceAccount {} with eks.amazonaws.com/role-arn",
+                            account.name
+                        ))
+                    },
+                )?;
+            caller.trade(calls, role, credentials.token(account, Some("sts.amazonaws.com")).await?).await?
+        } else {
+            caller.key_of_pod(credentials, calls).await?
+        });
+
+        for role in &aws.additional_roles {
+            caller.key = Some(caller.assume(calls, "AssumeRole", role.clone(), Vec::new()).await?);
+        }
+        if !aws.role.is_empty() {
+            let mut fields = vec![("ExternalId".to_owned(), aws.external_id.clone())];
+            fields.retain(|(_, id)| !id.is_empty());
+            for (number, tag) in (1..).zip(&aws.session_tags) {
+                fields.push((format!("Tags.member.{number}.Key"), tag.key.clone()));
+                fields.push((format!("Tags.member.{number}.Value"), tag.value.clone()));
+            }
+            caller.key = Some(caller.assume(calls, "AssumeRole", aws.role.clone(), fields).await?);
+        }
+        Ok(caller)
+    }
+
+    async fn key_of_pod(&self, credentials: &Credentials<'_>, calls: &Calls) -> Result<Key, Failure> {
+        let pod = credentials.ambient()?;
+        if let Some(id) = pod.get("AWS_ACCESS_KEY_ID") {
+            return Ok(Key {
+                id,
+                secret: pod.require("AWS_SECRET_ACCESS_KEY")?,
+                token: pod.get("AWS_SESSION_TOKEN"),
+            });
+        }
+        // EKS Pod Identity.
+        if let Some(agent) = pod.get("AWS_CONTAINER_CREDENTIALS_FULL_URI") {
+            let token = pod.file(&pod.require("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE")?).await?;
+            let reply = calls.send(self.client.get(agent).header("authorization", token)).await?.success()?;
+            let (id, secret) = (reply.text("/AccessKeyId")?, reply.text("/SecretAccessKey")?);
+            return Ok(Key { id, secret, token: reply.text("/Token").ok() });
+        }
+        let token = pod.file(&pod.require("AWS_WEB_IDENTITY_TOKEN_FILE")?).await?;
+        self.trade(calls, pod.require("AWS_ROLE_ARN")?, token).await
+    }
+
+    async fn trade(&self, calls: &Calls, role: String, token: String) -> Result<Key, Failure> {
+        self.assume(calls, "AssumeRoleWithWebIdentity", role, vec![("WebIdentityToken".into(), token)]).await
+    }
+
+    async fn assume(
+        &self,
+        calls: &Calls,
+        action: &str,
+        role: String,
+        mut fields: Vec<(String, String)>,
+    ) -> Result<Key, Failure> {
+        fields.extend([("RoleArn".into(), role), ("RoleSessionName".into(), SESSION_NAME.into())]);
+        let reply = self.sts(calls, action, fields).await.map_err(|failure| failure.at(action))?;
+        let part = |name: &str| reply.element(name).map(str::to_owned).ok_or_else(|| http::unexpected(name));
+        Ok(Key {
+            id: part("AccessKeyId")?,
+            secret: part("SecretAccessKey")?,
+            token: Some(part("SessionToken")?),
+        })
+    }
+
+    pub(super) async fn sts(
+        &self,
+        calls: &Calls,
+        action: &str,
+        fields: Vec<(String, String)>,
+    ) -> Result<Reply, Failure> {
+        let mut all = vec![("Action", action), ("Version", "2011-06-15")];
+        all.extend(fields.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        let headers = [("content-type", "application/x-www-form-urlencoded")];
+        calls.send(self.request("sts", &headers, http::form(&all))?).await?.success()
+    }
+
+    /// A signed POST to `service`.
+    pub(super) fn request(
+        &self,
+        service: &str,
+        headers: &[(&str, &str)],
+        body: String,
+    ) -> Result<RequestBuilder, Failure> {
+        let domain = if self.region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+        let endpoint = variable(&format!("AWS_{}_ENDPOINT", service.to_uppercase()))
+            .or_else(|| variable("AWS_ENDPOINT_URL"));
+        let url =
+            http::parse_address(&endpoint.unwrap_or_else(|| format!("{service}.{}.{domain}", self.region)))?;
+        let mut headers: Vec<(&str, String)> =
+            headers.iter().map(|(name, value)| (*name, (*value).to_owned())).collect();
+        if let Some(key) = &self.key {
+            signature::sign(key, (&self.region, service), &url, &mut headers, &body, jiff::Timestamp::now());
+        }
+        Ok(headers
+            .into_iter()
+            .fold(self.client.post(url), |request, (name, value)| request.header(name, value))
+            .body(body))
+    }
+}

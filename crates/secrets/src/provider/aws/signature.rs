@@ -1,0 +1,48 @@
+//! Signature Version 4, for a POST with no query.
+
+use jiff::Timestamp;
+use reqwest::Url;
+use ring::digest::{SHA256, digest};
+use ring::hmac;
+
+use crate::values::hex;
+
+/// Not `Debug`, since it is a secret.
+pub(super) struct Key {
+    pub(super) id: String,
+    pub(super) secret: String,
+    pub(super) token: Option<String>,
+}
+
+/// Adds to `headers`, whose names are in lower case, those that sign the request.
+pub(super) fn sign(
+    key: &Key,
+    (region, service): (&str, &str),
+    url: &Url,
+    headers: &mut Vec<(&str, String)>,
+    body: &str,
+    now: Timestamp,
+) {
+    let hash = |text: &str| hex(digest(&SHA256, text.as_bytes()).as_ref());
+    let time = now.strftime("%Y%m%dT%H%M%SZ").to_string();
+    headers.extend([("host", url.authority().to_owned()), ("x-amz-date", time.clone())]);
+    headers.extend(key.token.clone().map(|token| ("x-amz-security-token", token)));
+    headers.sort();
+
+    let names = headers.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(";");
+    let lines = headers.iter().map(|(name, value)| format!("{name}:{value}")).collect::<Vec<_>>().join("\n");
+    let request = format!("POST\n{}\n\n{lines}\n\n{names}\n{}", url.path(), hash(body));
+    let scope = format!("{}/{region}/{service}/aws4_request", &time[..8]);
+    let statement = format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{}", hash(&request));
+    let signature = scope
+        .split('/')
+        .chain([statement.as_str()])
+        .fold(format!("AWS4{}", key.secret).into_bytes(), |key, part| {
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), part.as_bytes()).as_ref().to_vec()
+        });
+    let (id, signature) = (&key.id, hex(&signature));
+    headers.push((
+        "authorization",
+        format!("AWS4-HMAC-SHA256 Credential={id}/{scope}, SignedHeaders={names}, Signature={signature}"),
+    ));
+}

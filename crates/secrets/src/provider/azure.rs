@@ -1,0 +1,142 @@
+//! Azure Key Vault.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use reqwest::{Client, Url};
+use stallage_api::secrets::{Azure, AzureAuthType, AzureCloud, SecretKeyRef};
+
+use super::http::{self, escape};
+use super::{Calls, Credentials, MAX_PAGES, Search, Session, too_many_pages, variable};
+use crate::failure::Failure;
+use crate::values::Payload;
+
+const API_VERSION: &str = "api-version=7.6";
+
+/// The host that issues tokens, and the domain of vaults.
+fn hosts(cloud: AzureCloud) -> (&'static str, &'static str) {
+    match cloud {
+        AzureCloud::PublicCloud => ("login.microsoftonline.com", "vault.azure.net"),
+        AzureCloud::USGovernmentCloud => ("login.microsoftonline.us", "vault.usgovcloudapi.net"),
+        AzureCloud::ChinaCloud => ("login.chinacloudapi.cn", "vault.azure.cn"),
+    }
+}
+
+/// Whether `address` is one of Azure's own.
+pub(crate) fn is_key_vault(address: &Url) -> bool {
+    let domain = address.domain().and_then(|host| host.split_once('.')).map(|(_, domain)| domain);
+    let clouds = [AzureCloud::PublicCloud, AzureCloud::USGovernmentCloud, AzureCloud::ChinaCloud];
+    address.scheme() == "https"
+        && address.port().is_none()
+        && clouds.iter().any(|cloud| domain == Some(hosts(*cloud).1))
+}
+
+struct KeyVault {
+    client: Client,
+    address: String,
+    token: String,
+}
+
+pub(super) async fn sign_in(
+    azure: &Azure,
+    credentials: &Credentials<'_>,
+    calls: &Calls,
+) -> Result<Arc<dyn Session>, Failure> {
+    let principal = &azure.auth_secret_ref;
+    let mut client_id = optional(credentials, principal.client_id.as_ref()).await?;
+    let tenant = optional(credentials, principal.tenant_id.as_ref()).await?;
+    let mut tenant = tenant.or_else(|| Some(azure.tenant_id.clone()).filter(|tenant| !tenant.is_empty()));
+    let proof = match (azure.auth_type, &azure.service_account_ref) {
+        (AzureAuthType::ServicePrincipal, _) => {
+            optional(credentials, principal.client_secret.as_ref()).await?.unwrap_or_default()
+        }
+        (AzureAuthType::WorkloadIdentity, Some(account)) => {
+            let mut annotations = credentials.annotations(account).await?;
+            client_id = client_id.or(annotations.remove("azure.workload.identity/client-id"));
+            tenant = tenant.or(annotations.remove("azure.workload.identity/tenant-id"));
+            credentials.token(account, Some("api://AzureADTokenExchange")).await?
+        }
+        (AzureAuthType::WorkloadIdentity, None) => {
+            let pod = credentials.ambient()?;
+            (client_id, tenant) =
+                (client_id.or(pod.get("AZURE_CLIENT_ID")), tenant.or(pod.get("AZURE_TENANT_ID")));
+            pod.file(&pod.require("AZURE_FEDERATED_TOKEN_FILE")?).await?
+        }
+    };
+    let tenant = tenant.ok_or_else(|| Failure::invalid("set tenantId"))?;
+    let client_id = client_id.ok_or_else(|| {
+        Failure::invalid("annotate the ServiceAccount with azure.workload.identity/client-id")
+    })?;
+
+    let (authority, domain) = hosts(azure.environment_type);
+    let authority = http::base(&variable("AZURE_AUTHORITY_HOST").unwrap_or_else(|| authority.into()))?;
+    let scope = format!("https://{domain}/.default");
+    let mut fields =
+        vec![("grant_type", "client_credentials"), ("client_id", &*client_id), ("scope", &*scope)];
+    if azure.auth_type == AzureAuthType::ServicePrincipal {
+        fields.push(("client_secret", &proof));
+    } else {
+        fields.push(("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"));
+        fields.push(("client_assertion", &proof));
+    }
+    let client = http::client(Vec::new())?;
+    let request =
+        http::post_form(&client, &format!("{authority}/{}/oauth2/v2.0/token", escape(&tenant)), &fields);
+    let token = calls.send(request).await?.success()?.text("/access_token")?;
+    Ok(Arc::new(KeyVault { client, address: http::base(&azure.vault_url)?, token }))
+}
+
+async fn optional(
+    credentials: &Credentials<'_>,
+    reference: Option<&SecretKeyRef>,
+) -> Result<Option<String>, Failure> {
+    match reference {
+        Some(reference) => credentials.secret(reference).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+#[async_trait]
+impl Session for KeyVault {
+    async fn get(&self, calls: &Calls, key: &str, version: &str) -> Result<Payload, Failure> {
+        let (collection, name, absent) = match key.split_once('/') {
+            Some(("cert", name)) => ("certificates", name, "CertificateNotFound"),
+            Some(("key", name)) => ("keys", name, "KeyNotFound"),
+            _ => ("secrets", key, "SecretNotFound"),
+        };
+        let url = format!("{}/{collection}/{}/{}?{API_VERSION}", self.address, escape(name), escape(version));
+        let reply = calls.send(self.client.get(url).bearer_auth(&self.token)).await?;
+        if reply.status == 404 && reply.code() == absent {
+            return Err(Failure::not_found());
+        }
+        let reply = reply.success()?;
+        Ok(Payload::Bytes(match collection {
+            "certificates" => reply.bytes("/cer")?,
+            "keys" => reply.text("/key/kty").map(|_| reply.json["key"].to_string())?.into(),
+            _ => reply.text("/value")?.into(),
+        }))
+    }
+
+    async fn list(&self, calls: &Calls, search: &Search<'_>) -> Result<Vec<String>, Failure> {
+        let (mut keys, mut url) = (Vec::new(), format!("{}/secrets?{API_VERSION}", self.address));
+        let origin = |url: &str| Url::parse(url).ok().map(|url| url.origin());
+        for _ in 0..MAX_PAGES {
+            let reply = calls.send(self.client.get(&url).bearer_auth(&self.token)).await?.success()?;
+            for item in reply.list("/value")?.iter().filter(|item| item["attributes"]["enabled"] != false) {
+                let name = item["id"].as_str().and_then(|id| id.rsplit('/').next()).unwrap_or_default();
+                keys.extend(
+                    ((search.accepts)(name) && search.is_tagged(&item["tags"])).then(|| name.to_owned()),
+                );
+            }
+            url = reply.text("/nextLink").unwrap_or_default();
+            if url.is_empty() {
+                return Ok(keys);
+            } else if origin(&url) != origin(&self.address) {
+                return Err(Failure::unavailable(
+                    "the next page is on another server, which Stallage does not follow",
+                ));
+            }
+        }
+        Err(too_many_pages())
+    }
+}

@@ -1,0 +1,141 @@
+//! The only way by which a provider gets a credential, so the one place that keeps a store to its own.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
+use reqwest::Certificate;
+use serde_json::{Value, json};
+use stallage_api::secrets::{CaKind, CaProvider, SecretKeyRef, ServiceAccountRef};
+use stallage_platform::{Cluster, path};
+
+use super::variable;
+use crate::failure::Failure;
+
+pub(crate) struct Credentials<'a> {
+    pub(crate) cluster: &'a Cluster,
+    /// Where a reference that names no namespace leads.
+    pub(crate) namespace: &'a str,
+    /// Whether the store is a ClusterSecretStore, and so an administrator's.
+    pub(crate) is_shared: bool,
+}
+
+impl Credentials<'_> {
+    fn locate<'a>(&'a self, namespace: &'a str, name: &str) -> Result<&'a str, Failure> {
+        match namespace {
+            _ if name.is_empty() => {
+                Err(Failure::invalid("a reference to a credential is missing, or has no name"))
+            }
+            "" => Ok(self.namespace),
+            _ if self.is_shared || namespace == self.namespace => Ok(namespace),
+            _ => Err(Failure::invalid("a SecretStore uses only objects of its own namespace")),
+        }
+    }
+
+    /// One key of a ConfigMap or Secret.
+    pub(crate) async fn read(
+        &self,
+        kind: CaKind,
+        namespace: &str,
+        name: &str,
+        key: &str,
+    ) -> Result<String, Failure> {
+        let namespace = self.locate(namespace, name)?;
+        let collection = match kind {
+            CaKind::ConfigMap => path::within::<ConfigMap>(namespace),
+            CaKind::Secret => path::within::<Secret>(namespace),
+        };
+        let object: Option<Value> = self.cluster.get(&path::item(&collection, name)).optional().await?;
+        let object =
+            object.ok_or_else(|| Failure::invalid(format!("{kind:?} {name} does not exist: create it")))?;
+        let text = object["data"][key].as_str().and_then(|text| match kind {
+            CaKind::ConfigMap => Some(text.to_owned()),
+            CaKind::Secret => String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok(),
+        });
+        text.ok_or_else(|| Failure::invalid(format!("{kind:?} {name} has no text under the key {key:?}")))
+    }
+
+    pub(super) async fn secret(&self, reference: &SecretKeyRef) -> Result<String, Failure> {
+        let text = self.read(CaKind::Secret, &reference.namespace, &reference.name, &reference.key).await?;
+        Ok(text.trim().to_owned())
+    }
+
+    fn account_path(&self, account: &ServiceAccountRef) -> Result<String, Failure> {
+        let namespace = self.locate(&account.namespace, &account.name)?;
+        Ok(path::item(&path::within::<ServiceAccount>(namespace), &account.name))
+    }
+
+    pub(super) async fn annotations(
+        &self,
+        account: &ServiceAccountRef,
+    ) -> Result<BTreeMap<String, String>, Failure> {
+        let account: ServiceAccount = self.cluster.get(&self.account_path(account)?).send().await?;
+        Ok(account.metadata.annotations.unwrap_or_default())
+    }
+
+    /// A token of `account` that lives ten minutes.
+    pub(super) async fn token(
+        &self,
+        account: &ServiceAccountRef,
+        audience: Option<&str>,
+    ) -> Result<String, Failure> {
+        let audiences: Vec<&str> =
+            audience.into_iter().chain(account.audiences.iter().map(String::as_str)).collect();
+        let request = json!({ "spec": { "audiences": audiences, "expirationSeconds": 600 } });
+        let issued: Value =
+            self.cluster.create(&format!("{}/token", self.account_path(account)?), &request).send().await?;
+        Ok(issued["status"]["token"].as_str().unwrap_or_default().to_owned())
+    }
+
+    /// The certificates to trust. None stand for the system's.
+    pub(super) async fn roots(
+        &self,
+        bundle: &str,
+        provider: Option<&CaProvider>,
+    ) -> Result<Vec<Certificate>, Failure> {
+        let mut pem =
+            BASE64_STANDARD.decode(bundle).map_err(|_| Failure::invalid("caBundle is not base64"))?;
+        if let Some(source) = provider {
+            pem.push(b'\n');
+            pem.extend(
+                self.read(source.r#type, &source.namespace, &source.name, &source.key).await?.into_bytes(),
+            );
+        }
+        let roots =
+            Certificate::from_pem_bundle(&pem).ok().filter(|roots| roots.is_empty() == pem.is_empty());
+        roots.ok_or_else(|| Failure::invalid("caBundle or caProvider holds no certificate in PEM"))
+    }
+
+    /// The identity of Stallage's own pod.
+    pub(super) fn ambient(&self) -> Result<Ambient, Failure> {
+        if self.is_shared {
+            Ok(Ambient(()))
+        } else {
+            Err(Failure::invalid("a SecretStore needs credentials of its own"))
+        }
+    }
+}
+
+/// Leave to read the pod's credentials, which only a ClusterSecretStore gets.
+pub(super) struct Ambient(());
+
+#[expect(clippy::unused_self, reason = "holding the value is the permission")]
+impl Ambient {
+    pub(super) fn get(&self, name: &str) -> Option<String> {
+        variable(name)
+    }
+
+    pub(super) fn require(&self, name: &str) -> Result<String, Failure> {
+        self.get(name).ok_or_else(|| {
+            Failure::invalid(format!(
+                "Stallage's pod has no {name}: give it a cloud identity, or give the store credentials"
+            ))
+        })
+    }
+
+    pub(super) async fn file(&self, path: &str) -> Result<String, Failure> {
+        let text = tokio::fs::read_to_string(path).await;
+        Ok(text.map_err(|error| Failure::invalid(format!("cannot read {path}: {error}")))?.trim().to_owned())
+    }
+}

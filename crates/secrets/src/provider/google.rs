@@ -1,0 +1,213 @@
+//! Google Secret Manager, through its REST form.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use reqwest::Client;
+use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::{Value, json};
+use stallage_api::secrets::{Google, GoogleVersions, ServiceAccountRef};
+
+use super::http::{self, Reply, escape};
+use super::{Calls, Credentials, MAX_PAGES, Search, Session, items, or, too_many_pages, variable};
+use crate::failure::Failure;
+use crate::values::Payload;
+
+const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
+
+/// The address of one of Google's services, unless the administrator has set another for all.
+fn service(name: &str) -> String {
+    variable("GCP_ENDPOINT").unwrap_or_else(|| format!("https://{name}.googleapis.com"))
+}
+
+struct SecretManager {
+    client: Client,
+    secrets: String,
+    token: String,
+    versions: GoogleVersions,
+}
+
+pub(super) async fn sign_in(
+    google: &Google,
+    credentials: &Credentials<'_>,
+    calls: &Calls,
+) -> Result<Arc<dyn Session>, Failure> {
+    let client = http::client(Vec::new())?;
+    let login = Login { client: &client, credentials, calls };
+    let auth = &google.auth;
+    let token = if let Some(key) = &auth.secret_ref {
+        login.with_key(&parse_key(&credentials.secret(&key.secret_access_key_secret_ref).await?)).await?
+    } else if let Some(it) = &auth.workload_identity_federation {
+        let audience = it.service_account_ref.audiences.is_empty().then_some(it.audience.as_str());
+        login
+            .as_account(&it.service_account_ref, audience, &it.audience, &it.gcp_service_account_email)
+            .await?
+    } else if let Some(gke) = &auth.workload_identity {
+        let project = or(&gke.cluster_project_id, &google.project_id);
+        let pool = format!("{project}.svc.id.goog");
+        let provider = format!(
+            "identitynamespace:{pool}:https://container.googleapis.com/v1/projects/{project}/locations/{}/clusters/{}",
+            gke.cluster_location, gke.cluster_name
+        );
+        login.as_account(&gke.service_account_ref, Some(&pool), &provider, "").await?
+    } else {
+        login.as_pod().await?
+    };
+    let project = escape(&google.project_id);
+    let secrets = match google.location.as_str() {
+        "" => format!("{}/v1/projects/{project}/secrets", service("secretmanager")),
+        place => format!(
+            "{}/v1/projects/{project}/locations/{place}/secrets",
+            service(&format!("secretmanager.{place}.rep"))
+        ),
+    };
+    Ok(Arc::new(SecretManager { client, secrets, token, versions: google.secret_version_selection_policy }))
+}
+
+fn parse_key(text: &str) -> Value {
+    serde_json::from_str(text).unwrap_or_default()
+}
+
+struct Login<'a> {
+    client: &'a Client,
+    credentials: &'a Credentials<'a>,
+    calls: &'a Calls,
+}
+
+impl Login<'_> {
+    /// A key file can name addresses, files and commands. Only its key and its name are used.
+    async fn with_key(&self, key: &Value) -> Result<String, Failure> {
+        let unusable = || Failure::invalid("the key file is not a service account's key in JSON");
+        let pem =
+            key["private_key"].as_str().filter(|_| key["type"] == "service_account").ok_or_else(unusable)?;
+        let der = PrivatePkcs8KeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| unusable())?;
+        let pair = RsaKeyPair::from_pkcs8(der.secret_pkcs8_der()).map_err(|_| unusable())?;
+        let (url, now) = (format!("{}/token", service("oauth2")), jiff::Timestamp::now().as_second());
+        let header = json!({ "alg": "RS256", "typ": "JWT", "kid": key["private_key_id"] });
+        let claims =
+            json!({ "iss": key["client_email"], "scope": SCOPE, "aud": url, "iat": now, "exp": now + 600 });
+        let signed = [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+        let mut signature = vec![0; pair.public().modulus_len()];
+        pair.sign(&RSA_PKCS1_SHA256, &ring::rand::SystemRandom::new(), signed.as_bytes(), &mut signature)
+            .map_err(|_| unusable())?;
+        let assertion = format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature));
+        let fields =
+            [("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", &assertion)];
+        self.calls.send(http::post_form(self.client, &url, &fields)).await?.success()?.text("/access_token")
+    }
+
+    async fn as_account(
+        &self,
+        account: &ServiceAccountRef,
+        audience: Option<&str>,
+        provider: &str,
+        email: &str,
+    ) -> Result<String, Failure> {
+        let annotated = self.credentials.annotations(account).await?.remove("iam.gke.io/gcp-service-account");
+        let token = self.credentials.token(account, audience).await?;
+        self.federate(&token, provider, or(email, &annotated.unwrap_or_default())).await
+    }
+
+    /// Trades a Kubernetes token for Google's, and that for the one of `email`, if there is one.
+    async fn federate(&self, token: &str, provider: &str, email: &str) -> Result<String, Failure> {
+        let fields = [
+            ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
+            ("requested_token_type", "urn:ietf:params:oauth:token-type:access_token"),
+            ("subject_token_type", "urn:ietf:params:oauth:token-type:jwt"),
+            ("subject_token", token),
+            ("audience", provider),
+            ("scope", SCOPE),
+        ];
+        let request = http::post_form(self.client, &format!("{}/v1/token", service("sts")), &fields);
+        let federated = self.calls.send(request).await?.success()?.text("/access_token")?;
+        if email.is_empty() {
+            return Ok(federated);
+        }
+        let url = format!(
+            "{}/v1/projects/-/serviceAccounts/{}:generateAccessToken",
+            service("iamcredentials"),
+            escape(email)
+        );
+        let request = self.client.post(url).bearer_auth(federated).json(&json!({ "scope": [SCOPE] }));
+        self.calls.send(request).await?.success()?.text("/accessToken")
+    }
+
+    /// A metadata server is asked only if the administrator has named one.
+    async fn as_pod(&self) -> Result<String, Failure> {
+        let pod = self.credentials.ambient()?;
+        if let Some(host) = pod.get("GCE_METADATA_HOST") {
+            let url = format!("http://{host}/computeMetadata/v1/instance/service-accounts/default/token");
+            let request = self.client.get(url).header("metadata-flavor", "Google");
+            return self.calls.send(request).await?.success()?.text("/access_token");
+        }
+        let key = parse_key(&pod.file(&pod.require("GOOGLE_APPLICATION_CREDENTIALS")?).await?);
+        let (Some(file), Some(provider)) =
+            (key["credential_source"]["file"].as_str(), key["audience"].as_str())
+        else {
+            return self.with_key(&key).await;
+        };
+        let impersonated =
+            key["service_account_impersonation_url"].as_str().and_then(|url| url.rsplit('/').next());
+        let email = impersonated.unwrap_or_default().trim_end_matches(":generateAccessToken");
+        self.federate(&pod.file(file).await?, provider, email).await
+    }
+}
+
+impl SecretManager {
+    async fn call(&self, calls: &Calls, rest: &str) -> Result<Reply, Failure> {
+        calls.send(self.client.get(format!("{}{rest}", self.secrets)).bearer_auth(&self.token)).await
+    }
+}
+
+#[async_trait]
+impl Session for SecretManager {
+    async fn get(&self, calls: &Calls, key: &str, version: &str) -> Result<Payload, Failure> {
+        let versions = format!("/{}/versions", escape(key));
+        let mut reply =
+            self.call(calls, &format!("{versions}/{}:access", escape(or(version, "latest")))).await?;
+        let wants_newest =
+            self.versions == GoogleVersions::LatestOrFetch && or(version, "latest") == "latest";
+        if wants_newest && reply.code() == "FAILED_PRECONDITION" {
+            // Versions are listed newest first.
+            let enabled = self
+                .call(calls, &format!("{versions}?filter=state%3AENABLED&pageSize=1"))
+                .await?
+                .success()?;
+            if let Some(number) =
+                enabled.json["versions"][0]["name"].as_str().and_then(|name| name.rsplit('/').next())
+            {
+                reply = self.call(calls, &format!("{versions}/{}:access", escape(number))).await?;
+            }
+        }
+        if reply.status == 404 && reply.code() == "NOT_FOUND" {
+            return Err(Failure::not_found());
+        }
+        reply.success()?.bytes("/payload/data").map(Payload::Bytes)
+    }
+
+    async fn list(&self, calls: &Calls, search: &Search<'_>) -> Result<Vec<String>, Failure> {
+        let (mut keys, mut next) = (Vec::new(), String::new());
+        for _ in 0..MAX_PAGES {
+            let reply =
+                self.call(calls, &format!("?pageSize=1000&pageToken={}", escape(&next))).await?.success()?;
+            // An empty list is left out of the reply.
+            reply.json.as_object().ok_or_else(|| http::unexpected("secrets"))?;
+            for secret in items(&reply.json["secrets"]) {
+                let name =
+                    secret["name"].as_str().and_then(|name| name.rsplit('/').next()).unwrap_or_default();
+                keys.extend(
+                    ((search.accepts)(name) && search.is_tagged(&secret["labels"])).then(|| name.to_owned()),
+                );
+            }
+            next = reply.text("/nextPageToken").unwrap_or_default();
+            if next.is_empty() {
+                return Ok(keys);
+            }
+        }
+        Err(too_many_pages())
+    }
+}

@@ -1,0 +1,217 @@
+//! Calls to stores: within the Account's budget, bounded in time and size, and never led to another host.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use reqwest::redirect::Policy;
+use reqwest::{Certificate, Client, Request, RequestBuilder, Url};
+use serde_json::Value;
+use stallage_api::secrets::{RetrySettings, parse_duration};
+
+use crate::failure::{Failure, Kind};
+use crate::lanes::Lane;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_REPLY_MIB: usize = 8;
+const MAX_REDIRECTS: usize = 3;
+const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// A server's address. With no scheme, it is taken as HTTPS.
+pub(crate) fn parse_address(text: &str) -> Result<Url, Failure> {
+    let address = Url::parse(&if text.contains("://") { text.to_owned() } else { format!("https://{text}") });
+    let is_plain = |url: &Url| {
+        let extra = url.query().or(url.fragment()).or(url.password());
+        matches!(url.scheme(), "https" | "http") && url.username().is_empty() && extra.is_none()
+    };
+    address
+        .ok()
+        .filter(is_plain)
+        .ok_or_else(|| Failure::invalid("write the server's address as https://HOST or https://HOST:PORT"))
+}
+
+/// The address without its last slash, for a path to follow.
+pub(super) fn base(text: &str) -> Result<String, Failure> {
+    Ok(parse_address(text)?.as_str().trim_end_matches('/').to_owned())
+}
+
+/// One segment of a path, or one value of a query.
+pub(super) fn escape(text: &str) -> String {
+    utf8_percent_encode(text, UNRESERVED).to_string()
+}
+
+pub(super) fn form(fields: &[(&str, &str)]) -> String {
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish()
+}
+
+pub(super) fn post_form(client: &Client, url: &str, fields: &[(&str, &str)]) -> RequestBuilder {
+    client.post(url).header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form(fields))
+}
+
+/// A client that trusts only `roots`, or the system's if there are none. Those are loaded at first use.
+pub(super) fn client(roots: Vec<Certificate>) -> Result<Client, Failure> {
+    static SYSTEM: OnceLock<Client> = OnceLock::new();
+    let builder = || {
+        // reqwest panics without a provider. This fails only if there is one already.
+        stallage_serving::crypto_provider().as_ref().clone().install_default().ok();
+        let same_origin = Policy::custom(|attempt| {
+            let stays = attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
+            if stays && attempt.previous().len() <= MAX_REDIRECTS { attempt.follow() } else { attempt.stop() }
+        });
+        Client::builder()
+            .redirect(same_origin)
+            .timeout(TIMEOUT)
+            .user_agent(concat!("stallage/", env!("CARGO_PKG_VERSION")))
+    };
+    if !roots.is_empty() {
+        return builder().tls_certs_only(roots).build().map_err(describe);
+    }
+    if let Some(client) = SYSTEM.get() {
+        return Ok(client.clone());
+    }
+    let client = builder().build().map_err(describe)?;
+    Ok(SYSTEM.get_or_init(|| client).clone())
+}
+
+/// How one sync calls one store.
+pub(crate) struct Calls {
+    lane: Arc<Lane>,
+    retries: i32,
+    first_pause: Duration,
+}
+
+impl Calls {
+    pub(crate) fn new(lane: Arc<Lane>, settings: &RetrySettings) -> Self {
+        let pause = settings.retry_interval.as_deref().and_then(parse_duration);
+        Self {
+            lane,
+            retries: settings.max_retries.unwrap_or(2),
+            first_pause: pause.unwrap_or(Duration::from_millis(200)),
+        }
+    }
+
+    /// Repeats a call that was throttled or met a fault of the server. Any reply is `Ok`.
+    pub(super) async fn send(&self, request: RequestBuilder) -> Result<Reply, Failure> {
+        let (client, request) = request.build_split();
+        let request = request.map_err(describe)?;
+        let mut pause = self.first_pause.min(LONGEST_PAUSE);
+        for attempt in (0..self.retries).filter_map(|_| request.try_clone()).collect::<Vec<_>>() {
+            let reply = self.exchange(&client, attempt).await?;
+            if !reply.is_transient() {
+                return Ok(reply);
+            }
+            tokio::time::sleep(reply.retry_after.unwrap_or(pause).min(LONGEST_PAUSE)).await;
+            pause *= 2;
+        }
+        self.exchange(&client, request).await
+    }
+
+    async fn exchange(&self, client: &Client, request: Request) -> Result<Reply, Failure> {
+        self.lane.spend().await;
+        let mut response = client.execute(request).await.map_err(describe)?;
+        let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(describe)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_REPLY_MIB << 20 {
+                return Err(Failure::unavailable(format!("the store's reply is over {MAX_REPLY_MIB} MiB")));
+            }
+        }
+        Ok(Reply {
+            status: response.status().as_u16(),
+            json: serde_json::from_slice(&body).unwrap_or_default(),
+            retry_after: seconds.map(Duration::from_secs),
+            body,
+        })
+    }
+}
+
+/// Not `Debug`, since it holds values.
+pub(super) struct Reply {
+    pub(super) status: u16,
+    pub(super) body: Vec<u8>,
+    /// Null if the body is not JSON.
+    pub(super) json: Value,
+    retry_after: Option<Duration>,
+}
+
+impl Reply {
+    /// The text of the first XML element of this name.
+    pub(super) fn element(&self, name: &str) -> Option<&str> {
+        let (_, rest) = std::str::from_utf8(&self.body).ok()?.split_once(&format!("<{name}>"))?;
+        rest.split('<').next()
+    }
+
+    /// The service's name for the error. Its prose is never used, since that can quote what was sent.
+    pub(super) fn code(&self) -> &str {
+        let (json, error) = (&self.json, &self.json["error"]);
+        let named = [&json["__type"], &error["status"], &error["code"], error, &json["reason"]];
+        let code =
+            named.into_iter().find_map(Value::as_str).or_else(|| self.element("Code")).unwrap_or_default();
+        let is_word =
+            |code: &&str| code.len() <= 64 && code.chars().all(|it| it.is_ascii_alphabetic() || it == '_');
+        code.rsplit('#').next().filter(is_word).unwrap_or_default()
+    }
+
+    fn is_transient(&self) -> bool {
+        matches!(self.status, 429 | 500 | 502..=504)
+            || (self.status == 400 && self.code().starts_with("Throttl"))
+    }
+
+    /// The reply, if it tells of success. The failure is never "not found": only a provider can say that.
+    pub(super) fn success(self) -> Result<Self, Failure> {
+        let (status, code) = (self.status, self.code());
+        let is_denial = ["AccessDenied", "ExpiredToken", "UnrecognizedClient", "InvalidSignature"];
+        let (kind, what) = match status {
+            200..=299 => return Ok(self),
+            300..=399 => (Kind::Unavailable, "redirects to another server, which Stallage does not follow"),
+            401 | 403 => (Kind::Denied, "denies access"),
+            _ if is_denial.iter().any(|denial| code.starts_with(denial)) => (Kind::Denied, "denies access"),
+            _ if self.is_transient() => (Kind::Unavailable, "is throttling or unavailable"),
+            _ => (Kind::Unavailable, "refuses the request"),
+        };
+        Err(Failure::new(kind, format!("the store {what} ({})", format!("HTTP {status} {code}").trim_end())))
+    }
+
+    /// The string at this JSON pointer.
+    pub(super) fn text(&self, pointer: &str) -> Result<String, Failure> {
+        self.json
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .map(str::to_owned)
+            .ok_or_else(|| unexpected(pointer))
+    }
+
+    /// The base64 at this JSON pointer, decoded.
+    pub(super) fn bytes(&self, pointer: &str) -> Result<Vec<u8>, Failure> {
+        BASE64_STANDARD.decode(self.text(pointer)?).map_err(|_| unexpected(pointer))
+    }
+
+    /// The list at this JSON pointer. Something else must not pass for an empty one.
+    pub(super) fn list(&self, pointer: &str) -> Result<&Vec<Value>, Failure> {
+        self.json.pointer(pointer).and_then(Value::as_array).ok_or_else(|| unexpected(pointer))
+    }
+}
+
+pub(super) fn unexpected(missing: &str) -> Failure {
+    Failure::unavailable(format!(
+        "the reply lacks a valid {}: check the store's address",
+        missing.trim_start_matches('/')
+    ))
+}
+
+fn describe(error: reqwest::Error) -> Failure {
+    if error.is_timeout() {
+        return Failure::unavailable(format!("the store did not answer within {TIMEOUT:?}"));
+    }
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    Failure::unavailable(format!(
+        "cannot call the store: {}",
+        causes.last().map(ToString::to_string).unwrap_or_default()
+    ))
+}

@@ -1,0 +1,133 @@
+//! The Secrets of a namespace, read with the store's credentials and never with Stallage's.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Secret;
+use reqwest::{Certificate, Client};
+use serde_json::json;
+use stallage_api::secrets::Kubernetes;
+use stallage_platform::path;
+
+use super::http::{self, escape};
+use super::{Calls, Credentials, MAX_PAGES, Search, Session, or, too_many_pages};
+use crate::failure::Failure;
+use crate::values::Payload;
+
+/// The address of Stallage's own cluster, and what to trust there.
+pub(crate) struct Home {
+    address: String,
+    roots: Vec<Vec<u8>>,
+    roots_file: Option<PathBuf>,
+}
+
+impl From<kube::Config> for Home {
+    fn from(config: kube::Config) -> Self {
+        let roots = config.root_cert.unwrap_or_default();
+        Self { address: config.cluster_url.to_string(), roots, roots_file: config.root_cert_file }
+    }
+}
+
+impl Home {
+    async fn roots(&self) -> Vec<Certificate> {
+        let pem = match &self.roots_file {
+            Some(file) => tokio::fs::read(file).await.unwrap_or_default(),
+            None => Vec::new(),
+        };
+        let given = self.roots.iter().filter_map(|der| Certificate::from_der(der).ok());
+        given.chain(Certificate::from_pem_bundle(&pem).unwrap_or_default()).collect()
+    }
+}
+
+/// Whether `url` means Stallage's own cluster, which every pod reaches anyway.
+pub(crate) fn is_home(url: &str) -> bool {
+    let host = url.strip_prefix("https://").unwrap_or(url).trim_end_matches('/');
+    matches!(
+        host,
+        "" | "kubernetes.default" | "kubernetes.default.svc" | "kubernetes.default.svc.cluster.local"
+    )
+}
+
+struct Remote {
+    client: Client,
+    server: String,
+    namespace: String,
+    token: String,
+}
+
+pub(super) async fn sign_in(
+    remote: &Kubernetes,
+    credentials: &Credentials<'_>,
+    home: &Home,
+) -> Result<Arc<dyn Session>, Failure> {
+    let token = match (&remote.auth.service_account, &remote.auth.token) {
+        (Some(account), _) => credentials.token(account, None).await?,
+        (_, Some(token)) => credentials.secret(&token.bearer_token).await?,
+        _ => return Err(Failure::invalid("the store has no credentials")),
+    };
+    let server = &remote.server;
+    let (address, roots) = if is_home(&server.url) {
+        (&home.address, home.roots().await)
+    } else {
+        (&server.url, credentials.roots(&server.ca_bundle, server.ca_provider.as_ref()).await?)
+    };
+    let namespace = or(&remote.remote_namespace, "default").to_owned();
+    Ok(Arc::new(Remote { client: http::client(roots)?, server: http::base(address)?, namespace, token }))
+}
+
+impl Remote {
+    fn secrets(&self) -> String {
+        format!("{}{}", self.server, path::within::<Secret>(&self.namespace))
+    }
+}
+
+#[async_trait]
+impl Session for Remote {
+    async fn get(&self, calls: &Calls, key: &str, version: &str) -> Result<Payload, Failure> {
+        if !version.is_empty() {
+            return Err(Failure::invalid("Secrets have no versions: leave version out"));
+        }
+        let reply =
+            calls.send(self.client.get(path::item(&self.secrets(), key)).bearer_auth(&self.token)).await?;
+        if reply.code() == "NotFound" && reply.json["details"]["kind"] == "secrets" {
+            return Err(Failure::not_found());
+        }
+        let secret: Secret =
+            serde_json::from_value(reply.success()?.json).map_err(|_| http::unexpected("Secret"))?;
+        secret.metadata.name.ok_or_else(|| http::unexpected("Secret"))?;
+        let data: BTreeMap<_, _> =
+            secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect();
+        Ok(Payload::Fields(data))
+    }
+
+    async fn list(&self, calls: &Calls, search: &Search<'_>) -> Result<Vec<String>, Failure> {
+        let (mut keys, mut next) = (Vec::new(), String::new());
+        for _ in 0..MAX_PAGES {
+            let request = self.client.get(format!("{}?limit=250&continue={}", self.secrets(), escape(&next)));
+            let request =
+                request.header("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
+            let reply = calls.send(request.bearer_auth(&self.token)).await?.success()?;
+            reply.text("/metadata/resourceVersion")?;
+            for metadata in super::items(&reply.json["items"]).map(|item| &item["metadata"]) {
+                let name = metadata["name"].as_str().unwrap_or_default();
+                keys.extend(
+                    ((search.accepts)(name) && search.is_tagged(&metadata["labels"]))
+                        .then(|| name.to_owned()),
+                );
+            }
+            next = reply.text("/metadata/continue").unwrap_or_default();
+            if next.is_empty() {
+                return Ok(keys);
+            }
+        }
+        Err(too_many_pages())
+    }
+
+    async fn validate(&self, calls: &Calls) -> Result<(), Failure> {
+        let url = format!("{}/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", self.server);
+        let review = json!({ "spec": { "namespace": self.namespace } });
+        calls.send(self.client.post(url).bearer_auth(&self.token).json(&review)).await?.success().map(drop)
+    }
+}

@@ -1,0 +1,169 @@
+//! The KV engine of Vault and OpenBao.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use reqwest::{Client, Method, RequestBuilder};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use stallage_api::secrets::{CaKind, KvVersion, Vault};
+
+use super::http::{self, Reply, escape};
+use super::{Calls, Credentials, MAX_PAGES, Search, Session, or, too_many_pages};
+use crate::failure::Failure;
+use crate::values::Payload;
+
+const POD_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
+
+struct Kv {
+    client: Client,
+    server: String,
+    namespace: String,
+    token: String,
+    mount: String,
+    versioned: bool,
+}
+
+pub(super) async fn sign_in(
+    vault: &Vault,
+    credentials: &Credentials<'_>,
+    calls: &Calls,
+) -> Result<Arc<dyn Session>, Failure> {
+    let versioned = vault.version == KvVersion::V2;
+    let mount = vault.path.trim_matches('/');
+    let mut kv = Kv {
+        client: http::client(credentials.roots(&vault.ca_bundle, vault.ca_provider.as_ref()).await?)?,
+        server: http::base(&vault.server)?,
+        namespace: vault.namespace.clone(),
+        token: String::new(),
+        mount: mount.strip_suffix("/data").filter(|_| versioned).unwrap_or(mount).to_owned(),
+        versioned,
+    };
+    let auth = &vault.auth;
+    kv.token = if let Some(token) = &auth.token_secret_ref {
+        credentials.secret(token).await?
+    } else if let Some(role) = &auth.app_role {
+        let role_id = match &role.role_ref {
+            Some(reference) => credentials.secret(reference).await?,
+            None => role.role_id.clone(),
+        };
+        let proof = json!({ "role_id": role_id, "secret_id": credentials.secret(&role.secret_ref).await? });
+        kv.log_in(calls, or(&role.path, "approle"), &proof).await?
+    } else if let Some(method) = &auth.kubernetes {
+        let jwt = match (&method.service_account_ref, &method.secret_ref) {
+            (Some(account), _) => credentials.token(account, None).await?,
+            (_, Some(it)) => {
+                credentials.read(CaKind::Secret, &it.namespace, &it.name, or(&it.key, "token")).await?
+            }
+            _ => credentials.ambient()?.file(POD_TOKEN).await?,
+        };
+        kv.log_in(
+            calls,
+            or(&method.mount_path, "kubernetes"),
+            &json!({ "role": method.role, "jwt": jwt.trim() }),
+        )
+        .await?
+    } else {
+        return Err(Failure::invalid("the store has no credentials"));
+    };
+    Ok(Arc::new(kv))
+}
+
+impl Kv {
+    fn request(&self, method: Method, path: &str, query: &str) -> RequestBuilder {
+        let path = path.split('/').map(escape).collect::<Vec<_>>().join("/");
+        let request = self.client.request(method, format!("{}/v1/{path}{query}", self.server));
+        let headers = [("x-vault-token", &self.token), ("x-vault-namespace", &self.namespace)];
+        headers
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .fold(request, |request, (name, value)| request.header(name, value))
+    }
+
+    async fn log_in(&self, calls: &Calls, mount: &str, proof: &Value) -> Result<String, Failure> {
+        let request = self.request(Method::POST, &format!("auth/{}/login", mount.trim_matches('/')), "");
+        calls.send(request.json(proof)).await?.success()?.text("/auth/client_token")
+    }
+
+    /// `area` is `data` or `metadata`. Returns `None` for a definite absence.
+    async fn read(
+        &self,
+        calls: &Calls,
+        area: &str,
+        key: &str,
+        query: &str,
+    ) -> Result<Option<Reply>, Failure> {
+        let (mount, key) = if self.mount.is_empty() {
+            key.split_once('/').unwrap_or((key, ""))
+        } else {
+            (&*self.mount, key)
+        };
+        // These would hand out the store's own token, or worse.
+        if matches!(mount, "" | "auth" | "sys" | "identity") {
+            return Err(Failure::invalid(
+                "the store has no path, so a key or find.path must start with a KV mount",
+            ));
+        }
+        let path = if self.versioned { format!("{mount}/{area}/{key}") } else { format!("{mount}/{key}") };
+        let reply = calls.send(self.request(Method::GET, &path, query)).await?;
+        if reply.status != 404 {
+            return reply.success().map(Some);
+        }
+        // A 404 also comes for a missing mount, for the wrong version of the engine, and from proxies.
+        let is_deleted = reply.json["data"]["metadata"].is_object();
+        if reply.json["errors"] == json!([]) || is_deleted {
+            return Ok(None);
+        }
+        Err(Failure::invalid(format!(
+            "Vault has no such KV engine at {mount:?}: check the store's path and version"
+        )))
+    }
+}
+
+#[async_trait]
+impl Session for Kv {
+    async fn get(&self, calls: &Calls, key: &str, version: &str) -> Result<Payload, Failure> {
+        if !version.is_empty() && !self.versioned {
+            return Err(Failure::invalid("KV v1 has no versions: leave version out"));
+        }
+        let query = if version.is_empty() { String::new() } else { format!("?version={}", escape(version)) };
+        let reply = self.read(calls, "data", key, &query).await?.ok_or_else(Failure::not_found)?;
+        // Unparsed, so that numbers keep their digits.
+        let mut json = &reply.body[..];
+        for _ in 0..=usize::from(self.versioned) {
+            let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(json).unwrap_or_default();
+            let data = fields.get("data").copied().map(RawValue::get).filter(|data| data.starts_with('{'));
+            json = data.ok_or_else(|| http::unexpected("data"))?.as_bytes();
+        }
+        Ok(Payload::Bytes(json.to_vec()))
+    }
+
+    async fn list(&self, calls: &Calls, search: &Search<'_>) -> Result<Vec<String>, Failure> {
+        if !self.versioned && !search.tags.is_empty() {
+            return Err(Failure::invalid("KV v1 has no metadata to match find.tags against"));
+        }
+        let start = search.root.rfind('/').map_or("", |end| &search.root[..=end]);
+        let (mut folders, mut keys) = (vec![start.to_owned()], Vec::new());
+        for _ in 0..MAX_PAGES {
+            let Some(folder) = folders.pop() else { return Ok(keys) };
+            let Some(reply) = self.read(calls, "metadata", &folder, "?list=true").await? else { continue };
+            let names = reply.list("/data/keys")?.iter().filter_map(Value::as_str);
+            for key in names.map(|name| format!("{folder}{name}")).collect::<Vec<_>>() {
+                if key.ends_with('/') {
+                    folders.extend(Some(key).filter(|folder| folder.starts_with(search.root)));
+                } else if (search.accepts)(&key) {
+                    let tagged = search.tags.is_empty()
+                        || (self.read(calls, "metadata", &key, "").await?)
+                            .is_some_and(|reply| search.is_tagged(&reply.json["data"]["custom_metadata"]));
+                    keys.extend(tagged.then_some(key));
+                }
+            }
+        }
+        Err(too_many_pages())
+    }
+
+    async fn validate(&self, calls: &Calls) -> Result<(), Failure> {
+        calls.send(self.request(Method::GET, "auth/token/lookup-self", "")).await?.success().map(drop)
+    }
+}

@@ -1,0 +1,236 @@
+//! What the builtin mode keeps in memory. No record holds a fetched value.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::ResourceExt;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use stallage_api::FieldError;
+use stallage_api::secrets::{
+    self, ClusterSecretStore, ExternalSecret, ExternalSecretSpec, SecretStore, SecretStoreSpec, SourceRef,
+    StoreKind, StoreStatus,
+};
+use stallage_platform::install::digest;
+use stallage_platform::watch::Source;
+use stallage_platform::{Cache, Cluster, Error, Platform, path};
+
+use crate::claim::{MANAGED, SecretRecord};
+use crate::failure::Failure;
+use crate::fence::Fence;
+use crate::keyspace::Keyspace;
+
+pub(crate) struct Records {
+    /// Indexed by the keys of their stores.
+    pub(crate) externals: Cache<ExternalRecord>,
+    pub(crate) stores: Cache<StoreRecord>,
+    pub(crate) cluster_stores: Cache<StoreRecord>,
+    /// Only those that a sync has written, indexed by the keys of the ExternalSecrets that claim them.
+    pub(crate) secrets: Cache<SecretRecord>,
+    /// For each Deployment of External Secrets Operator, its namespace unless it is scaled to zero.
+    pub(crate) operators: Cache<Option<String>>,
+}
+
+impl Records {
+    pub(crate) async fn start(cluster: &Cluster) -> Self {
+        let managed = Source::new(path::all::<Secret>()).labelled(&format!("{MANAGED}=true"));
+        let operators =
+            Source::new(path::all::<Deployment>()).labelled("app.kubernetes.io/name=external-secrets");
+        let running = |object: &RawValue| -> serde_json::Result<Option<String>> {
+            let Parts { metadata, spec, .. } = Parts::parse(object)?;
+            Ok(metadata.namespace.filter(|_| spec["replicas"] != 0))
+        };
+        let (externals, stores, cluster_stores, secrets, operators) = tokio::join!(
+            Cache::start(
+                cluster,
+                Source::new(path::all::<ExternalSecret>()),
+                ExternalRecord::parse,
+                ExternalRecord::stores
+            ),
+            Cache::start(cluster, Source::new(path::all::<SecretStore>()), StoreRecord::parse, |_| Vec::new(
+            )),
+            Cache::start(cluster, Source::new(path::all::<ClusterSecretStore>()), StoreRecord::parse, |_| {
+                Vec::new()
+            }),
+            Cache::start(cluster, managed, SecretRecord::parse, SecretRecord::claimants),
+            Cache::start(cluster, operators, running, |_| Vec::new()),
+        );
+        Self { externals, stores, cluster_stores, secrets, operators }
+    }
+
+    /// `key` is `namespace/name`, or the name of a ClusterSecretStore.
+    pub(crate) fn store(&self, key: &str) -> Option<Arc<StoreRecord>> {
+        if key.contains('/') { self.stores.get(key) } else { self.cluster_stores.get(key) }
+    }
+
+    /// Whether External Secrets Operator has been started beside Stallage. A tenant's look-alike does not count.
+    pub(crate) fn operator_runs(&self, platform: &Platform) -> bool {
+        let is_unowned = |name: &String| platform.namespaces.get(name).is_some_and(|it| it.account.is_none());
+        self.operators.all().iter().any(|namespace| namespace.iter().any(is_unowned))
+    }
+}
+
+/// The fence around `namespace`, as the caches show it.
+pub(crate) async fn fence_of(platform: &Platform, namespace: &str) -> Result<Fence, Error> {
+    let account = platform.owner_of(namespace).await?;
+    let record = account.as_deref().and_then(|account| platform.accounts.get(account));
+    Ok(Fence::new(account, record.as_deref()))
+}
+
+#[derive(Deserialize)]
+struct Parts {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Value,
+    #[serde(default)]
+    status: Value,
+}
+
+impl Parts {
+    fn parse(object: &RawValue) -> serde_json::Result<Self> {
+        let mut parts: Self = serde_json::from_str(object.get())?;
+        parts.metadata.managed_fields = None;
+        if let Some(annotations) = &mut parts.metadata.annotations {
+            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        }
+        Ok(parts)
+    }
+}
+
+/// An object can predate the webhook, so each is judged again here.
+fn judged<T: Default>(
+    spec: Result<T, FieldError>,
+    faults: impl Fn(&T) -> Vec<FieldError>,
+) -> (T, Option<Failure>) {
+    let fault =
+        spec.as_ref().map_or_else(|fault| Some(fault.clone()), |spec| faults(spec).into_iter().next());
+    (spec.unwrap_or_default(), fault.map(|fault| Failure::invalid(fault.to_string())))
+}
+
+pub(crate) struct ExternalRecord {
+    pub(crate) key: String,
+    pub(crate) object: ExternalSecret,
+    pub(crate) fault: Option<Failure>,
+    /// Changes with the spec, the labels and the annotations: with all that a Secret is made from.
+    pub(crate) version: String,
+}
+
+impl ExternalRecord {
+    pub(crate) fn parse(object: &RawValue) -> serde_json::Result<Self> {
+        let Parts { metadata, spec, status } = Parts::parse(object)?;
+        let (spec, fault) = judged(secrets::decode("spec", &spec), ExternalSecretSpec::faults);
+        let marks = digest(&json!([metadata.labels, metadata.annotations]));
+        let version = format!("{}-{marks}", metadata.generation.unwrap_or_default());
+        let object = ExternalSecret { metadata, spec, status: serde_json::from_value(status).ok() };
+        let key = format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any());
+        Ok(Self { key, object, fault, version })
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        self.object.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.object.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn uid(&self) -> &str {
+        self.object.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn path(&self) -> String {
+        path::item(&path::within::<ExternalSecret>(self.namespace()), self.name())
+    }
+
+    /// The name of its Secret.
+    pub(crate) fn target(&self) -> &str {
+        Some(self.object.spec.target.name.as_str()).filter(|name| !name.is_empty()).unwrap_or(self.name())
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.object
+            .status
+            .iter()
+            .flat_map(|status| &status.conditions)
+            .any(|condition| condition.status == "True")
+    }
+
+    /// The key of the store that an entry with this `source` reads.
+    pub(crate) fn store_of(&self, source: Option<&SourceRef>) -> String {
+        let store = source.map_or(&self.object.spec.secret_store_ref, |source| &source.store_ref);
+        // With a slash in it, a ClusterSecretStore's name would be the key of another namespace's store.
+        let name = store.name.replace('/', "%2F");
+        match store.kind {
+            StoreKind::SecretStore => format!("{}/{name}", self.namespace()),
+            StoreKind::ClusterSecretStore => name,
+        }
+    }
+
+    pub(crate) fn stores(&self) -> Vec<String> {
+        let spec = &self.object.spec;
+        let sources =
+            spec.data.iter().map(|it| &it.source_ref).chain(spec.data_from.iter().map(|it| &it.source_ref));
+        sources.map(|source| self.store_of(source.as_ref())).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+}
+
+pub(crate) struct StoreRecord {
+    pub(crate) key: String,
+    pub(crate) metadata: ObjectMeta,
+    pub(crate) spec: SecretStoreSpec,
+    pub(crate) status: StoreStatus,
+    pub(crate) fault: Option<Failure>,
+    pub(crate) keyspace: Keyspace,
+    /// Whether it takes credentials from the namespace that uses it.
+    pub(crate) is_referent: bool,
+}
+
+impl StoreRecord {
+    fn parse(object: &RawValue) -> serde_json::Result<Self> {
+        fn lacks_namespace(value: &Value) -> bool {
+            let is_local = value["name"].is_string() && value["namespace"].as_str().is_none_or(str::is_empty);
+            is_local || value.as_object().is_some_and(|fields| fields.values().any(lacks_namespace))
+        }
+        let Parts { metadata, spec: raw, status } = Parts::parse(object)?;
+        let (name, namespace) = (metadata.name.clone().unwrap_or_default(), metadata.namespace.as_deref());
+        let (spec, fault) =
+            judged(secrets::decode("spec", &raw), |spec: &SecretStoreSpec| spec.faults(namespace));
+        Ok(Self {
+            key: namespace.map_or_else(|| name.clone(), |namespace| format!("{namespace}/{name}")),
+            keyspace: Keyspace::of(&raw["provider"]),
+            is_referent: namespace.is_none() && lacks_namespace(&raw["provider"]),
+            status: serde_json::from_value(status).unwrap_or_default(),
+            metadata,
+            spec,
+            fault,
+        })
+    }
+
+    /// Changes with the spec, and when the store is made anew.
+    pub(crate) fn version(&self) -> (Option<String>, Option<i64>) {
+        (self.metadata.uid.clone(), self.metadata.generation)
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.status.conditions.iter().any(|condition| condition.status == "True")
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.status.conditions.iter().any(|condition| condition.status == "False")
+    }
+
+    /// Whether the store names another controller, which then also syncs what reads it.
+    pub(crate) fn is_foreign(&self) -> bool {
+        !matches!(self.spec.controller.as_str(), "" | "stallage")
+    }
+}
+
+/// A store as users call it.
+pub(crate) fn store_title(key: &str) -> String {
+    key.split_once('/')
+        .map_or_else(|| format!("ClusterSecretStore {key}"), |(_, name)| format!("SecretStore {name}"))
+}

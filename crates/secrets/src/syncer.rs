@@ -1,0 +1,251 @@
+//! The controller of ExternalSecrets.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use stallage_api::secrets::{Binding, CreationPolicy, DeletionPolicy, ExternalSecret, RefreshPolicy};
+use stallage_platform::status::{self, Finding};
+use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term};
+
+use crate::content::{Content, Fetched};
+use crate::failure::{Failure, Kind};
+use crate::fence::Fence;
+use crate::fetch::Fetch;
+use crate::lanes::Lane;
+use crate::records::{ExternalRecord, fence_of};
+use crate::schedule::{self, Backoff};
+use crate::writer::Writer;
+use crate::{Shared, triggers};
+
+const DEADLINE: Duration = Duration::from_mins(2);
+/// A Secret that no sync has written is not watched, so its coming is polled for.
+const MISSING_POLL: Duration = Duration::from_secs(30);
+
+pub(crate) fn controller(shared: &Arc<Shared>) -> Controller {
+    let (queue, backoff) = (Queue::default(), Arc::new(Backoff::default()));
+    triggers::of_syncs(shared, &queue, &backoff);
+    // Each key waits in its Account's lane. A common limit would let one Account hold up the others.
+    Controller::new(
+        "external-secrets",
+        usize::MAX,
+        queue,
+        Arc::new(Syncer { shared: shared.clone(), backoff }),
+    )
+}
+
+struct Syncer {
+    shared: Arc<Shared>,
+    backoff: Arc<Backoff>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    Written,
+    Unchanged,
+    /// Nothing was fetched, since nothing called for it.
+    NotDue,
+    /// A search found nothing, and the deletion policy keeps the Secret.
+    Retained,
+    Deleted,
+    Missing,
+}
+
+#[async_trait]
+impl Reconciler for Syncer {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        self.shared.records.externals.keys()
+    }
+
+    async fn reconcile(&self, key: &str) -> Result<Next, Error> {
+        let shared = &*self.shared;
+        let Some(waiting) = shared.records.externals.get(key) else {
+            self.backoff.reset(key);
+            return Ok(Next::OnChange);
+        };
+        let lane =
+            shared.lanes.of(&fence_of(&shared.platform, waiting.namespace()).await?, waiting.namespace());
+        let turn = lane.syncs.acquire().await;
+        // The wait may have been long.
+        let Some(external) = shared.records.externals.get(key).filter(|external| self.is_ours(external))
+        else {
+            return Ok(Next::OnChange);
+        };
+        if external.object.metadata.deletion_timestamp.is_some() {
+            Box::pin(Writer { shared, external: &external }.settle_finalizers(&external.object.metadata))
+                .await?;
+            return Ok(Next::OnChange);
+        }
+        // Boxed, so that those who wait take little memory.
+        let outcome = tokio::time::timeout(DEADLINE, Box::pin(self.sync(&external, &lane))).await;
+        let outcome =
+            outcome.unwrap_or_else(|_| Err(Failure::unavailable(format!("the sync took over {DEADLINE:?}"))));
+        drop(turn);
+
+        let _turn = lane.reports.acquire().await;
+        Box::pin(self.report(&external, &outcome)).await?;
+        let interval = schedule::interval(&external.object.spec);
+        Ok(match outcome {
+            Err(_) => Next::After(self.backoff.failed(key, interval)),
+            Ok(Outcome::Missing) => Next::After(self.backoff.failed(key, Some(MISSING_POLL))),
+            Ok(_) => {
+                self.backoff.reset(key);
+                interval.map_or(Next::OnChange, schedule::after)
+            }
+        })
+    }
+}
+
+impl Syncer {
+    fn is_ours(&self, external: &ExternalRecord) -> bool {
+        let records = &self.shared.records;
+        !records.operator_runs(&self.shared.platform)
+            && !external.stores().iter().filter_map(|key| records.store(key)).any(|store| store.is_foreign())
+    }
+
+    async fn sync(&self, external: &Arc<ExternalRecord>, lane: &Arc<Lane>) -> Result<Outcome, Failure> {
+        let (shared, target) = (&*self.shared, &external.object.spec.target);
+        if let Some(fault) = &external.fault {
+            return Err(fault.clone());
+        }
+        let fence = fence_of(&shared.platform, external.namespace()).await?;
+        let writer = Writer { shared, external };
+        let cached = writer.cached();
+        let is_intact = cached.as_ref().is_some_and(|secret| secret.intact_claim(external.name()).is_some());
+        if is_settled(external) && (is_intact || target.creation_policy == CreationPolicy::None) {
+            return Ok(Outcome::NotDue);
+        }
+        let fetch = Fetch::admit(shared, external, &fence, lane)?;
+        if target.creation_policy == CreationPolicy::Merge
+            && cached.is_none()
+            && writer.read(external.target()).await?.is_none()
+        {
+            return Ok(Outcome::Missing);
+        }
+        let fetched = self.fetch(fetch, external, &fence, lane).await?;
+        // A grant withdrawn during a slow fetch must stop this sync too.
+        Fetch::admit(shared, external, &fence_of(&shared.platform, external.namespace()).await?, lane)?;
+
+        let (fingerprint, at) = (fence.fingerprint(), format!("Secret {}", external.target()));
+        let claim = cached.as_ref().and_then(|secret| secret.claim(external.name()));
+        let content = match target.deletion_policy {
+            _ if !fetched.is_empty() => compose(external, fetched, lane).await?,
+            DeletionPolicy::Retain => return Ok(Outcome::Retained),
+            // The keys may be there still, behind the fence.
+            _ if claim.is_some_and(|claim| claim.fence != fingerprint && !claim.keys.is_empty())
+                && searches(external) =>
+            {
+                return Err(Failure::invalid(format!(
+                    "nothing is found since the Account's grant changed, so {at} is kept: delete it if it is not needed"
+                )));
+            }
+            DeletionPolicy::Delete => {
+                return writer
+                    .delete(external.target())
+                    .await
+                    .map(|()| Outcome::Deleted)
+                    .map_err(|it| it.at(at));
+            }
+            DeletionPolicy::Merge => Content::default(),
+        };
+        if target.creation_policy == CreationPolicy::None {
+            return Ok(Outcome::Unchanged);
+        }
+        let written = writer.write(&content, &fingerprint).await.map_err(|failure| failure.at(at))?;
+        writer.delete_former().await?;
+        Ok(if written { Outcome::Written } else { Outcome::Unchanged })
+    }
+
+    /// A denial may only mean that a token has expired, or that a credential has been replaced.
+    async fn fetch(
+        &self,
+        fetch: Fetch<'_>,
+        external: &ExternalRecord,
+        fence: &Fence,
+        lane: &Arc<Lane>,
+    ) -> Result<Fetched, Failure> {
+        let shared = &*self.shared;
+        let renew = || {
+            let stores = external.stores().into_iter().filter_map(|key| shared.records.store(&key));
+            stores.filter(|store| shared.sessions.renew(store, external.namespace())).count() > 0
+        };
+        match fetch.run().await {
+            Err(failure) if failure.kind == Kind::Denied && renew() => {
+                Fetch::admit(shared, external, fence, lane)?.run().await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn report(&self, synced: &ExternalRecord, outcome: &Result<Outcome, Failure>) -> Result<(), Error> {
+        let (shared, externals) = (&*self.shared, &self.shared.records.externals);
+        // If it has changed meanwhile, it is queued again.
+        let is_same = |now: &Arc<ExternalRecord>| now.uid() == synced.uid() && now.version == synced.version;
+        let Some(external) = externals.get(&synced.key).filter(is_same) else { return Ok(()) };
+        let metadata =
+            Writer { shared, external: &external }.settle_finalizers(&external.object.metadata).await?;
+        let finding = match outcome {
+            Ok(Outcome::NotDue) => return Ok(()),
+            Ok(Outcome::Written | Outcome::Unchanged) => Finding::ready("SecretSynced", "secret synced"),
+            Ok(Outcome::Retained) => {
+                Finding::ready("SecretSynced", "secret retained due to DeletionPolicy=Retain")
+            }
+            Ok(Outcome::Deleted) => {
+                Finding::ready("SecretDeleted", "secret deleted due to DeletionPolicy=Delete")
+            }
+            Ok(Outcome::Missing) => {
+                Finding::ready("SecretMissing", "secret will not be created due to CreationPolicy=Merge")
+            }
+            Err(failure) => Finding::not_ready(
+                "SecretSyncedError",
+                failure.to_string().chars().take(2000).collect::<String>(),
+            ),
+        };
+
+        // Whole seconds, as they are stored.
+        let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
+        let old = external.object.status.clone().unwrap_or_default();
+        let mut new = old.clone();
+        new.observed_generation = metadata.generation;
+        new.conditions = status::conditions(&old.conditions, vec![finding], metadata.generation, now);
+        if let Ok(outcome) = outcome {
+            new.synced_resource_version.clone_from(&external.version);
+            if matches!(outcome, Outcome::Written | Outcome::Unchanged) {
+                external.target().clone_into(&mut new.binding.insert(Binding::default()).name);
+            }
+            if *outcome == Outcome::Written || new != old {
+                new.refresh_time = Some(Time(now));
+            }
+        }
+        if new != old {
+            let object = ExternalSecret { metadata, spec: external.object.spec.clone(), status: None };
+            let before = triggers::revision(&object.metadata);
+            status::report(&shared.platform.cluster, &object, &old, &new).await?;
+            triggers::await_write(externals, &external.key, before, |it| &it.object.metadata).await;
+        }
+        Ok(())
+    }
+}
+
+/// Whether the refresh policy calls for no fetch while the Secret is intact.
+fn is_settled(external: &ExternalRecord) -> bool {
+    let (spec, Some(status)) = (&external.object.spec, &external.object.status) else { return false };
+    let is_current =
+        spec.refresh_policy != RefreshPolicy::OnChange || status.synced_resource_version == external.version;
+    schedule::interval(spec).is_none() && external.is_ready() && is_current
+}
+
+fn searches(external: &ExternalRecord) -> bool {
+    external.object.spec.data_from.iter().any(|set| set.find.is_some())
+}
+
+async fn compose(external: &Arc<ExternalRecord>, fetched: Fetched, lane: &Lane) -> Result<Content, Failure> {
+    if !Content::is_laborious(&external.object) {
+        return Content::compose(&external.object, fetched);
+    }
+    let (_turn, external) = (lane.rendering.acquire().await, external.clone());
+    let composed = tokio::task::spawn_blocking(move || Content::compose(&external.object, fetched)).await;
+    composed.unwrap_or_else(|_| Err(Failure::unavailable("the templates could not be rendered")))
+}

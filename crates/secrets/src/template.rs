@@ -1,0 +1,279 @@
+//! Go templates, with no I/O and with bounds on time, memory and output.
+//!
+//! A template cannot call another, so it runs at most its size times its loops' iterations. Whatever makes a
+//! new value is a function of ours, which pays from a [`Meter`].
+
+mod functions;
+mod meter;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use gotmpl::parse::{Expr, ListNode, Node, PipeNode};
+use gotmpl::{MissingKey, Template, TemplateError, Value};
+use stallage_api::FieldError;
+use stallage_api::secrets::ExternalSecretSpec;
+
+use self::meter::Meter;
+use crate::failure::Failure;
+use crate::values::Values;
+
+const NAME: &str = "template";
+const MAX_SOURCE: usize = 256 << 10;
+const MAX_OUTPUT: usize = 1 << 20;
+const MAX_ITERATIONS: usize = 10_000;
+const MAX_STEPS: usize = 2_000_000;
+/// The engine's own functions that make nothing new.
+const FREE: [&str; 5] = ["and", "or", "not", "len", "index"];
+/// Templates work on text, so a byte that is not UTF-8 travels as a private-use character from here on.
+const RAW_BYTES: u32 = 0x10_FF00;
+
+/// Renders the templates of one sync, on one allowance.
+#[derive(Default)]
+pub(crate) struct Engine(Arc<Meter>);
+
+impl Engine {
+    pub(crate) fn render(&self, source: &str, values: &Values) -> Result<Vec<u8>, Failure> {
+        let Parsed { mut template, functions, size } = parse(source)?;
+        for name in functions {
+            let (meter, function) = (self.0.clone(), name.clone());
+            template = template.func(&name, move |arguments| {
+                meter
+                    .call(&function, arguments)
+                    .map_err(|why| TemplateError::Exec(format!("{OURS}{function}: {why}")))
+            });
+        }
+        let iterations = (MAX_STEPS / size).clamp(1, MAX_ITERATIONS);
+        let template = template.missing_key(MissingKey::Error).max_range_iters(iterations as u64);
+        let fields: BTreeMap<_, _> =
+            values.iter().map(|(key, value)| (key.as_str().into(), text(value))).collect();
+        let mut output = Output(String::new());
+        self.0.check_time().map_err(Failure::invalid)?;
+        template
+            .execute_fmt(&mut output, &Value::Map(Arc::new(fields)))
+            .map_err(|error| describe(&error, source))?;
+        self.0.pay(output.0.len()).map_err(Failure::invalid)?;
+        Ok(bytes(&output.0))
+    }
+}
+
+/// Marks the errors of our own functions, which quote no value. The engine's own can.
+const OURS: &str = "\0";
+
+fn describe(error: &TemplateError, source: &str) -> Failure {
+    Failure::invalid(match error {
+        TemplateError::MissingKey { key } if source.contains(key.as_str()) => {
+            format!("the template uses the key {key:?}, which was not fetched")
+        }
+        TemplateError::Exec(message) if message.starts_with(OURS) => {
+            format!("the template fails in {}", &message[1..])
+        }
+        TemplateError::UndefinedVariable(name) => format!("the template does not define {name}"),
+        TemplateError::RangeIterLimit => "the template loops too often".into(),
+        TemplateError::Write => "the template yields more than 1 MiB".into(),
+        _ => "the template applies a function, field or range to the wrong kind of value".into(),
+    })
+}
+
+/// The faults of the templates that `spec` holds itself.
+pub(crate) fn faults(spec: &ExternalSecretSpec) -> Vec<FieldError> {
+    let mut sources: Vec<(String, &String)> = Vec::new();
+    if let Some(template) = &spec.target.template {
+        let metadata = &template.metadata;
+        for (part, map) in [
+            ("data", &template.data),
+            ("metadata.labels", &metadata.labels),
+            ("metadata.annotations", &metadata.annotations),
+        ] {
+            sources.extend(
+                map.iter().map(|(key, source)| (format!("spec.target.template.{part}[{key}]"), source)),
+            );
+        }
+        let literals = template.template_from.iter().filter_map(|from| from.literal.as_ref());
+        sources.extend(literals.map(|source| ("spec.target.template.templateFrom".into(), source)));
+    }
+    let transforms =
+        spec.data_from.iter().flat_map(|set| &set.rewrite).filter_map(|step| step.transform.as_ref());
+    sources.extend(transforms.map(|transform| ("spec.dataFrom.rewrite".into(), &transform.template)));
+    let fault = |(field, source): (String, &String)| {
+        parse(source).err().map(|why| FieldError::new(field, why.to_string()))
+    };
+    sources.into_iter().filter_map(fault).collect()
+}
+
+struct Parsed {
+    template: Template,
+    /// Those that it calls, and that are ours to provide.
+    functions: Vec<String>,
+    /// How many nodes it has.
+    size: usize,
+}
+
+fn parse(source: &str) -> Result<Parsed, Failure> {
+    if source.len() > MAX_SOURCE {
+        return Err(Failure::invalid("the template is over 256 KiB"));
+    }
+    // The parser's message can quote the source, which may come from a Secret.
+    let template = Template::new(NAME).parse(source).map_err(|error| match error {
+        TemplateError::Parse { line, col, .. } | TemplateError::Lex { line, col, .. } => {
+            Failure::invalid(format!("the template has a syntax error at line {line}, column {col}"))
+        }
+        _ => Failure::invalid("the template has a syntax error"),
+    })?;
+    let mut parsed = Parsed { template: Template::new(NAME), functions: Vec::new(), size: 1 };
+    template.lookup(NAME).into_iter().try_for_each(|tree| parsed.survey(tree))?;
+    Ok(Parsed { template, ..parsed })
+}
+
+impl Parsed {
+    fn survey(&mut self, list: &ListNode) -> Result<(), Failure> {
+        self.size += list.nodes.len();
+        list.nodes.iter().try_for_each(|node| match node {
+            Node::List(list) => self.survey(list),
+            Node::Action(action) => self.survey_pipe(&action.pipe),
+            Node::If(branch) | Node::Range(branch) | Node::With(branch) => {
+                self.survey_pipe(&branch.pipe)?;
+                std::iter::once(&branch.body).chain(&branch.else_body).try_for_each(|body| self.survey(body))
+            }
+            Node::Template(_) | Node::Define(_) => Err(Failure::invalid(
+                "Stallage does not implement the actions define, template and block: write the text in place",
+            )),
+            Node::Text(_) | Node::Break(_) | Node::Continue(_) => Ok(()),
+        })
+    }
+
+    fn survey_pipe(&mut self, pipe: &PipeNode) -> Result<(), Failure> {
+        pipe.commands
+            .iter()
+            .flat_map(|command| &command.args)
+            .try_for_each(|argument| self.survey_expression(argument))
+    }
+
+    fn survey_expression(&mut self, expression: &Expr) -> Result<(), Failure> {
+        self.size += 1;
+        match expression {
+            Expr::Pipe(_, pipe) => self.survey_pipe(pipe),
+            Expr::Chain(_, inner, _) => self.survey_expression(inner),
+            Expr::Identifier(_, name) if FREE.contains(&name.as_str()) => Ok(()),
+            Expr::Identifier(_, name) if functions::exists(name) => {
+                if !self.functions.iter().any(|known| known == name.as_str()) {
+                    self.functions.push(name.to_string());
+                }
+                Ok(())
+            }
+            Expr::Identifier(_, name) => Err(Failure::invalid(format!(
+                "Stallage does not implement the template function {:?}",
+                name.as_str()
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Aliases are refused, since a few of them can stand for any amount of text.
+pub(crate) fn read_yaml<T: serde::de::DeserializeOwned>(text: &str) -> Option<T> {
+    let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_aliases: 0 } };
+    serde_saphyr::from_str_with_options(text, options).ok()
+}
+
+struct Output(String);
+
+impl fmt::Write for Output {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > MAX_OUTPUT { Err(fmt::Error) } else { Ok(()) }
+    }
+}
+
+/// Any bytes as a template's string. [`bytes`] gives them back exactly.
+fn text(bytes: &[u8]) -> Value {
+    let raw = |byte: u8| char::from_u32(RAW_BYTES + u32::from(byte));
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for letter in chunk.valid().chars() {
+            if u32::from(letter) < RAW_BYTES {
+                text.push(letter);
+            } else {
+                text.extend(letter.to_string().bytes().filter_map(raw));
+            }
+        }
+        text.extend(chunk.invalid().iter().copied().filter_map(raw));
+    }
+    Value::String(text.into())
+}
+
+fn bytes(text: &str) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(text.len());
+    for letter in text.chars() {
+        match u32::from(letter).checked_sub(RAW_BYTES).and_then(|byte| u8::try_from(byte).ok()) {
+            Some(byte) => bytes.push(byte),
+            None => bytes.extend_from_slice(letter.encode_utf8(&mut [0; 4]).as_bytes()),
+        }
+    }
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BINARY: &[u8] = b"\xff\x00\xf4\x8f\xbc\x81";
+
+    fn render(source: &str) -> Result<Vec<u8>, Failure> {
+        let values = [
+            ("user", &b"admin"[..]),
+            ("pass", b"hunter2"),
+            ("json", br#"{"a":[1,2],"b":"x"}"#),
+            ("bin", BINARY),
+        ];
+        Engine::default()
+            .render(source, &values.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+    }
+
+    #[test]
+    fn renders_as_go_and_sprig_do() {
+        for (source, expected) in [
+            ("", ""),
+            (r#"{{ printf "%s:%s" .user .pass | b64enc }}"#, "YWRtaW46aHVudGVyMg=="),
+            (r#"{{ .user | upper | trimPrefix "AD" | quote }}"#, r#""MIN""#),
+            (r#"{{ index . "none" | default "d" }}"#, "d"),
+            (
+                r#"{{ $j := fromJson .json }}{{ $j.a | join "+" }} {{ toJson $j }}"#,
+                r#"1+2 {"a":[1,2],"b":"x"}"#,
+            ),
+            (r#"{{ dict "k" .user | toYaml | nindent 2 }}"#, "\n  k: admin"),
+            (r#"{{ range splitList "," "a,b" }}{{ if eq . "b" }}[{{ . }}]{{ end }}{{ end }}"#, "[b]"),
+            (r#"{{ (split ":" "h:5")._1 | atoi | add 1 }}"#, "6"),
+            (r#"{{ regexReplaceAll "(a)d" .user "${1}x" | trunc 3 }}"#, "axm"),
+            ("{{ sha256sum .user | substr 0 8 }}", "8c6976e5"),
+        ] {
+            assert_eq!(render(source).map(String::from_utf8), Ok(Ok(expected.into())), "{source}");
+        }
+        assert_eq!(render("{{ .bin }}{{ .bin | b64enc | b64dec }}").unwrap(), BINARY.repeat(2));
+    }
+
+    #[test]
+    fn failures_are_bounded_and_quote_no_value() {
+        for (source, expected) in [
+            ("{{ .none }}", r#"the key "none""#),
+            (r#"{{ env "HOME" }}"#, r#"function "env""#),
+            (
+                r#"{{ define "a" }}{{ template "a" }}{{ end }}{{ template "a" }}"#,
+                "define, template and block",
+            ),
+            ("{{ .pass", "syntax error at line 1"),
+            ("{{ range 100000 }}{{ range 100000 }}{{ end }}{{ end }}", "loops too often"),
+            ("{{ $x := .pass }}{{ range 99 }}{{ $x = print $x $x }}{{ end }}", "too large"),
+            ("{{ $x := list }}{{ range 99 }}{{ $x = list $x $x }}{{ end }}", "too large"),
+            ("{{ repeat 999999999999 .pass }}", "too large"),
+            (r#"{{ printf (repeat 9999 "%60000[1]s") .pass }}"#, "too large"),
+            ("{{ $x := repeat 9999 .pass }}{{ range 99 }}{{ $x }}{{ end }}", "more than 1 MiB"),
+            ("{{ mustFromJson .pass }}", "fails in mustFromJson"),
+            ("{{ range .pass }}{{ end }}{{ .pass.x }}", "wrong kind of value"),
+        ] {
+            let message = render(source).unwrap_err().to_string();
+            assert!(message.contains(expected) && !message.contains("hunter2"), "{source}: {message}");
+        }
+    }
+}

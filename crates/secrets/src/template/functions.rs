@@ -1,0 +1,264 @@
+//! The functions of Go and Sprig that templates may call. None does I/O, or gives a new result each time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use gotmpl::Value;
+use ring::digest::{self, Algorithm};
+use serde_json::Value as Json;
+
+use super::meter::{Outcome, affordable, weight};
+use super::{bytes, text};
+use crate::values::{hex, regexp};
+
+/// The engine's own, which are called through the meter.
+const GO: &str = "eq ne lt le gt ge print println printf slice html js urlquery";
+const SPRIG: &str = "\
+    upper lower title trim nospace trimAll trimPrefix trimSuffix contains hasPrefix hasSuffix replace repeat indent \
+    nindent substr trunc split splitList b64enc b64dec sha1sum sha256sum sha512sum regexMatch regexFind \
+    regexReplaceAll regexSplit filterPEM fromJson mustFromJson fromYaml toJson mustToJson toRawJson toPrettyJson \
+    toYaml toString quote squote cat default empty coalesce ternary fail list dict get hasKey keys first last append \
+    has join sortAlpha int int64 atoi add sub mul div";
+const ARGUMENTS: &str = "wrong number or kind of arguments";
+
+pub(super) fn exists(name: &str) -> bool {
+    GO.split(' ').chain(SPRIG.split(' ')).any(|known| known == name)
+}
+
+pub(super) fn call(name: &str, arguments: &[Value]) -> Outcome<Value> {
+    if GO.split(' ').any(|known| known == name) {
+        return of_go(name, arguments);
+    }
+    let words = || arguments.iter().filter(|value| !matches!(value, Value::Nil)).map(Value::to_string);
+    Ok(match (name, arguments) {
+        ("toString", [value]) => string(value.to_string()),
+        ("quote", _) => {
+            string(words().map(|word| Json::from(word).to_string()).collect::<Vec<_>>().join(" "))
+        }
+        ("squote", _) => string(words().map(|word| format!("'{word}'")).collect::<Vec<_>>().join(" ")),
+        ("cat", _) => string(words().collect::<Vec<_>>().join(" ")),
+        ("default", [fallback, given @ ..]) => {
+            given.iter().find(|it| it.is_truthy()).unwrap_or(fallback).clone()
+        }
+        ("empty", [value]) => Value::Bool(!value.is_truthy()),
+        ("coalesce", _) => arguments.iter().find(|it| it.is_truthy()).cloned().unwrap_or(Value::Nil),
+        ("ternary", [yes, no, Value::Bool(holds)]) => if *holds { yes } else { no }.clone(),
+        ("fail", _) => return Err("its message is withheld, since it could hold a value"),
+        ("toJson" | "mustToJson" | "toRawJson", [value]) => string(to_json(value).to_string()),
+        ("toPrettyJson", [value]) => string(format!("{:#}", to_json(value))),
+        ("toYaml", [value]) => {
+            string(serde_saphyr::to_string(&to_json(value)).map_err(|_| ARGUMENTS)?.trim_end())
+        }
+        ("list", _) => Value::List(arguments.into()),
+        ("dict", _) => map(arguments
+            .chunks(2)
+            .map(|pair| (pair[0].to_string(), pair.get(1).cloned().unwrap_or_else(|| string(""))))),
+        ("get", [Value::Map(fields), Value::String(key)]) => {
+            fields.get(key).cloned().unwrap_or_else(|| string(""))
+        }
+        ("hasKey", [Value::Map(fields), Value::String(key)]) => Value::Bool(fields.contains_key(key)),
+        ("keys", [Value::Map(fields)]) => strings(fields.keys()),
+        ("first", [Value::List(items)]) => items.first().cloned().unwrap_or(Value::Nil),
+        ("last", [Value::List(items)]) => items.last().cloned().unwrap_or(Value::Nil),
+        ("append", [Value::List(items), item]) => Value::List(items.iter().chain([item]).cloned().collect()),
+        ("has", [item, Value::List(items)]) => Value::Bool(items.contains(item)),
+        ("join", [Value::String(glue), Value::List(items)]) => {
+            affordable(items.len(), glue.len())?;
+            string(items.iter().map(Value::to_string).collect::<Vec<_>>().join(glue))
+        }
+        ("sortAlpha", [Value::List(items)]) => {
+            let mut items: Vec<String> = items.iter().map(Value::to_string).collect();
+            items.sort();
+            strings(items)
+        }
+        ("int" | "int64" | "atoi", [value]) => Value::Int(number(value)),
+        ("add", _) => Value::Int(arguments.iter().map(number).fold(0, i64::wrapping_add)),
+        ("mul", _) => Value::Int(arguments.iter().map(number).fold(1, i64::wrapping_mul)),
+        ("sub", [left, right]) => Value::Int(number(left).wrapping_sub(number(right))),
+        ("div", [left, right]) => {
+            Value::Int(number(left).checked_div(number(right)).ok_or("division by zero")?)
+        }
+        (_, [numbers @ .., Value::String(text)]) if matches!(numbers, [Value::Int(_), ..]) => {
+            counted(name, &numbers.iter().map(number).collect::<Vec<_>>(), text)?
+        }
+        ("regexSplit", [Value::String(pattern), Value::String(text), Value::Int(count)]) => {
+            strings(pattern_for(pattern, text)?.splitn(text, usize::try_from(*count).unwrap_or(usize::MAX)))
+        }
+        _ => {
+            textual(name, &arguments.iter().map(Value::as_str).collect::<Option<Vec<_>>>().ok_or(ARGUMENTS)?)?
+        }
+    })
+}
+
+/// The functions that take only strings.
+fn textual(name: &str, arguments: &[&str]) -> Outcome<Value> {
+    let sum = |algorithm: &'static Algorithm, input: &str| {
+        string(hex(digest::digest(algorithm, &bytes(input)).as_ref()))
+    };
+    Ok(match (name, arguments) {
+        ("upper", [input]) => string(input.to_uppercase()),
+        ("lower", [input]) => string(input.to_lowercase()),
+        ("title", [input]) => {
+            let words = input.split_inclusive(|letter: char| !letter.is_alphanumeric() && letter != '_');
+            let capitalised = words.flat_map(|word| {
+                word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1))
+            });
+            string(capitalised.collect::<String>())
+        }
+        ("trim", [input]) => string(input.trim()),
+        ("nospace", [input]) => string(input.split_whitespace().collect::<String>()),
+        ("trimAll", [set, input]) => {
+            affordable(set.len() / 16, input.len())?;
+            string(input.trim_matches(|letter| set.contains(letter)))
+        }
+        ("trimPrefix", [prefix, input]) => string(input.strip_prefix(*prefix).unwrap_or(input)),
+        ("trimSuffix", [suffix, input]) => string(input.strip_suffix(*suffix).unwrap_or(input)),
+        ("contains", [part, input]) => Value::Bool(input.contains(*part)),
+        ("hasPrefix", [prefix, input]) => Value::Bool(input.starts_with(*prefix)),
+        ("hasSuffix", [suffix, input]) => Value::Bool(input.ends_with(*suffix)),
+        ("replace", [old, new, input]) => {
+            affordable(input.matches(*old).count(), new.len())?;
+            string(input.replace(*old, new))
+        }
+        ("split" | "splitList", [separator, input]) => {
+            affordable(input.matches(*separator).count(), 16)?;
+            let parts = input.split(*separator).filter(|part| !(part.is_empty() && separator.is_empty()));
+            if name == "split" {
+                map(parts.enumerate().map(|(index, part)| (format!("_{index}"), string(part))))
+            } else {
+                strings(parts)
+            }
+        }
+        ("b64enc", [input]) => string(BASE64_STANDARD.encode(bytes(input))),
+        ("b64dec", [input]) => {
+            text(&BASE64_STANDARD.decode(input.replace(['\r', '\n'], "")).map_err(|_| "not base64")?)
+        }
+        ("sha1sum", [input]) => sum(&digest::SHA1_FOR_LEGACY_USE_ONLY, input),
+        ("sha256sum", [input]) => sum(&digest::SHA256, input),
+        ("sha512sum", [input]) => sum(&digest::SHA512, input),
+        ("regexMatch", [pattern, input]) => Value::Bool(pattern_for(pattern, input)?.is_match(input)),
+        ("regexFind", [pattern, input]) => {
+            string(pattern_for(pattern, input)?.find(input).map_or("", |it| it.as_str()))
+        }
+        ("regexReplaceAll", [pattern, input, new]) => {
+            let pattern = pattern_for(pattern, input)?;
+            affordable(pattern.find_iter(input).count(), new.len())?;
+            affordable(new.matches('$').count(), input.len())?;
+            string(pattern.replace_all(input, *new))
+        }
+        ("filterPEM", [kind, input]) => {
+            let kind = kind.to_uppercase();
+            let (begin, end) = (format!("-----BEGIN {kind}-----"), format!("-----END {kind}-----"));
+            let bodies = input.split(&begin).skip(1).filter_map(|block| block.split_once(&end));
+            string(bodies.map(|(body, _)| [&begin, body, &end, "\n"].concat()).collect::<String>())
+        }
+        ("fromJson", [input]) => from_json(serde_json::from_str(input).unwrap_or_default()),
+        ("mustFromJson", [input]) => from_json(serde_json::from_str(input).map_err(|_| "not JSON")?),
+        ("fromYaml", [input]) => from_json(super::read_yaml(input).ok_or("not YAML")?),
+        _ => return Err(ARGUMENTS),
+    })
+}
+
+/// The functions that take numbers, and then a string.
+fn counted(name: &str, numbers: &[i64], input: &str) -> Outcome<Value> {
+    let size = |number: i64| usize::try_from(number).map_err(|_| "a negative count");
+    let input_bytes = bytes(input);
+    let within = |number: i64| size(number).map(|number| number.min(input_bytes.len()));
+    Ok(match (name, numbers) {
+        ("repeat", &[count]) => {
+            affordable(size(count)?, input.len()).and(size(count)).map(|count| string(input.repeat(count)))?
+        }
+        ("indent" | "nindent", &[width]) => {
+            affordable(input.split('\n').count(), size(width)?)?;
+            let start = format!("\n{}", " ".repeat(size(width)?));
+            string(&format!("\n{input}").replace('\n', &start)[usize::from(name == "indent")..])
+        }
+        ("trunc", &[count @ ..0]) => {
+            text(&input_bytes[input_bytes.len() - within(count.saturating_neg())?..])
+        }
+        ("trunc", &[count]) => text(&input_bytes[..within(count)?]),
+        ("substr", &[start, end]) => {
+            let range = within(start).unwrap_or(0)..within(end).unwrap_or(input_bytes.len());
+            text(input_bytes.get(range).ok_or("the start is after the end")?)
+        }
+        _ => return Err(ARGUMENTS),
+    })
+}
+
+/// The engine does not export its functions, so each is run as a template of its own.
+fn of_go(name: &str, arguments: &[Value]) -> Outcome<Value> {
+    if let ("printf", [Value::String(format), rest @ ..]) = (name, arguments) {
+        // Each verb can repeat any argument, and pad it.
+        let is_wide = |verb: &&str| {
+            verb.bytes().take_while(|it| !it.is_ascii_alphabetic()).filter(u8::is_ascii_digit).count() > 2
+        };
+        let verbs = || format.split('%').skip(1);
+        let repeats = if format.contains('[') { verbs().count() } else { 1 };
+        affordable(repeats, weight(rest)?)?;
+        affordable(verbs().filter(|verb| is_wide(verb) || verb.starts_with(['*', '.'])).count(), 1 << 16)?;
+        affordable(verbs().count(), 100)?;
+    }
+    let operands: Vec<String> = (0..arguments.len()).map(|index| format!("(index . {index})")).collect();
+    let result = Arc::new(parking_lot::Mutex::new(Value::Nil));
+    let slot = result.clone();
+    let template = gotmpl::Template::new("call").func("keep", move |values| {
+        values.iter().for_each(|value| *slot.lock() = value.clone());
+        Ok(Value::Nil)
+    });
+    let template = template.parse(&format!("{{{{ keep ({name} {}) }}}}", operands.join(" ")));
+    template
+        .and_then(|template| template.execute_to_string(&Value::List(arguments.into())))
+        .map_err(|_| ARGUMENTS)?;
+    let result = result.lock().clone();
+    Ok(result)
+}
+
+/// Finding every match can take time in the square of the input's length.
+fn pattern_for(pattern: &str, input: &str) -> Outcome<regex::Regex> {
+    affordable(input.len(), 256)?;
+    regexp(pattern).map_err(|_| "the regular expression is invalid or too large")
+}
+
+fn string(text: impl AsRef<str>) -> Value {
+    Value::String(text.as_ref().into())
+}
+
+fn strings(items: impl IntoIterator<Item = impl AsRef<str>>) -> Value {
+    Value::List(items.into_iter().map(string).collect())
+}
+
+fn map(fields: impl Iterator<Item = (String, Value)>) -> Value {
+    Value::Map(Arc::new(fields.map(|(key, value)| (key.into(), value)).collect::<BTreeMap<_, _>>()))
+}
+
+fn number(value: &Value) -> i64 {
+    value.as_int().or_else(|| value.as_str()?.parse().ok()).unwrap_or(0)
+}
+
+fn from_json(json: Json) -> Value {
+    match json {
+        Json::Null => Value::Nil,
+        Json::Bool(holds) => Value::Bool(holds),
+        Json::Number(number) => {
+            number.as_i64().map_or_else(|| Value::Float(number.as_f64().unwrap_or(0.0)), Value::Int)
+        }
+        Json::String(text) => string(text),
+        Json::Array(items) => Value::List(items.into_iter().map(from_json).collect()),
+        Json::Object(fields) => map(fields.into_iter().map(|(key, value)| (key, from_json(value)))),
+    }
+}
+
+fn to_json(value: &Value) -> Json {
+    match value {
+        Value::Bool(holds) => (*holds).into(),
+        Value::Int(number) => (*number).into(),
+        Value::Uint(number) => (*number).into(),
+        Value::Float(number) => (*number).into(),
+        Value::String(text) => (**text).into(),
+        Value::List(items) => items.iter().map(to_json).collect(),
+        Value::Map(fields) => fields.iter().map(|(key, value)| (key.to_string(), to_json(value))).collect(),
+        _ => Json::Null,
+    }
+}

@@ -1,0 +1,104 @@
+//! Which changes in the cluster call for a sync, or for a store's validation.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use stallage_platform::{Cache, Queue, Revision};
+
+use crate::Shared;
+use crate::schedule::Backoff;
+
+pub(crate) fn of_syncs(shared: &Arc<Shared>, queue: &Queue, backoff: &Arc<Backoff>) {
+    let records = &shared.records;
+    let (keys, pauses) = (queue.clone(), backoff.clone());
+    let afresh = move |key: &str| {
+        pauses.reset(key);
+        keys.add(key);
+    };
+
+    let retry = afresh.clone();
+    records.externals.subscribe(move |change| {
+        if change.alters(|it| (it.uid(), &it.version, it.object.metadata.deletion_timestamp.is_some())) {
+            change.both().for_each(|external| retry(&external.key));
+        }
+    });
+    for stores in [&records.stores, &records.cluster_stores] {
+        let (retry, externals) = (afresh.clone(), records.externals.clone());
+        stores.subscribe(move |change| {
+            let Some(store) = change.both().last() else { return };
+            let redefined = change.alters(|it| it.version());
+            if redefined || (store.is_ready() && change.old.is_some_and(|old| old.has_failed())) {
+                let readers = externals.find(&store.key);
+                readers.iter().filter(|it| redefined || !it.is_ready()).for_each(|it| retry(&it.key));
+            }
+        });
+    }
+    let keys = queue.clone();
+    records.secrets.subscribe(move |change| {
+        for secret in change.both() {
+            let drifted = secret
+                .claims
+                .iter()
+                .filter(|(claim, _)| change.new.is_none_or(|new| new.intact_claim(&claim.by).is_none()));
+            drifted.for_each(|(claim, _)| keys.add(&format!("{}/{}", secret.namespace, claim.by)));
+        }
+    });
+    let (keys, externals) = (queue.clone(), records.externals.clone());
+    records.operators.subscribe(move |change| {
+        if change.alters(|namespace| namespace) {
+            externals.keys().iter().for_each(|key| keys.add(key));
+        }
+    });
+    let externals = records.externals.clone();
+    on_fence_change(shared, move |namespace| {
+        externals.in_namespace(namespace).iter().for_each(|it| afresh(&it.key))
+    });
+}
+
+pub(crate) fn of_validations(shared: &Arc<Shared>, queue: &Queue) {
+    for stores in [&shared.records.stores, &shared.records.cluster_stores] {
+        let keys = queue.clone();
+        stores.subscribe(move |change| {
+            if change.alters(|it| it.version()) {
+                change.both().for_each(|store| keys.add(&store.key));
+            }
+        });
+    }
+    let (keys, stores) = (queue.clone(), shared.records.stores.clone());
+    on_fence_change(shared, move |namespace| {
+        stores.in_namespace(namespace).iter().for_each(|it| keys.add(&it.key))
+    });
+}
+
+/// Calls `listener` with each namespace whose owner, labels or grants change.
+fn on_fence_change(shared: &Shared, listener: impl Fn(&str) + Clone + Send + Sync + 'static) {
+    let (namespaces, for_accounts) = (shared.platform.namespaces.clone(), listener.clone());
+    shared.platform.accounts.subscribe(move |change| {
+        if change.alters(|it| (&it.spec.secrets, it.is_live())) {
+            let owned = change.both().take(1).flat_map(|account| namespaces.find(&account.name));
+            owned.for_each(|namespace| for_accounts(&namespace.name));
+        }
+    });
+    shared.platform.namespaces.subscribe(move |change| {
+        if change.alters(|it| &it.labels) {
+            change.new.iter().for_each(|namespace| listener(&namespace.name));
+        }
+    });
+}
+
+/// Waits until `cache` shows a write that followed revision `before`. The next status is a difference from it.
+pub(crate) async fn await_write<T: Send + Sync + 'static>(
+    cache: &Cache<T>,
+    key: &str,
+    before: Revision,
+    metadata: fn(&T) -> &ObjectMeta,
+) {
+    let shows = |_: &Revision| cache.get(key).is_none_or(|record| revision(metadata(&record)) > before);
+    let mut positions = cache.positions();
+    tokio::time::timeout(Duration::from_secs(2), positions.wait_for(shows)).await.ok();
+}
+
+pub(crate) fn revision(metadata: &ObjectMeta) -> Revision {
+    metadata.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
+}

@@ -1,0 +1,138 @@
+//! The controller of stores, which tells whether each can be signed in to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use stallage_api::secrets::{
+    ClusterSecretStore, ClusterSecretStoreSpec, SecretStore, SecretStoreSpec, parse_duration,
+};
+use stallage_platform::status::{self, Finding};
+use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term};
+
+use crate::failure::{Failure, Kind};
+use crate::fence::Fence;
+use crate::lanes::Lane;
+use crate::provider::Calls;
+use crate::records::{StoreRecord, fence_of};
+use crate::schedule::{self, Backoff};
+use crate::{Shared, triggers};
+
+const INTERVAL: Duration = Duration::from_mins(5);
+
+pub(crate) fn controller(shared: &Arc<Shared>) -> Controller {
+    let queue = Queue::default();
+    triggers::of_validations(shared, &queue);
+    let validator = Validator { shared: shared.clone(), backoff: Backoff::default() };
+    Controller::new("secret-stores", usize::MAX, queue, Arc::new(validator))
+}
+
+struct Validator {
+    shared: Arc<Shared>,
+    backoff: Backoff,
+}
+
+#[async_trait]
+impl Reconciler for Validator {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        [self.shared.records.stores.keys(), self.shared.records.cluster_stores.keys()].concat()
+    }
+
+    async fn reconcile(&self, key: &str) -> Result<Next, Error> {
+        let (platform, records) = (&self.shared.platform, &self.shared.records);
+        let Some(store) = records.store(key).filter(|store| !store.is_foreign()) else {
+            self.backoff.reset(key);
+            return Ok(Next::OnChange);
+        };
+        if records.operator_runs(platform) {
+            tracing::warn!(
+                key,
+                "External Secrets Operator is running, so Stallage does not sync; set --secrets=external"
+            );
+            return Ok(Next::After(INTERVAL));
+        }
+        let namespace = store.metadata.namespace.as_deref();
+        let fence = match namespace {
+            Some(namespace) => fence_of(platform, namespace).await?,
+            None => Fence::new(None, None),
+        };
+        let lane = self.shared.lanes.of(&fence, key);
+        let _turn = lane.syncs.acquire().await;
+        let finding = Box::pin(self.validate(&store, &fence, &lane)).await;
+        let holds = finding.holds;
+        Box::pin(self.report(&store, finding)).await?;
+
+        let interval = match &store.spec.refresh_interval {
+            Some(IntOrString::Int(seconds)) => u64::try_from(*seconds).ok().map(Duration::from_secs),
+            Some(IntOrString::String(text)) => parse_duration(text),
+            None => None,
+        };
+        let interval = interval.filter(|interval| !interval.is_zero()).unwrap_or(INTERVAL);
+        if holds {
+            self.backoff.reset(key);
+            return Ok(schedule::after(interval));
+        }
+        Ok(Next::After(self.backoff.failed(key, Some(interval.min(Duration::from_mins(1))))))
+    }
+}
+
+impl Validator {
+    async fn validate(&self, store: &StoreRecord, fence: &Fence, lane: &Arc<Lane>) -> Finding {
+        if let Some(fault) = store.fault.clone().or_else(|| fence.check_server(&store.spec.provider).err()) {
+            return Finding::not_ready("InvalidStoreConfiguration", fault.to_string());
+        } else if store.is_referent {
+            return Finding::ready(
+                "ValidationUnknown",
+                "its credentials come from each namespace that uses it",
+            );
+        }
+        let (sessions, calls) = (&self.shared.sessions, Calls::new(lane.clone(), &store.spec.retry_settings));
+        // Signing in anew is most of the test, and takes up a changed credential.
+        sessions.renew(store, "");
+        let outcome: Result<(), Failure> =
+            async { sessions.get(store, "", &calls).await?.validate(&calls).await }.await;
+        match outcome {
+            Ok(()) => Finding::ready("Valid", "store validated"),
+            Err(failure) if failure.kind == Kind::Invalid => {
+                Finding::not_ready("InvalidProviderConfig", failure.to_string())
+            }
+            Err(failure) => Finding::not_ready("ValidationFailed", failure.to_string()),
+        }
+    }
+
+    async fn report(&self, store: &StoreRecord, finding: Finding) -> Result<(), Error> {
+        let (cluster, records) = (&self.shared.platform.cluster, &self.shared.records);
+        let Some(store) = records.store(&store.key).filter(|now| now.version() == store.version()) else {
+            return Ok(());
+        };
+        let (old, metadata) = (&store.status, store.metadata.clone());
+        let mut new = old.clone();
+        new.observed_generation = metadata.generation;
+        new.conditions =
+            status::conditions(&old.conditions, vec![finding], metadata.generation, Timestamp::now());
+        new.capabilities = "ReadOnly".into();
+        if new == *old {
+            return Ok(());
+        }
+        let cache = if metadata.namespace.is_some() {
+            status::report(
+                cluster,
+                &SecretStore { metadata, spec: SecretStoreSpec::default(), status: None },
+                old,
+                &new,
+            )
+            .await?;
+            &records.stores
+        } else {
+            let object =
+                ClusterSecretStore { metadata, spec: ClusterSecretStoreSpec::default(), status: None };
+            status::report(cluster, &object, old, &new).await?;
+            &records.cluster_stores
+        };
+        triggers::await_write(cache, &store.key, triggers::revision(&store.metadata), |it| &it.metadata)
+            .await;
+        Ok(())
+    }
+}

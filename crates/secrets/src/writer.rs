@@ -1,0 +1,171 @@
+//! Writing and deleting the Secret of one ExternalSecret.
+
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::ResourceExt;
+use serde::Deserialize;
+use serde_json::json;
+use stallage_api::secrets::CreationPolicy;
+use stallage_platform::{Error, path};
+
+use crate::Shared;
+use crate::claim::{self, SecretRecord};
+use crate::content::Content;
+use crate::failure::Failure;
+use crate::records::ExternalRecord;
+
+/// Deleting a CRD deletes its objects, and with this finalizer leaves what they own. The garbage collector
+/// serves it, so nothing waits on Stallage. `kubectl delete` asks for a cascade, which overrides it.
+const ORPHAN: &str = "orphan";
+/// Left by External Secrets Operator, which is no longer there to remove it.
+const OPERATOR_FINALIZER: &str = "externalsecrets.external-secrets.io/externalsecret-cleanup";
+const ATTEMPTS: usize = 3;
+
+#[derive(Deserialize)]
+struct Head {
+    metadata: ObjectMeta,
+}
+
+pub(crate) struct Writer<'a> {
+    pub(crate) shared: &'a Shared,
+    pub(crate) external: &'a ExternalRecord,
+}
+
+impl Writer<'_> {
+    fn collection(&self) -> String {
+        path::within::<Secret>(self.external.namespace())
+    }
+
+    pub(crate) async fn read(&self, name: &str) -> Result<Option<Secret>, Error> {
+        self.shared.platform.cluster.get(&path::item(&self.collection(), name)).optional().await
+    }
+
+    pub(crate) fn cached(&self) -> Option<std::sync::Arc<SecretRecord>> {
+        self.shared.records.secrets.get(&format!("{}/{}", self.external.namespace(), self.external.target()))
+    }
+
+    /// Returns whether that took a write.
+    pub(crate) async fn write(&self, content: &Content, fence: &str) -> Result<bool, Failure> {
+        let (external, cluster) = (self.external, &self.shared.platform.cluster);
+        let is_active = |name: &str| {
+            let other = self.shared.records.externals.get(&format!("{}/{name}", external.namespace()));
+            other.is_some_and(|other| other.target() == external.target())
+        };
+        let fresh = claim::plan(external, content, fence, None, is_active)?;
+        let cached = self.cached();
+        let current = cached.as_ref().and_then(|secret| secret.intact_claim(external.name()));
+        if current.is_some() && current == SecretRecord::of(&fresh).claim(external.name()) {
+            return Ok(false);
+        }
+
+        let creates = external.object.spec.target.creation_policy != CreationPolicy::Merge;
+        // Most Secrets that the cache lacks do not exist, so the first attempt does not look.
+        let mut looks = cached.is_some() || !creates;
+        for _ in 0..ATTEMPTS {
+            let live = if looks { self.read(external.target()).await? } else { None };
+            let call = match &live {
+                None if creates => cluster.create(&self.collection(), &json!(fresh)),
+                None => {
+                    return Err(Failure::invalid("it does not exist, and creationPolicy Merge creates none"));
+                }
+                Some(live) => {
+                    let wanted = claim::plan(external, content, fence, Some(live), is_active)?;
+                    let adopts = claim::controller(&wanted).is_some()
+                        && claim::controller(&wanted) != claim::controller(live);
+                    if wanted == *live || (adopts && !self.may_adopt().await?) {
+                        return Ok(false);
+                    }
+                    cluster.replace(&path::item(&self.collection(), external.target()), &json!(wanted))
+                }
+            };
+            match call.metadata_only().run().await {
+                Ok(()) => return Ok(true),
+                // A quota refuses a create before anyone has looked whether the Secret exists.
+                Err(error) if !looks || error.code() == Some(409) => looks = true,
+                Err(error) => return Err(without_values(&error, content)),
+            }
+        }
+        Err(Failure::unavailable("something else keeps changing it"))
+    }
+
+    /// An owner that is being deleted may just have orphaned its Secret. To own it again would doom it.
+    async fn may_adopt(&self) -> Result<bool, Error> {
+        let head: Option<Head> =
+            self.shared.platform.cluster.get(&self.external.path()).metadata_only().optional().await?;
+        let is_live = |it: &ObjectMeta| {
+            it.deletion_timestamp.is_none() && it.uid.as_deref() == Some(self.external.uid())
+        };
+        match head.map(|head| head.metadata).filter(is_live) {
+            Some(metadata) => self.settle_finalizers(&metadata).await.map(|_| true),
+            None => Ok(false),
+        }
+    }
+
+    /// Returns the ExternalSecret's metadata afterwards.
+    pub(crate) async fn settle_finalizers(&self, metadata: &ObjectMeta) -> Result<ObjectMeta, Error> {
+        let old = metadata.finalizers.clone().unwrap_or_default();
+        let mut new: Vec<String> = old.iter().filter(|name| *name != OPERATOR_FINALIZER).cloned().collect();
+        let owns = self.external.object.spec.target.creation_policy == CreationPolicy::Owner;
+        if owns && metadata.deletion_timestamp.is_none() && !new.iter().any(|name| name == ORPHAN) {
+            new.push(ORPHAN.into());
+        }
+        if new == old {
+            return Ok(metadata.clone());
+        }
+        let patch =
+            json!({ "metadata": { "resourceVersion": metadata.resource_version, "finalizers": new } });
+        let head: Head =
+            self.shared.platform.cluster.merge(&self.external.path(), &patch).metadata_only().send().await?;
+        Ok(head.metadata)
+    }
+
+    /// Deletes the Secret `name` if the ExternalSecret owns it.
+    pub(crate) async fn delete(&self, name: &str) -> Result<(), Failure> {
+        let is_own =
+            |secret: &Secret| claim::controller(secret).is_some_and(|owner| owner.uid == self.external.uid());
+        let Some(secret) = self.read(name).await?.filter(is_own) else { return Ok(()) };
+        claim::check_writable(&secret)?;
+        let (path, uid) = (path::item(&self.collection(), name), secret.uid().unwrap_or_default());
+        Ok(self.shared.platform.cluster.delete_exactly(&path, &uid).await?)
+    }
+
+    /// Deletes what the ExternalSecret owns under an earlier `target.name`.
+    pub(crate) async fn delete_former(&self) -> Result<(), Failure> {
+        for secret in self.shared.records.secrets.find(&self.external.key) {
+            let is_owned = secret.claim(self.external.name()).is_some_and(|claim| claim.owner.is_some());
+            if is_owned && secret.name != self.external.target() {
+                self.delete(&secret.name).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Validation and webhooks quote what they refuse.
+fn without_values(error: &Error, content: &Content) -> Failure {
+    let message = error.to_string();
+    let values = content.data.values().map(|value| String::from_utf8_lossy(value).into_owned());
+    let encoded = content
+        .data
+        .values()
+        .map(|value| json!(k8s_openapi::ByteString(value.clone())).as_str().unwrap_or_default().to_owned());
+    let mut secrets =
+        values.chain(encoded).chain(content.labels.values().chain(content.annotations.values()).cloned());
+    match error {
+        Error::Refused(refusal) if refusal.code() == 422 => {
+            let status = json!(refusal.0);
+            let causes = status["details"]["causes"].as_array().into_iter().flatten();
+            let fields: Vec<&str> = causes.filter_map(|cause| cause["field"].as_str()).collect();
+            Failure::invalid(format!(
+                "Kubernetes finds it invalid in {fields:?}: check the template and its type"
+            ))
+        }
+        Error::Refused(refusal) if secrets.any(|value| value.len() > 3 && message.contains(&value)) => {
+            Failure::invalid(format!(
+                "Kubernetes refuses it (HTTP {}), in words that quote a value",
+                refusal.code()
+            ))
+        }
+        _ => Failure::unavailable(message),
+    }
+}

@@ -1,0 +1,2 @@
+name: stallage-secrets
+runtime: nodejs
