@@ -1,0 +1,1 @@
+//! Internal to Stallage: switching on kube-apiserver's auditing.

@@ -1,0 +1,1 @@
+//! Internal to Stallage: the audit trail.

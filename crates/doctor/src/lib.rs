@@ -1,0 +1,1 @@
+//! Internal to Stallage: what is wrong with a cluster.
