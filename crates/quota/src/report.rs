@@ -14,6 +14,8 @@ use crate::record::QuotaRecord;
 
 /// Keeps the object well within what etcd stores.
 const MAX_SPACES_LISTED: usize = 1000;
+/// An Account holds all of its quotas, and every replica keeps it in memory.
+const MAX_CONSUMERS: usize = 50;
 const MAX_SUMMARISED: usize = 6;
 
 /// Whether kube-apiserver sends Stallage the requests that a quota limits.
@@ -158,14 +160,32 @@ fn summarise(limit: &Limit) -> String {
     parts.join(", ")
 }
 
-/// What members see in their Account's status.
-pub(crate) fn account_summary(quotas: &[Arc<QuotaRecord>], ledger: &Ledger) -> Option<AccountQuotaSummary> {
+/// The Spaces that have the largest share of any limit, largest first.
+fn consumers(status: &AccountQuotaStatus) -> Vec<NamespaceUsage> {
+    let share = |usage: &NamespaceUsage| {
+        let used = usage.status.used.iter().filter(|(_, used)| used.is_positive());
+        used.filter_map(|(name, used)| Some(used.approximate() / status.total.hard.get(name)?.approximate()))
+            .reduce(f64::max)
+    };
+    let mut ranked: Vec<_> =
+        status.namespaces.iter().filter_map(|usage| Some((share(usage)?, usage))).collect();
+    ranked.sort_by(|(one, _), (other, _)| other.total_cmp(one));
+    ranked.into_iter().take(MAX_CONSUMERS).map(|(_, usage)| usage.clone()).collect()
+}
+
+/// What members see in their Account's status. `reports` are those of `quotas`, in order.
+pub(crate) fn account_summary(
+    quotas: &[Arc<QuotaRecord>],
+    reports: &[Report],
+    ledger: &Ledger,
+) -> Option<AccountQuotaSummary> {
     let mut summary = AccountQuotaSummary::default();
     let mut candidates = Vec::new();
-    for quota in quotas {
+    for (quota, report) in quotas.iter().zip(reports) {
         let Some(limit) = ledger.limits.get(&quota.limit_name) else { continue };
         let mut item = NamedQuotaUsage::default();
         (item.name, item.hard, item.used) = (quota.name.clone(), limit.hard.clone(), limit.used.clone());
+        item.namespaces = consumers(&report.status);
         summary.items.push(item);
         let is_scoped = !limit.scopes.is_empty();
         candidates
@@ -241,11 +261,29 @@ mod tests {
         ];
         let ledger =
             ledger(&[(&quotas[0], "pods=3,secrets=1"), (&quotas[1], "pods=3"), (&quotas[2], "pods=0,cpu=0")]);
-        let summary = account_summary(&quotas, &ledger).unwrap();
+        let reports = [(); 3].map(|()| Report { status: AccountQuotaStatus::default(), in_progress: false });
+        let summary = account_summary(&quotas, &reports, &ledger).unwrap();
         assert_eq!(
             [&summary.hard, &summary.used].map(listed),
             ["cpu=2,pods=5,secrets=4", "cpu=0,pods=3,secrets=1"]
         );
         assert_eq!(summary.items.len(), 3);
+    }
+
+    #[test]
+    fn an_account_lists_only_its_largest_consumers() {
+        let usage = |space: &str, used: &str| NamespaceUsage {
+            namespace: space.into(),
+            status: QuotaUsage { used: parsed(used), ..QuotaUsage::default() },
+        };
+        let mut status = AccountQuotaStatus::default();
+        status.total.hard = parsed("pods=1000,cpu=2");
+        status.namespaces =
+            vec![usage("idle", "pods=0"), usage("many", "pods=9"), usage("hot", "pods=1,cpu=1")];
+        let names = |status| consumers(status).into_iter().map(|usage| usage.namespace).collect::<Vec<_>>();
+        assert_eq!(names(&status), ["hot", "many"]);
+        let mut crowded = status.clone();
+        crowded.namespaces.splice(..0, vec![usage("small", "pods=1"); 2 * MAX_CONSUMERS]);
+        assert_eq!((names(&crowded).len(), &names(&crowded)[..2]), (MAX_CONSUMERS, &names(&status)[..]));
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::binder::Binder;
 use crate::record::QuotaRecord;
-use crate::report::{Situation, account_summary};
+use crate::report::{Report, Situation, account_summary};
 use crate::surveyor::Surveyor;
 
 /// Changes of usage are gathered for this long.
@@ -115,11 +115,12 @@ impl Reporter {
         &self,
         account: &Account,
         quotas: &[Arc<QuotaRecord>],
+        reports: &[Report],
         ledger: &Ledger,
     ) -> Result<(), Error> {
         let old = account.status.clone().unwrap_or_default();
         let mut new = old.clone();
-        new.quota = account_summary(quotas, ledger);
+        new.quota = account_summary(quotas, reports, ledger);
         status::report(&self.platform.cluster, account, &old, &new).await
     }
 }
@@ -159,7 +160,7 @@ impl Reconciler for Reporter {
 
         // The Account comes first, so that whoever waits for a quota to be ready finds it there.
         let mut outcome = match (&account, &ledger) {
-            (Some(account), Some(ledger)) => self.report_account(account, &quotas, ledger).await,
+            (Some(account), Some(ledger)) => self.report_account(account, &quotas, &reports, ledger).await,
             _ => Ok(()),
         };
         for (quota, report) in quotas.iter().zip(reports) {

@@ -9,7 +9,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::AccountTemplateInstance;
+use super::{AccountTemplateInstance, NamespaceUsage};
 use crate::secrets::AccountSecrets;
 use crate::webhook::WebhookGrant;
 use crate::{Amounts, FieldError, Pattern, Syntax, Validate, did_you_mean, keys};
@@ -194,6 +194,9 @@ pub struct NamedQuotaUsage {
     /// Its usage.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub used: Amounts,
+    /// Usage in the Spaces that use something. Beyond 50, those with the largest share of any limit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<NamespaceUsage>,
 }
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
