@@ -158,6 +158,17 @@ pub async fn list(
     }
 }
 
+/// Reports what happens to `source` after `revision`, for as long as one watch lasts. It never retries.
+pub async fn since(
+    cluster: &Cluster,
+    source: &Source,
+    mut revision: Revision,
+    sink: &mut (dyn FnMut(Event<'_>) + Send),
+) -> Result<(), Error> {
+    let outage = Outage { outages: &cluster.outages, path: &source.path };
+    watch(cluster, source, &mut revision, &outage, sink).await
+}
+
 async fn watch(
     cluster: &Cluster,
     source: &Source,
