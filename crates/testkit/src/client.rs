@@ -13,7 +13,7 @@ use crate::{PATIENCE, until};
 
 #[derive(Clone)]
 pub struct Client {
-    connection: kube::Client,
+    pub(crate) connection: kube::Client,
     headers: HeaderMap,
 }
 
@@ -21,6 +21,11 @@ impl Client {
     pub async fn from_kubeconfig(path: &Path) -> Self {
         let file = Kubeconfig::read_from(path).unwrap();
         Self::new(kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap())
+    }
+
+    /// A client of any plain HTTP server.
+    pub fn at(url: &str) -> Self {
+        Self::new(kube::Config::new(url.parse().unwrap()))
     }
 
     pub(crate) fn new(mut config: kube::Config) -> Self {

@@ -9,6 +9,7 @@ pub mod objects;
 mod balancer;
 mod client;
 mod command;
+mod meter;
 mod readme;
 mod rig;
 mod webhook_server;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use client::{Client, Reply, Watch};
 pub use command::{Outcome, Run};
+pub use meter::Meter;
 pub use readme::follow_readme;
 pub use rig::{Rig, Setup};
 pub use webhook_server::WebhookServer;
