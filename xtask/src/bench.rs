@@ -1,6 +1,7 @@
 //! `cargo xtask bench`. Each suite measures Stallage and its baseline in turns, on one control plane.
 
 mod availability;
+mod console;
 mod measure;
 mod policy;
 mod quota;
@@ -26,6 +27,7 @@ enum Suite {
     Webhooks,
     Availability,
     Policy,
+    Console,
     Templates,
 }
 
@@ -55,6 +57,7 @@ pub(crate) async fn run(options: &Options, program: PathBuf) {
             Suite::Webhooks => webhooks::run(&bench).await,
             Suite::Tenancy => tenancy::run(&bench).await,
             Suite::Quota => quota::run(&bench).await,
+            Suite::Console => console::run(&bench).await,
             Suite::Policy => policy::run(&bench).await,
             Suite::Templates => templates::run(&bench).await,
         }

@@ -9,7 +9,7 @@ use stallage_sandbox::{DEFAULT_KUBERNETES_VERSION, Programs, Replica, ReplicaPor
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use crate::signals;
+use crate::{demo, signals};
 
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -24,17 +24,21 @@ pub(crate) struct Options {
     /// The release of Kubernetes to run
     #[arg(long, default_value = DEFAULT_KUBERNETES_VERSION)]
     kubernetes_version: String,
+    /// Load a few teams with their Spaces and workloads, to try `status` and `ui` on
+    #[arg(long)]
+    demo: bool,
 }
 
 pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     let interrupted = signals::interruption()?;
+    let hints = if options.demo { demo::HINTS } else { "" };
     // Whatever has started by the time of an interruption dies with this process.
     let Some(started) = interrupted.run_until_cancelled(spawn_blocking(move || start(&options))).await else {
         return Ok(());
     };
     let (sandbox, mut stallage) = started??;
     // The cluster is of use even if nobody reads this.
-    io::stdout().write_all(welcome(&sandbox, &stallage).as_bytes()).ok();
+    io::stdout().write_all((welcome(&sandbox, &stallage) + hints).as_bytes()).ok();
 
     while interrupted.run_until_cancelled(sleep(Duration::from_millis(500))).await.is_some() {
         sandbox.check()?;
@@ -53,6 +57,9 @@ fn start(options: &Options) -> anyhow::Result<(Sandbox, Replica)> {
     let (kubeconfig, flags) = (sandbox.enrol_stallage()?, sandbox.serve_flags());
     let mut stallage = Replica::spawn(&program, &kubeconfig, ports, ports.tls, &flags, log)?;
     stallage.wait_until_ready()?;
+    if options.demo {
+        demo::load(&sandbox);
+    }
     Ok((sandbox, stallage))
 }
 

@@ -3,6 +3,7 @@
 mod capabilities;
 mod client;
 mod convert;
+mod demo;
 mod dev;
 mod input;
 mod installation;
@@ -10,7 +11,9 @@ mod manifests;
 mod migrate;
 mod serve;
 mod signals;
+mod status;
 mod steps;
+mod ui;
 mod uninstall;
 
 use std::io::{self, Write};
@@ -37,6 +40,10 @@ enum Command {
     Serve(Box<serve::Options>),
     /// Rewrite native webhook configurations on standard input into SpaceWebhooks
     Convert(convert::Options),
+    /// Show Accounts, what they have left, and what is not Ready
+    Status(status::Options),
+    /// Serve the web console on loopback
+    Ui(ui::Options),
     /// Take over a cluster from kiosk, in place
     Migrate(migrate::Options),
     /// Remove what intercepts requests, and keep everything that tenants have
@@ -72,6 +79,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Dev(options) => runtime.block_on(dev::run(options)),
         Command::Serve(options) => runtime.block_on(serve::run(*options)),
         Command::Convert(options) => convert::run(&options),
+        Command::Status(options) => runtime.block_on(status::run(options)),
+        Command::Ui(options) => runtime.block_on(ui::run(options)),
         Command::Migrate(options) => runtime.block_on(migrate::run(options)),
         Command::Uninstall(options) => runtime.block_on(uninstall::run(options)),
         Command::Manifests(options) => manifests::run(options),

@@ -5,6 +5,7 @@
 
 mod certificates;
 mod chart;
+mod console;
 mod convergence;
 mod dev;
 mod policy;
@@ -13,6 +14,7 @@ mod quota;
 mod replicas;
 mod secrets;
 mod spaces;
+mod status;
 mod takeover;
 mod templates;
 mod visibility;

@@ -1,0 +1,97 @@
+//! What is listed, and asking first whether the caller may.
+
+use serde_json::{Value, json};
+use stallage_api::config::GroupResource;
+use stallage_api::{secrets, tenancy};
+use stallage_platform::watch::Source;
+use stallage_platform::{Cluster, Error, path};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+pub(crate) enum Kind {
+    Account,
+    Space,
+    AccountQuota,
+    AccountPolicy,
+    ClusterSecretStore,
+    TemplateInstance,
+    SpacePolicy,
+    ExternalSecret,
+    SecretStore,
+    SpaceWebhook,
+}
+
+impl Kind {
+    pub(crate) const CLUSTER_SCOPED: [Self; 3] =
+        [Self::AccountQuota, Self::AccountPolicy, Self::ClusterSecretStore];
+    pub(crate) const IN_SPACES: [Self; 5] = [
+        Self::TemplateInstance,
+        Self::SpacePolicy,
+        Self::ExternalSecret,
+        Self::SecretStore,
+        Self::SpaceWebhook,
+    ];
+
+    /// Group, version and resource.
+    fn coordinates(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Account => (tenancy::GROUP, tenancy::VERSION, "accounts"),
+            Self::Space => (tenancy::GROUP, tenancy::VERSION, "spaces"),
+            Self::AccountQuota => ("config.kiosk.sh", "v1alpha1", "accountquotas"),
+            Self::TemplateInstance => ("config.kiosk.sh", "v1alpha1", "templateinstances"),
+            Self::AccountPolicy => ("stallage.dev", "v1alpha1", "accountpolicies"),
+            Self::SpacePolicy => ("stallage.dev", "v1alpha1", "spacepolicies"),
+            Self::SpaceWebhook => ("stallage.dev", "v1alpha1", "spacewebhooks"),
+            Self::ClusterSecretStore => (secrets::GROUP, "v1", "clustersecretstores"),
+            Self::ExternalSecret => (secrets::GROUP, "v1", "externalsecrets"),
+            Self::SecretStore => (secrets::GROUP, "v1", "secretstores"),
+        }
+    }
+
+    pub(crate) fn resource(self) -> &'static str {
+        self.coordinates().2
+    }
+
+    /// Whether Stallage serves the kind, filtered for each caller.
+    pub(crate) fn is_view(self) -> bool {
+        matches!(self, Self::Account | Self::Space)
+    }
+}
+
+/// The objects of one kind. An empty namespace or name stands for any.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Collection {
+    pub(crate) kind: Kind,
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+}
+
+impl Collection {
+    pub(crate) fn all(kind: Kind) -> Self {
+        Self { kind, namespace: String::new(), name: String::new() }
+    }
+
+    pub(crate) fn source(&self) -> Source {
+        let (group, version, resource) = self.kind.coordinates();
+        let resource = GroupResource { group: group.into(), resource: resource.into() };
+        let source = Source::new(path::collection(&resource, version, &self.namespace));
+        if self.name.is_empty() { source } else { source.named(&self.name) }
+    }
+
+    /// Trying instead of asking would fill the audit trail with refusals that nobody meant.
+    pub(crate) async fn is_listable(&self, cluster: &Cluster) -> Result<bool, Error> {
+        let (group, _, resource) = self.kind.coordinates();
+        let attributes = json!({ "verb": "list", "group": group, "resource": resource, "namespace": self.namespace, "name": self.name });
+        Ok(self.kind.is_view() || may(cluster, &attributes).await?)
+    }
+}
+
+/// Whether the caller has the right that `attributes` describe.
+pub(crate) async fn may(cluster: &Cluster, attributes: &Value) -> Result<bool, Error> {
+    let review = json!({
+        "apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview",
+        "spec": { "resourceAttributes": attributes },
+    });
+    let reviewed: Value =
+        cluster.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review).send().await?;
+    Ok(reviewed["status"]["allowed"] == true)
+}

@@ -1,0 +1,180 @@
+//! What there is, what is left, and what is not Ready. `-o json` prints this, and the page draws it.
+//!
+//! Objects are read as JSON, so that one odd field cannot hide a whole list.
+
+mod item;
+mod usage;
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+use serde_json::Value;
+
+pub(crate) use self::item::{Item, Problem, State};
+pub(crate) use self::usage::Usage;
+use crate::collection::Kind;
+use crate::reader::Object;
+
+/// What a survey has read.
+#[derive(Default)]
+pub(crate) struct Seen {
+    pub(crate) accounts: Vec<Object>,
+    pub(crate) spaces: Vec<Object>,
+    pub(crate) others: Vec<(Kind, Object)>,
+    /// Whether one Account was asked for.
+    pub(crate) is_narrowed: bool,
+    pub(crate) hidden: Vec<Kind>,
+    pub(crate) notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub(crate) accounts: Vec<Account>,
+    /// Spaces whose Account is gone, or is not the caller's to see.
+    pub(crate) other_spaces: Vec<Space>,
+    pub(crate) problems: Vec<Problem>,
+    /// Kinds inside Spaces that the caller may not list, in some Space or in all.
+    pub(crate) hidden: Vec<Kind>,
+    pub(crate) notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Account {
+    pub(crate) name: String,
+    #[serde(flatten)]
+    pub(crate) state: State,
+    pub(crate) members: Vec<Member>,
+    pub(crate) name_prefix: String,
+    pub(crate) space_count: u64,
+    pub(crate) space_limit: Option<u64>,
+    pub(crate) spaces: Vec<Space>,
+    pub(crate) quotas: Vec<Usage>,
+    /// Its templates, policies, secrets and webhooks, when it is the only Account in view.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) items: Option<Vec<Item>>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Member {
+    pub(crate) kind: String,
+    pub(crate) name: String,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Space {
+    pub(crate) name: String,
+    pub(crate) account: String,
+    uid: String,
+    created: String,
+    #[serde(flatten)]
+    pub(crate) state: State,
+}
+
+impl Status {
+    pub(crate) fn of(seen: Seen) -> Self {
+        let mut spaces: BTreeMap<&str, Vec<Space>> = BTreeMap::new();
+        let mut owners = HashMap::new();
+        let mut problems = Vec::new();
+        for account in &seen.accounts {
+            problems.extend(Problem::all(Kind::Account, account, name(account)));
+        }
+        for space in &seen.spaces {
+            let owner = text(space, "/spec/account");
+            if !owner.is_empty() {
+                owners.insert(name(space), owner);
+                spaces.entry(owner).or_default().push(Space::of(space));
+                problems.extend(Problem::all(Kind::Space, space, owner));
+            }
+        }
+
+        let mut accounts: Vec<Account> = (seen.accounts.iter())
+            .map(|account| Account::of(account, spaces.remove(name(account)).unwrap_or_default()))
+            .collect();
+        let only = seen.accounts.first().filter(|_| seen.accounts.len() == 1);
+        let mut items = Vec::new();
+        for (kind, object) in &seen.others {
+            let owner = match kind {
+                Kind::AccountQuota => text(object, "/spec/account"),
+                _ => owners.get(text(object, "/metadata/namespace")).copied().unwrap_or_default(),
+            };
+            let concerns_only = only.is_some_and(|account| match kind {
+                Kind::AccountPolicy => strings(&account["status"]["policies"]).any(|it| it == name(object)),
+                _ => owner == name(account),
+            });
+            if concerns_only && *kind != Kind::AccountQuota {
+                items.push(Item::of(*kind, object));
+            }
+            if concerns_only || !seen.is_narrowed {
+                problems.extend(Problem::all(*kind, object, owner));
+            }
+        }
+        if let (Some(object), [account]) = (only, &mut accounts[..]) {
+            items.extend(Item::promised(object, &items));
+            items.sort_by_key(|item| item.kind);
+            account.items = Some(items);
+        }
+        problems.sort_by(|one, other| one.account.cmp(&other.account));
+        let other_spaces = spaces.into_values().flatten().collect();
+        Self { accounts, other_spaces, problems, hidden: seen.hidden, notes: seen.notes }
+    }
+}
+
+impl Account {
+    fn of(account: &Value, spaces: Vec<Space>) -> Self {
+        let member = |subject: &Value| Member {
+            kind: text(subject, "/kind").into(),
+            name: match text(subject, "/namespace") {
+                "" => text(subject, "/name").into(),
+                namespace => format!("{namespace}/{}", text(subject, "/name")),
+            },
+        };
+        // The status counts Spaces that the caller cannot see, and the list has those that the status has not yet.
+        let counted = account["status"]["spaces"].as_u64().unwrap_or_default();
+        Self {
+            name: name(account).into(),
+            state: State::of(account),
+            members: entries(&account["spec"]["subjects"]).map(member).collect(),
+            name_prefix: text(account, "/spec/space/namePrefix").into(),
+            space_count: counted.max(spaces.len() as u64),
+            space_limit: account["spec"]["space"]["limit"].as_u64(),
+            spaces,
+            quotas: entries(&account["status"]["quota"]["items"]).flat_map(Usage::under).collect(),
+            items: None,
+        }
+    }
+}
+
+impl Space {
+    fn of(space: &Value) -> Self {
+        Self {
+            name: name(space).into(),
+            account: text(space, "/spec/account").into(),
+            uid: text(space, "/metadata/uid").into(),
+            created: text(space, "/metadata/creationTimestamp").into(),
+            state: State::of(space),
+        }
+    }
+}
+
+/// The string at a path of fields, such as `/metadata/name`, or an empty one.
+pub(crate) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    let steps = pointer.split('/').skip(1);
+    steps.fold(object, |parent, step| &parent[step]).as_str().unwrap_or_default()
+}
+
+pub(crate) fn name(object: &Value) -> &str {
+    text(object, "/metadata/name")
+}
+
+fn entries(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+pub(crate) fn strings(list: &Value) -> impl Iterator<Item = &str> {
+    entries(list).filter_map(Value::as_str)
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -1,0 +1,164 @@
+//! One object's state, and what it is in a few words.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{entries, name, strings, text};
+use crate::collection::Kind;
+
+/// The Ready condition.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct State {
+    pub(crate) ready: bool,
+    pub(crate) reason: String,
+    pub(crate) message: String,
+}
+
+impl State {
+    pub(super) fn of(object: &Value) -> Self {
+        condition(object, "Ready").map_or_else(
+            || Self {
+                ready: false,
+                reason: "Pending".into(),
+                message: "no controller has reported on it yet".into(),
+            },
+            |ready| Self::saying(ready["status"] == "True", ready),
+        )
+    }
+
+    fn saying(ready: bool, condition: &Value) -> Self {
+        Self { ready, reason: text(condition, "/reason").into(), message: text(condition, "/message").into() }
+    }
+
+    /// The state of a webhook that is registered, but whose last call failed.
+    fn of_last_call(object: &Value) -> Option<Self> {
+        let error = object["status"].get("lastError")?;
+        let message = format!("{}: {}", text(error, "/webhook"), text(error, "/message"));
+        Some(Self { ready: false, reason: "CallFailed".into(), message })
+    }
+}
+
+fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+    entries(&object["status"]["conditions"]).find(|condition| condition["type"] == kind)
+}
+
+/// Something that is not Ready, or is over a limit.
+#[derive(Debug, Serialize)]
+pub(crate) struct Problem {
+    pub(crate) kind: Kind,
+    pub(crate) name: String,
+    /// Empty for what is not inside one, and likewise `account`.
+    pub(crate) space: String,
+    pub(crate) account: String,
+    pub(crate) reason: String,
+    pub(crate) message: String,
+}
+
+impl Problem {
+    pub(super) fn all(kind: Kind, object: &Value, account: &str) -> impl Iterator<Item = Self> {
+        let exceeded = condition(object, "Exceeded").filter(|exceeded| exceeded["status"] == "True");
+        let states = [
+            Some(State::of(object)),
+            exceeded.map(|it| State::saying(false, it)),
+            State::of_last_call(object),
+        ];
+        states.into_iter().flatten().filter(|state| !state.ready).map(move |state| Self {
+            kind,
+            name: name(object).into(),
+            space: text(object, "/metadata/namespace").into(),
+            account: account.into(),
+            reason: state.reason,
+            message: state.message,
+        })
+    }
+}
+
+/// A template, policy, secret or webhook of an Account.
+#[derive(Debug, Serialize)]
+pub(crate) struct Item {
+    pub(crate) kind: Kind,
+    pub(crate) name: String,
+    pub(crate) space: String,
+    pub(crate) summary: String,
+    /// When an ExternalSecret last changed its Secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refreshed: Option<String>,
+    /// Absent if the caller may not read the object.
+    #[serde(flatten)]
+    pub(crate) state: Option<State>,
+}
+
+impl Item {
+    pub(super) fn of(kind: Kind, object: &Value) -> Self {
+        let state = State::of(object);
+        Self {
+            kind,
+            name: name(object).into(),
+            space: text(object, "/metadata/namespace").into(),
+            summary: facts(kind, object).into_iter().flatten().collect::<Vec<_>>().join(", "),
+            refreshed: object["status"]["refreshTime"].as_str().map(str::to_owned),
+            state: Some(State::of_last_call(object).filter(|_| state.ready).unwrap_or(state)),
+        }
+    }
+
+    /// What `account` itself names, as far as it is not among the items that were `read`.
+    pub(super) fn promised(account: &Value, read: &[Self]) -> Vec<Self> {
+        let unread = |kind, name: &str, summary: &str| Self {
+            kind,
+            name: name.into(),
+            space: String::new(),
+            summary: summary.into(),
+            refreshed: None,
+            state: None,
+        };
+        let has_instances = read.iter().any(|item| item.kind == Kind::TemplateInstance);
+        let templates =
+            entries(&account["spec"]["space"]["templateInstances"]).filter(|_| !has_instances).map(|entry| {
+                unread(Kind::TemplateInstance, text(entry, "/spec/template"), "required in every Space")
+            });
+        let policies = strings(&account["status"]["policies"])
+            .filter(|name| !read.iter().any(|item| item.kind == Kind::AccountPolicy && item.name == *name))
+            .map(|name| unread(Kind::AccountPolicy, name, "binds the Account"));
+        templates.chain(policies).collect()
+    }
+}
+
+fn facts(kind: Kind, object: &Value) -> Vec<Option<String>> {
+    let (spec, status) = (&object["spec"], &object["status"]);
+    let or = |pointer, default| Some(text(spec, pointer)).filter(|it| !it.is_empty()).unwrap_or(default);
+    let counted = |count: usize, noun: &str| {
+        (count > 0).then(|| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }))
+    };
+    match kind {
+        Kind::TemplateInstance => vec![
+            Some(format!("Template {}", text(spec, "/template"))),
+            (status["mandatory"] == true).then(|| "required".into()),
+            counted(entries(&status["inventory"]).count(), "object"),
+        ],
+        Kind::AccountPolicy | Kind::SpacePolicy => {
+            let rules: Vec<&str> = keys(&spec["enforce"]).filter(|rule| *rule != "action").collect();
+            let violations = status["violations"].as_u64().and_then(|count| count.try_into().ok());
+            vec![
+                (!rules.is_empty())
+                    .then(|| format!("{} on {}", or("/enforce/action", "Deny"), rules.join(" + "))),
+                counted(entries(&spec["mutate"]).count(), "mutation"),
+                counted(violations.unwrap_or_default(), "violation"),
+            ]
+        }
+        Kind::ExternalSecret => vec![
+            Some(format!("Secret {}", or("/target/name", name(object)))),
+            spec["secretStoreRef"]["name"].as_str().map(|store| format!("from the store {store}")),
+        ],
+        Kind::SecretStore => vec![keys(&spec["provider"]).next().map(|provider| format!("{provider} store"))],
+        Kind::SpaceWebhook => vec![
+            Some(text(spec, "/type").into()),
+            Some(format!("reaches its {}", or("/reach", "Space"))),
+            counted(entries(&spec["webhooks"]).count(), "webhook"),
+        ],
+        Kind::Account | Kind::Space | Kind::AccountQuota | Kind::ClusterSecretStore => Vec::new(),
+    }
+}
+
+fn keys(map: &Value) -> impl Iterator<Item = &str> {
+    map.as_object().into_iter().flatten().map(|(key, _)| key.as_str())
+}

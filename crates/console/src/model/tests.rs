@@ -1,0 +1,93 @@
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::*;
+
+fn object(space: &str, name: &str, spec: &Value, fault: &str) -> Value {
+    let status = if fault.is_empty() { "True" } else { "False" };
+    let ready = json!({ "type": "Ready", "status": status, "reason": "Broken", "message": fault });
+    json!({ "metadata": { "namespace": space, "name": name }, "spec": spec, "status": { "conditions": [ready] } })
+}
+
+/// Two Accounts, of which `blue` has a quota, and a secret that fails with `fault`.
+pub(crate) fn example(fault: &str) -> Seen {
+    let rules =
+        json!({ "space": { "limit": 3, "templateInstances": [{ "spec": { "template": "isolation" } }] } });
+    let mut blue = object("", "blue", &rules, "");
+    let uses = |space: &str, pods: u32| json!({ "namespace": space, "status": { "used": { "pods": pods } } });
+    blue["status"]["policies"] = json!(["baseline"]);
+    blue["status"]["quota"] = json!({ "items": [{
+        "name": "blue", "hard": { "pods": 10, "services": 0, "secrets": 5 }, "used": { "pods": 9, "services": 0 },
+        "namespaces": [uses("blue-a", 2), uses("blue-b", 7)],
+    }] });
+    let space = |name, account| Arc::new(object("", name, &json!({ "account": account }), ""));
+    let quota = object("", "stray", &json!({ "account": "gone" }), "no such Account");
+    Seen {
+        accounts: vec![Arc::new(blue), Arc::new(object("", "red", &json!({}), ""))],
+        spaces: vec![
+            space("blue-a", "blue"),
+            space("blue-b", "blue"),
+            space("default", ""),
+            space("left", "gone"),
+        ],
+        others: vec![
+            (Kind::AccountQuota, Arc::new(quota)),
+            (Kind::ExternalSecret, Arc::new(object("blue-a", "db", &json!({}), fault))),
+        ],
+        ..Seen::default()
+    }
+}
+
+#[test]
+fn limits_say_what_is_left_and_who_uses_most() {
+    let status = json!(Status::of(example("")));
+    let shown = |usage: &Value| json!([usage["resource"], usage["left"], usage["share"]]);
+    let quotas = &status["accounts"][0]["quotas"];
+    assert_eq!(
+        entries(quotas).map(shown).collect::<Value>(),
+        json!([["pods", "1", 0.9], ["secrets", null, 0.0], ["services", "0", 0.0]])
+    );
+    assert_eq!(quotas[0]["consumers"][0], json!({ "space": "blue-b", "used": "7", "share": 0.7 }));
+}
+
+#[test]
+fn each_problem_and_space_goes_to_its_account() {
+    let status = Status::of(example("no such key"));
+    let problems: Vec<_> = status.problems.iter().map(|it| (&*it.account, &*it.name, &*it.message)).collect();
+    assert_eq!(problems, [("blue", "db", "no such key"), ("gone", "stray", "no such Account")]);
+    assert_eq!(status.other_spaces.iter().map(|space| &space.name).collect::<Vec<_>>(), ["left"]);
+    assert_eq!(status.accounts.iter().map(|account| account.space_count).collect::<Vec<_>>(), [2, 0]);
+}
+
+#[test]
+fn one_account_shows_only_its_own_and_names_what_cannot_be_read() {
+    let mut seen = example("no such key");
+    seen.accounts.pop();
+    seen.is_narrowed = true;
+    let status = Status::of(seen);
+    assert_eq!(status.problems.len(), 1);
+    let items = status.accounts[0].items.iter().flatten();
+    assert_eq!(
+        items.map(|item| (&*item.name, item.state.is_some())).collect::<Vec<_>>(),
+        [("baseline", false), ("isolation", false), ("db", true)]
+    );
+}
+
+#[test]
+fn an_excess_a_failed_call_and_silence_are_problems_too() {
+    let ready = json!({ "type": "Ready", "status": "True" });
+    for (status, expected) in [
+        (json!({ "conditions": [ready] }), vec![]),
+        (
+            json!({ "conditions": [ready, { "type": "Exceeded", "status": "True", "reason": "Over" }] }),
+            vec!["Over"],
+        ),
+        (json!({ "conditions": [ready], "lastError": { "message": "refused" } }), vec!["CallFailed"]),
+        (json!("nonsense"), vec!["Pending"]),
+    ] {
+        let object = json!({ "status": status });
+        let reasons: Vec<_> = Problem::all(Kind::SpaceWebhook, &object, "").map(|it| it.reason).collect();
+        assert_eq!(reasons, expected);
+    }
+}

@@ -1,0 +1,65 @@
+//! One limit of a quota, and who uses it.
+
+use std::cmp::Reverse;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stallage_api::Quantity;
+use stallage_api::config::NamedQuotaUsage;
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Usage {
+    pub(crate) quota: String,
+    pub(crate) resource: String,
+    pub(crate) hard: Quantity,
+    /// Absent until it has been counted.
+    pub(crate) used: Option<Quantity>,
+    pub(crate) left: Option<Quantity>,
+    /// Of `hard`. Above 1 when the limit is exceeded.
+    pub(crate) share: f64,
+    /// Largest first.
+    pub(crate) consumers: Vec<Consumer>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Consumer {
+    pub(crate) space: String,
+    pub(crate) used: Quantity,
+    share: f64,
+}
+
+impl Usage {
+    /// The limits of one entry in an Account's `status.quota.items`.
+    pub(super) fn under(quota: &Value) -> Vec<Self> {
+        let quota = NamedQuotaUsage::deserialize(quota).unwrap_or_default();
+        let usage = |(resource, &hard): (&String, &Quantity)| {
+            let mut consumers: Vec<Consumer> = (quota.namespaces.iter())
+                .filter_map(|space| {
+                    let used = *space.status.used.get(resource).filter(|used| used.is_positive())?;
+                    Some(Consumer { space: space.namespace.clone(), used, share: share(used, hard) })
+                })
+                .collect();
+            consumers.sort_by(|a, b| (Reverse(a.used), &a.space).cmp(&(Reverse(b.used), &b.space)));
+            let used = quota.used.get(resource).copied();
+            Self {
+                quota: quota.name.clone(),
+                resource: resource.clone(),
+                hard,
+                used,
+                left: used.map(|used| hard.saturating_sub(used)),
+                share: share(used.unwrap_or_default(), hard),
+                consumers,
+            }
+        };
+        quota.hard.iter().map(usage).collect()
+    }
+}
+
+/// A limit of zero forbids a resource. That is no shortage until something uses it.
+fn share(used: Quantity, hard: Quantity) -> f64 {
+    match (used.is_positive(), hard.is_positive()) {
+        (false, _) => 0.0,
+        (true, false) => 1.0,
+        (true, true) => used.approximate() / hard.approximate(),
+    }
+}

@@ -1,0 +1,130 @@
+//! Lists, read once or kept current.
+//!
+//! A live reader follows each list with one watch, and forgets the list when that ends. So an open page costs the
+//! cluster almost nothing, a closed one nothing, and an outage shows as the next list's error.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use stallage_platform::watch::{self, Event};
+use stallage_platform::{Cluster, Error, Revision, revision_of};
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::time::{Instant, sleep_until};
+
+use crate::collection::Collection;
+use crate::model::text;
+
+/// Each watch holds a connection, and some systems allow a process only 256.
+const MAX_WATCHES: usize = 128;
+/// How soon a list whose watch has ended, or that failed, is read again.
+const RETRY: Duration = Duration::from_secs(2);
+/// How soon a list that is refused, absent or beyond [`MAX_WATCHES`] is read again.
+const REFRESH: Duration = Duration::from_secs(10);
+
+pub(crate) type Object = Arc<Value>;
+
+pub(crate) enum Listing {
+    Items(Vec<Object>),
+    Forbidden,
+    NotServed,
+}
+
+/// Objects by namespace and name.
+type Objects = Arc<Mutex<BTreeMap<(String, String), Object>>>;
+
+enum Held {
+    Items(Objects, Revision),
+    Forbidden,
+    NotServed,
+}
+
+type Slot = Arc<OnceCell<Result<Held, Error>>>;
+
+/// Reads a cluster with the caller's rights.
+#[derive(Clone)]
+pub struct Reader {
+    pub(crate) cluster: Cluster,
+    /// Only a live reader has these.
+    watches: Option<Arc<Semaphore>>,
+    slots: Arc<Mutex<HashMap<Collection, Slot>>>,
+}
+
+impl Reader {
+    pub fn once(cluster: Cluster) -> Self {
+        Self { cluster, watches: None, slots: Arc::default() }
+    }
+
+    pub(crate) fn live(cluster: Cluster) -> Self {
+        Self { watches: Some(Arc::new(Semaphore::new(MAX_WATCHES))), ..Self::once(cluster) }
+    }
+
+    pub(crate) async fn list(&self, collection: &Collection) -> Result<Listing, Error> {
+        let slot = self.slots.lock().entry(collection.clone()).or_default().clone();
+        let fill = async || {
+            let held = self.fetch(collection).await;
+            self.keep_current(collection, &held);
+            held
+        };
+        Ok(match slot.get_or_init(fill).await.as_ref().map_err(Error::clone)? {
+            Held::Items(objects, _) => Listing::Items(objects.lock().values().cloned().collect()),
+            Held::Forbidden => Listing::Forbidden,
+            Held::NotServed => Listing::NotServed,
+        })
+    }
+
+    /// One unpaged list, so that the number of calls does not grow with the cluster.
+    async fn fetch(&self, collection: &Collection) -> Result<Held, Error> {
+        if !collection.is_listable(&self.cluster).await? {
+            return Ok(Held::Forbidden);
+        }
+        let source = collection.source();
+        let call = self.cluster.get(&source.path).query("fieldSelector", source.field_selector);
+        let Some(mut list) = call.optional::<Value>().await? else { return Ok(Held::NotServed) };
+        let items = list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take);
+        let objects = items.into_iter().flatten().map(keyed).collect();
+        Ok(Held::Items(Arc::new(Mutex::new(objects)), revision_of(&list)))
+    }
+
+    fn keep_current(&self, collection: &Collection, held: &Result<Held, Error>) {
+        let Some(watches) = &self.watches else { return };
+        let watched = match held {
+            Ok(Held::Items(objects, revision)) => {
+                watches.clone().try_acquire_owned().ok().map(|permit| (objects.clone(), *revision, permit))
+            }
+            _ => None,
+        };
+        let expiry = Instant::now() + if watched.is_some() || held.is_err() { RETRY } else { REFRESH };
+        let (reader, collection) = (self.clone(), collection.clone());
+        tokio::spawn(async move {
+            if let Some((objects, revision, _permit)) = watched {
+                let source = collection.source();
+                watch::since(&reader.cluster, &source, revision, &mut |event| absorb(&objects, event))
+                    .await
+                    .ok();
+            }
+            sleep_until(expiry).await;
+            reader.slots.lock().remove(&collection);
+        });
+    }
+}
+
+fn absorb(objects: &Objects, event: Event<'_>) {
+    match event {
+        Event::Put(_, object) => objects.lock().extend(serde_json::from_str(object.get()).map(keyed)),
+        Event::Deleted(identity) => drop(objects.lock().remove(&(identity.namespace, identity.name))),
+        Event::Listing | Event::Listed(_) | Event::Bookmark(_) => {}
+    }
+}
+
+fn keyed(mut object: Value) -> ((String, String), Object) {
+    // Most of an object's size, and never shown.
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.remove("managedFields");
+        metadata.remove("annotations");
+    }
+    let key = (text(&object, "/metadata/namespace").into(), text(&object, "/metadata/name").into());
+    (key, Arc::new(object))
+}

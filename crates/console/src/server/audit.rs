@@ -1,0 +1,88 @@
+//! The latest events of the audit trail that match the page's filters.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::extract::{RawQuery, State};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::api::parameters;
+use super::{Context, Failure, Reply, reply};
+use crate::model::text;
+
+const EVENTS: &str = "/apis/audit.stallage.dev/v1alpha1/auditevents";
+const MAX_PAGE: usize = 500;
+
+/// The page's filters, and the field selectors that they become.
+const FILTERS: [(&str, &str); 9] = [
+    ("account", "account"),
+    ("space", "metadata.namespace"),
+    ("user", "user"),
+    ("verb", "verb"),
+    ("resource", "objectRef.resource"),
+    ("name", "objectRef.name"),
+    ("denied", "denied"),
+    ("since", "since"),
+    ("until", "until"),
+];
+
+pub(super) async fn events(State(context): State<Arc<Context>>, query: RawQuery) -> Reply {
+    let mut filters = parameters(query);
+    if let Some(minutes) = filters.remove("period") {
+        let since = minutes.parse().ok().and_then(|minutes: i32| {
+            Timestamp::now().checked_sub(SignedDuration::from_mins(minutes.into())).ok()
+        });
+        let since = since.ok_or_else(|| Failure::new(400, "give the period as a number of minutes"))?;
+        filters.insert("since".into(), since.to_string());
+    }
+    let call = context.reader.cluster.get(EVENTS).query("limit", MAX_PAGE.to_string());
+    let Some(list) = call.query("fieldSelector", selector(&filters)).optional::<Value>().await? else {
+        return reply(&json!({ "off": true }));
+    };
+    let events: Vec<Value> = list["items"].as_array().into_iter().flatten().map(row).collect();
+    let more = !text(&list, "/metadata/continue").is_empty();
+    reply(&json!({ "events": events, "more": more, "warnings": list["warnings"] }))
+}
+
+fn selector(filters: &HashMap<String, String>) -> String {
+    let term = |(filter, field): &(&str, &str)| {
+        let value = filters.get(*filter).filter(|value| !value.is_empty())?;
+        Some(format!("{field}={}", value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=")))
+    };
+    FILTERS.iter().filter_map(term).collect::<Vec<_>>().join(",")
+}
+
+/// Bodies stay behind: they can be large, and `kubectl get auditevent` has them.
+fn row(event: &Value) -> Value {
+    let (user, impersonated) = (text(event, "/user/username"), text(event, "/impersonatedUser/username"));
+    let (user, via) = if impersonated.is_empty() { (user, "") } else { (impersonated, user) };
+    json!({
+        "id": text(event, "/metadata/name"),
+        "time": text(event, "/requestReceivedTimestamp"),
+        "account": text(event, "/account"),
+        "user": user,
+        "via": via,
+        "verb": text(event, "/verb"),
+        "resource": text(event, "/objectRef/resource"),
+        "subresource": text(event, "/objectRef/subresource"),
+        "space": text(event, "/objectRef/namespace"),
+        "name": text(event, "/objectRef/name"),
+        "uri": text(event, "/requestURI"),
+        "code": event["responseStatus"]["code"],
+        "denied": event["denied"] == true,
+        "message": text(event, "/responseStatus/message"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filter_s_value_stays_one_term() {
+        let filters = [("user", r"cn=a,verb=x\"), ("verb", ""), ("unknown", "x"), ("denied", "true")];
+        let filters = filters.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        assert_eq!(selector(&filters.into()), r"user=cn\=a\,verb\=x\\,denied=true");
+    }
+}

@@ -1,0 +1,130 @@
+//! Gathering what the caller may see, in a number of calls that does not grow with the Accounts.
+//!
+//! Each kind is listed across the cluster. A tenant may not do that, and has to ask Space by Space, which is done
+//! only when one Account is in view.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, future, stream};
+use stallage_api::did_you_mean;
+use stallage_platform::Error;
+
+use crate::collection::{Collection, Kind};
+use crate::model::{Seen, Status, name, strings, text};
+use crate::reader::{Listing, Object, Reader};
+
+const MAX_SPACES_ENTERED: usize = 50;
+const CALLS_AT_ONCE: usize = 16;
+
+/// Which Accounts to report on.
+pub enum Focus {
+    All,
+    Account(String),
+    /// The one that owns this Space.
+    OwnerOf(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SurveyError {
+    #[error("you can see no {kind} named {name:?}{hint}")]
+    NotFound { kind: &'static str, name: String, hint: String },
+    #[error("the namespace {0} belongs to no Account")]
+    Unowned(String),
+    #[error(
+        "this cluster does not serve tenancy.kiosk.sh: install Stallage, or choose another with --context"
+    )]
+    NotInstalled,
+    #[error("Stallage does not answer ({0}): an administrator can find out why with `stallage doctor`")]
+    Down(Error),
+    #[error(transparent)]
+    Failed(Error),
+}
+
+pub async fn survey(reader: &Reader, focus: &Focus) -> Result<Status, SurveyError> {
+    let (mut accounts, mut spaces) =
+        future::try_join(view(reader, Kind::Account), view(reader, Kind::Space)).await?;
+    let chosen = match focus {
+        Focus::All => None,
+        Focus::Account(account) => Some(find("Account", &accounts, account)?),
+        Focus::OwnerOf(space) => match text(&*find("Space", &spaces, space)?, "/spec/account") {
+            "" => return Err(SurveyError::Unowned(space.clone())),
+            account => Some(find("Account", &accounts, account)?),
+        },
+    };
+    if let Some(account) = &chosen {
+        spaces.retain(|space| text(space, "/spec/account") == name(account));
+        accounts = vec![account.clone()];
+    }
+
+    let mut seen = Seen { accounts, spaces, is_narrowed: chosen.is_some(), ..Seen::default() };
+    let everywhere = Kind::CLUSTER_SCOPED.into_iter().chain(Kind::IN_SPACES).map(Collection::all).collect();
+    let mut refused = gather(reader, everywhere, &mut seen).await;
+    if let [account] = &seen.accounts.clone()[..] {
+        let narrower = within(account, &refused, &mut seen);
+        refused = gather(reader, narrower, &mut seen).await;
+    } else if !seen.accounts.is_empty() && refused.iter().any(|kind| Kind::IN_SPACES.contains(kind)) {
+        seen.notes
+            .push("Templates, policies, secrets and webhooks are checked one Account at a time.".into());
+    }
+    seen.hidden = refused.into_iter().filter(|kind| Kind::IN_SPACES.contains(kind)).collect();
+    Ok(Status::of(seen))
+}
+
+async fn view(reader: &Reader, kind: Kind) -> Result<Vec<Object>, SurveyError> {
+    match reader.list(&Collection::all(kind)).await {
+        Ok(Listing::Items(items)) => Ok(items),
+        Ok(Listing::Forbidden | Listing::NotServed) => Err(SurveyError::NotInstalled),
+        Err(error) if matches!(error.code(), Some(502..=504)) => Err(SurveyError::Down(error)),
+        Err(error) => Err(SurveyError::Failed(error)),
+    }
+}
+
+fn find(kind: &'static str, objects: &[Object], wanted: &str) -> Result<Object, SurveyError> {
+    objects.iter().find(|object| name(object) == wanted).map(Arc::clone).ok_or_else(|| {
+        let hint = did_you_mean(wanted, objects.iter().map(|object| name(object)));
+        SurveyError::NotFound { kind, name: wanted.into(), hint }
+    })
+}
+
+/// What a member of `account` may ask for instead of the kinds that were `refused`.
+fn within(account: &Object, refused: &[Kind], seen: &mut Seen) -> Vec<Collection> {
+    let owned = seen.spaces.iter().filter(|space| text(space, "/spec/account") == name(account));
+    let spaces: Vec<&str> = owned.map(|space| name(space)).collect();
+    let mut collections = Vec::new();
+    for &kind in refused {
+        if kind == Kind::AccountPolicy {
+            let names = strings(&account["status"]["policies"]);
+            collections.extend(names.map(|name| Collection { name: name.into(), ..Collection::all(kind) }));
+        } else if Kind::IN_SPACES.contains(&kind) {
+            let entered = spaces.iter().take(MAX_SPACES_ENTERED);
+            collections.extend(
+                entered.map(|&space| Collection { namespace: space.into(), ..Collection::all(kind) }),
+            );
+        }
+    }
+    if spaces.len() > MAX_SPACES_ENTERED && collections.iter().any(|asked| !asked.namespace.is_empty()) {
+        seen.notes.push(format!(
+            "Templates, policies, secrets and webhooks were checked in the first {MAX_SPACES_ENTERED} of {} Spaces.",
+            spaces.len()
+        ));
+    }
+    collections
+}
+
+/// Adds the `collections` to `seen`, and returns the kinds that were refused somewhere.
+async fn gather(reader: &Reader, collections: Vec<Collection>, seen: &mut Seen) -> Vec<Kind> {
+    let list = |collection: Collection| async move { (collection.kind, reader.list(&collection).await) };
+    let listings: Vec<_> = stream::iter(collections).map(list).buffered(CALLS_AT_ONCE).collect().await;
+    let mut refused = Vec::new();
+    for (kind, listing) in listings {
+        match listing {
+            Ok(Listing::Items(items)) => seen.others.extend(items.into_iter().map(|item| (kind, item))),
+            Ok(Listing::Forbidden) => refused.push(kind),
+            Ok(Listing::NotServed) => {}
+            Err(error) => seen.notes.push(format!("Cannot list {}: {error}", kind.resource())),
+        }
+    }
+    refused.dedup();
+    seen.notes.dedup();
+    refused
+}

@@ -1,0 +1,83 @@
+//! Text for a terminal. Everything passes through [`plain`], so the only escapes are this file's own.
+
+/// `text` without what could steer a terminal, or reorder a line.
+pub fn plain(text: &str) -> String {
+    let tame = |letter: char| match letter {
+        '\n' | '\t' | '\u{2028}' | '\u{2029}' => ' ',
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '\u{fffd}',
+        _ if letter.is_control() => '\u{fffd}',
+        _ => letter,
+    };
+    text.chars().map(tame).collect()
+}
+
+/// The values are parameters of the escape that selects a style.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Tone {
+    Normal = 0,
+    Strong = 1,
+    Faint = 2,
+    Bad = 31,
+    Good = 32,
+    Warning = 33,
+}
+
+#[derive(Clone)]
+pub(super) struct Cell(Tone, String);
+
+impl Tone {
+    pub(super) fn cell(self, text: impl AsRef<str>) -> Cell {
+        Cell(self, plain(text.as_ref()))
+    }
+}
+
+pub(super) struct Sheet {
+    pub(super) text: String,
+    pub(super) colour: bool,
+}
+
+impl Sheet {
+    pub(super) fn line(&mut self, cells: &[Cell]) {
+        self.row(cells, &[]);
+    }
+
+    /// An empty line, unless nothing has been written yet.
+    pub(super) fn gap(&mut self) {
+        if !self.text.is_empty() {
+            self.text.push('\n');
+        }
+    }
+
+    /// Writes nothing if there are no rows.
+    pub(super) fn table(&mut self, headings: &[&str], mut rows: Vec<Vec<Cell>>) {
+        if rows.is_empty() {
+            return;
+        }
+        rows.insert(0, headings.iter().map(|heading| Tone::Faint.cell(heading)).collect());
+        let width =
+            |column| rows.iter().filter_map(|row| row.get(column)).map(Cell::width).max().unwrap_or(0);
+        let widths: Vec<usize> = (0..headings.len()).map(width).collect();
+        self.gap();
+        rows.iter().for_each(|row| self.row(row, &widths));
+    }
+
+    fn row(&mut self, cells: &[Cell], widths: &[usize]) {
+        for (column, cell @ Cell(tone, text)) in cells.iter().enumerate() {
+            if self.colour && *tone != Tone::Normal && !text.is_empty() {
+                self.text.extend(["\x1b[", &(*tone as u8).to_string(), "m", text, "\x1b[0m"]);
+            } else {
+                self.text.push_str(text);
+            }
+            let padding = widths.get(column).map_or(0, |width| width - cell.width());
+            self.text.extend(std::iter::repeat_n(' ', padding + 2));
+        }
+        self.text.truncate(self.text.trim_end_matches(' ').len());
+        self.text.push('\n');
+    }
+}
+
+impl Cell {
+    fn width(&self) -> usize {
+        self.1.chars().count()
+    }
+}

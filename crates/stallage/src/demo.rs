@@ -1,0 +1,82 @@
+//! `stallage dev --demo`: a few teams at work, from the files under examples/.
+
+use std::io::Write;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use stallage_sandbox::Sandbox;
+
+const PATIENCE: Duration = Duration::from_mins(1);
+
+macro_rules! example {
+    ($path:literal) => {
+        include_str!(concat!("../../../examples/", $path))
+    };
+}
+
+const PLATFORM: [&str; 5] = [
+    example!("self-service.yaml"),
+    example!("templates/isolation.yaml"),
+    example!("templates/limits.yaml"),
+    example!("demo/platform.yaml"),
+    example!("demo/accounts.yaml"),
+];
+
+/// Each file is applied by a member of its team, so that the audit trail shows who did what.
+const TEAMS: [(&str, &str); 4] = [
+    ("ada", example!("demo/shop.yaml")),
+    ("sam", example!("demo/search.yaml")),
+    ("mei", example!("demo/ml.yaml")),
+    ("pat", example!("demo/payments.yaml")),
+];
+
+const APPLY: &str = "apply --server-side --force-conflicts --field-manager=stallage-demo --filename=-";
+
+pub(crate) const HINTS: &str = "
+The demo is loaded. After the export line, try:
+
+  stallage status
+  stallage status --as ada
+  stallage ui
+";
+
+/// Loads the demo, or puts it back. What the user has changed since may stand in the way, which is no reason to
+/// withhold the cluster.
+pub(crate) fn load(sandbox: &Sandbox) {
+    eprintln!("loading the demo");
+    if let Err(error) = try_load(sandbox) {
+        eprintln!("warning: the demo is incomplete; a new --dir gets all of it: {error:#}");
+    }
+}
+
+fn try_load(sandbox: &Sandbox) -> anyhow::Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    // Roles, bindings and admission rules each take a moment to apply.
+    let insist = |arguments: &str, input: &str| loop {
+        match kubectl(sandbox, arguments, input) {
+            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(300)),
+            outcome => return outcome,
+        }
+    };
+    insist(APPLY, &PLATFORM.join("\n---\n"))?;
+    insist("wait --for=condition=Ready accountquotas,accountpolicies --selector=example.com/demo", "")?;
+    for (member, file) in TEAMS {
+        insist(&format!("{APPLY} --as={member}"), file)?;
+    }
+    insist("wait --for=condition=Ready --namespace=shop-web externalsecret/database", "")?;
+    // These are meant to be refused, so that the audit trail has something to explain.
+    kubectl(sandbox, "create --as=ada --filename=-", example!("demo/refused.yaml")).ok();
+    insist("wait --for=jsonpath={.status.total.used.pods}=8 accountquota/ml", "")
+}
+
+fn kubectl(sandbox: &Sandbox, arguments: &str, input: &str) -> anyhow::Result<()> {
+    let mut command = sandbox.kubectl();
+    command.args(arguments.split(' ')).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut child = command.spawn().context("cannot run kubectl")?;
+    // If it exits without reading, it says why.
+    child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+    let output = child.wait_with_output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(())
+}
