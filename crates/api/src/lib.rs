@@ -5,6 +5,7 @@
 #![warn(missing_docs)]
 #![allow(clippy::duplicated_attributes, reason = "printer columns of the same type look like duplicates")]
 
+pub mod audit;
 pub mod config;
 pub mod keys;
 pub mod policy;

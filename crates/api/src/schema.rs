@@ -4,6 +4,7 @@ use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::CustomResourceExt;
+use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -49,17 +50,31 @@ fn unwrap_descriptions(value: &mut Value) {
 
 /// The self-contained OpenAPI schema of `K`, with the fields that every object has.
 pub fn of<K: CustomResourceExt>() -> Value {
-    let inline = SchemaSettings::openapi3().with(|settings| {
-        settings.inline_subschemas = true;
-        settings.meta_schema = None;
-    });
-    let mut schema = definition::<K>().pointer_mut(ROOT).map(Value::take).unwrap_or_default();
+    with_common_fields(definition::<K>().pointer_mut(ROOT).map(Value::take).unwrap_or_default())
+}
+
+/// Like [`of`], for a kind that has no spec and no CustomResourceDefinition.
+pub fn of_record<K: JsonSchema>() -> Value {
+    let mut schema = inline::<K>();
+    unwrap_descriptions(&mut schema);
+    with_common_fields(schema)
+}
+
+fn with_common_fields(mut schema: Value) -> Value {
     let fields = &mut schema["properties"];
     fields["apiVersion"] =
         json!({ "type": "string", "description": "The group and version of this object." });
     fields["kind"] = json!({ "type": "string", "description": "The kind of this object." });
-    fields["metadata"] = inline.into_generator().into_root_schema_for::<ObjectMeta>().to_value();
+    fields["metadata"] = inline::<ObjectMeta>();
     schema
+}
+
+fn inline<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::openapi3().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
 /// Reads `object` as a `T`, naming the field that has the wrong type.

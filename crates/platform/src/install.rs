@@ -69,7 +69,9 @@ impl Installation {
 
     /// Everything to register: what the platform needs, around the objects that capabilities bring.
     pub fn manifests(&self, capabilities: Vec<Value>) -> Vec<Value> {
-        let mut objects = [self.flow_control(), capabilities, self.api_service()].concat();
+        // An APIService that comes before its Service starts out unavailable.
+        let (apis, others) = capabilities.into_iter().partition(|object| object["kind"] == "APIService");
+        let mut objects = [self.flow_control(), others, self.routes(), apis].concat();
         objects.extend(probe::sentinel_guard(self, probe::NAME, &objects));
         objects.into_iter().map(|object| self.stamp(object)).collect()
     }
@@ -119,35 +121,40 @@ impl Installation {
         vec![level, schema]
     }
 
-    fn api_service(&self) -> Vec<Value> {
-        let mut objects = Vec::new();
+    /// The APIService of the views, after the Service that leads to an external address.
+    fn routes(&self) -> Vec<Value> {
+        // As in kiosk, so that plain `kubectl get accounts` means the view and not the CRD.
+        let Some(api_service) = self.api_service(tenancy::GROUP, tenancy::VERSION, 10000) else {
+            return Vec::new();
+        };
+        let Address::External { host, .. } = &self.address else { return vec![api_service] };
+        // An APIService can name only a Service, never a URL.
+        let service = json!({
+            "apiVersion": "v1", "kind": "Service",
+            "metadata": { "name": EXTERNAL_SERVICE, "namespace": self.namespace },
+            "spec": { "type": "ExternalName", "externalName": host },
+        });
+        vec![service, api_service]
+    }
+
+    /// Has kube-apiserver pass a group on to Stallage.
+    pub fn api_service(&self, group: &str, version: &str, priority: u32) -> Option<Value> {
         // No caller's identity would arrive, and a dead APIService keeps namespaces from being deleted.
         if self.https_tunnel {
-            return objects;
+            return None;
         }
         let (name, port) = match &self.address {
             Address::Service(name) => (name.as_str(), 443),
-            // An APIService can name only a Service, never a URL.
-            Address::External { host, port } => {
-                objects.push(json!({
-                    "apiVersion": "v1", "kind": "Service",
-                    "metadata": { "name": EXTERNAL_SERVICE, "namespace": self.namespace },
-                    "spec": { "type": "ExternalName", "externalName": host },
-                }));
-                (EXTERNAL_SERVICE, *port)
-            }
+            Address::External { port, .. } => (EXTERNAL_SERVICE, *port),
         };
-        objects.push(json!({
+        Some(json!({
             "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
-            "metadata": { "name": format!("{}.{}", tenancy::VERSION, tenancy::GROUP) },
+            "metadata": { "name": format!("{version}.{group}") },
             "spec": {
-                "group": tenancy::GROUP, "version": tenancy::VERSION,
-                // As in kiosk, so that plain `kubectl get accounts` means the view and not the CRD.
-                "groupPriorityMinimum": 10000, "versionPriority": 1000,
+                "group": group, "version": version, "groupPriorityMinimum": priority, "versionPriority": 1000,
                 "service": { "namespace": self.namespace, "name": name, "port": port },
             },
-        }));
-        objects
+        }))
     }
 }
 

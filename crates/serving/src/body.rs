@@ -34,12 +34,16 @@ pub(crate) async fn read(mut body: Body, limit_mib: usize) -> Result<Bytes, Refu
             }
         }
     }
-    // Closing on a client that is still sending resets the connection, and the refusal is lost with it.
-    let mut rest = Limited::new(body, 4 * limit);
-    tokio::spawn(timeout(READ_TIMEOUT, async move { while let Some(Ok(_)) = rest.frame().await {} }));
+    drain(body, limit_mib);
     let message =
         format!("the request body is larger than the limit of {limit_mib} MiB: send a smaller object");
     Err(Refusal::new(413, reason::REQUEST_ENTITY_TOO_LARGE, message))
+}
+
+/// Closing on a client that is still sending resets the connection, and a refusal is lost with it.
+pub(crate) fn drain(body: Body, limit_mib: usize) {
+    let mut rest = Limited::new(body, 4 * (limit_mib << 20));
+    tokio::spawn(timeout(READ_TIMEOUT, async move { while let Some(Ok(_)) = rest.frame().await {} }));
 }
 
 pub(crate) fn json(code: StatusCode, value: &Value) -> Response {

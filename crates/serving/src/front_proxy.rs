@@ -23,6 +23,14 @@ pub struct Caller {
     pub extra: BTreeMap<String, Vec<String>>,
 }
 
+/// Who sent a request.
+pub(crate) enum Sender {
+    Stranger,
+    /// kube-apiserver on its own behalf. Whatever it forwards names a user.
+    ApiServer,
+    Proxied(Caller),
+}
+
 /// Why the cluster's front-proxy settings cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum FrontProxyError {
@@ -78,8 +86,16 @@ impl FrontProxy {
     }
 
     /// The identity in the headers of a request that came from a trusted proxy.
-    pub(crate) fn caller(&self, headers: &HeaderMap) -> Option<Caller> {
-        self.headers.read(headers)
+    pub(crate) fn sender(&self, headers: &HeaderMap) -> Sender {
+        let names = &self.headers.user;
+        match self.headers.read(headers) {
+            Some(caller) => Sender::Proxied(caller),
+            // A name that cannot be read is still a user's.
+            None if names.is_empty() || names.iter().any(|name| headers.contains_key(name)) => {
+                Sender::Stranger
+            }
+            None => Sender::ApiServer,
+        }
     }
 }
 

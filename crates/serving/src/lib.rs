@@ -3,7 +3,7 @@
 //! Internal to Stallage: nothing here is a stable interface.
 //!
 //! - [`rest`]: an aggregated API. A capability supplies a [`rest::View`], and gets discovery, OpenAPI,
-//!   tables, selectors, paging, watches, patches and field validation.
+//!   tables, selectors, paging, watches, patches and field validation. The audit trail is a [`rest::Journal`].
 //! - [`admission`]: AdmissionReview. A capability supplies an [`admission::Reviewer`].
 //!
 //! Both are served on one TLS port by [`serve`].

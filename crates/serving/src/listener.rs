@@ -21,7 +21,8 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
-use crate::{Caller, FrontProxy, Routes};
+use crate::front_proxy::Sender;
+use crate::{FrontProxy, Routes};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
@@ -87,8 +88,8 @@ async fn serve_connection(socket: TcpStream, acceptor: TlsAcceptor, settings: Se
     let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
     let peer = Peer { chain, settings, trusted: Mutex::new(None) };
     let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
-        let (caller, routes) = (peer.authenticate(request.headers()), routes.clone());
-        async move { Ok::<_, Infallible>(routes.handle(caller, request.map(Body::new)).await) }
+        let (sender, routes) = (peer.authenticate(request.headers()), routes.clone());
+        async move { Ok::<_, Infallible>(routes.handle(sender, request.map(Body::new)).await) }
     });
 
     let mut builder = auto::Builder::new(TokioExecutor::new());
@@ -120,14 +121,14 @@ struct Peer {
 }
 
 impl Peer {
-    fn authenticate(&self, headers: &http::HeaderMap) -> Option<Caller> {
-        let proxy = self.settings.borrow().clone()?;
+    fn authenticate(&self, headers: &http::HeaderMap) -> Sender {
+        let Some(proxy) = self.settings.borrow().clone() else { return Sender::Stranger };
         let mut trusted = self.trusted.lock();
         if !trusted.as_ref().is_some_and(|(by, at)| Arc::ptr_eq(by, &proxy) && at.elapsed() < TRUST_LIFETIME)
         {
             *trusted = proxy.trusts(&self.chain).then(|| (proxy.clone(), Instant::now()));
         }
-        trusted.as_ref().and_then(|_| proxy.caller(headers))
+        trusted.as_ref().map_or(Sender::Stranger, |_| proxy.sender(headers))
     }
 }
 

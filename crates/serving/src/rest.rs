@@ -5,6 +5,7 @@
 
 mod decode;
 mod discovery;
+mod journal;
 mod openapi;
 mod params;
 mod patch;
@@ -26,19 +27,21 @@ use prometheus_client::registry::Registry;
 use stallage_api::Syntax;
 use tokio_util::sync::CancellationToken;
 
+pub use self::journal::{Batch, Creation, Journal, JournalPage, JournalQuery};
 use self::params::Params;
 use self::read::Watchers;
 use self::render::Form;
-pub use self::selector::Selection;
+pub use self::selector::{FieldTest, Selection};
 pub use self::view::{
-    Column, ListQuery, Page, Resource, View, WatchEvent, WatchQuery, WatchStart, WatchStream, WriteOptions,
-    Written,
+    Access, Column, ListQuery, Page, Resource, View, WatchEvent, WatchQuery, WatchStart, WatchStream,
+    WriteOptions, Written,
 };
 use crate::metrics::{Handler, Metrics};
 use crate::{Caller, Refusal, body};
 
 pub(crate) struct Api {
     views: Vec<Arc<dyn View>>,
+    pub(crate) journal: Option<Arc<dyn Journal>>,
     watchers: Watchers,
     metrics: Metrics,
 }
@@ -46,6 +49,7 @@ pub(crate) struct Api {
 /// One request to one view.
 struct Call<'a> {
     view: &'a Arc<dyn View>,
+    journal: Option<&'a Arc<dyn Journal>>,
     caller: Caller,
     params: Params,
     form: Form,
@@ -58,7 +62,7 @@ impl Api {
         shutdown: CancellationToken,
         registry: &mut Registry,
     ) -> Self {
-        Self { views, watchers: Watchers::new(shutdown, registry), metrics }
+        Self { views, journal: None, watchers: Watchers::new(shutdown, registry), metrics }
     }
 
     pub(crate) async fn handle(
@@ -67,6 +71,12 @@ impl Api {
         path: &[&str],
         request: Request<Body>,
     ) -> Result<Response, Refusal> {
+        if let (Some(journal), ["apis", group, version, rest @ ..]) = (&self.journal, path)
+            && (*group, *version) == (journal.resource().group, journal.resource().version)
+            && !rest.is_empty()
+        {
+            return self.handle_journal(&**journal, &caller, rest, request).await;
+        }
         let (group, version, plural, name) = match *path {
             ["apis", group, version, plural] => (group, version, plural, None),
             ["apis", group, version, plural, name] => (group, version, plural, Some(name)),
@@ -79,7 +89,7 @@ impl Api {
         let name = name.map(parse_name).transpose()?;
         let params = Params::parse(request.uri().query().unwrap_or_default());
         let form = Form::negotiate(request.headers(), &params)?;
-        let call = Call { view, caller, params, form };
+        let call = Call { view, journal: self.journal.as_ref(), caller, params, form };
 
         let started = Instant::now();
         let (verb, outcome) = match (request.method().clone(), name.as_deref()) {
@@ -104,9 +114,47 @@ impl Api {
         Ok(response)
     }
 
+    async fn handle_journal(
+        &self,
+        journal: &dyn Journal,
+        caller: &Caller,
+        path: &[&str],
+        request: Request<Body>,
+    ) -> Result<Response, Refusal> {
+        let (served, started) = (journal.resource().plural, Instant::now());
+        let (verb, target) = match *path {
+            ["imports"] => return self.receive(request, true).await,
+            [plural] if plural == served => ("list", (None, None)),
+            ["namespaces", namespace, plural] if plural == served => ("list", (Some(namespace), None)),
+            ["namespaces", namespace, plural, name] if plural == served => {
+                ("get", (Some(namespace), Some(name)))
+            }
+            _ => return Err(no_such_path()),
+        };
+        let response = journal::read(journal, caller, target, request).await.into_response();
+        self.metrics.record(Handler { handler: served, verb }, response.status().as_u16(), started);
+        Ok(response)
+    }
+
+    /// Takes a batch of audit events from a sender that may add them.
+    pub(crate) async fn receive(&self, request: Request<Body>, imported: bool) -> Result<Response, Refusal> {
+        let off = "the audit trail is off: start `stallage serve` with --audit-store";
+        let journal = self.journal.clone().ok_or_else(|| Refusal::new(404, reason::NOT_FOUND, off))?;
+        if request.method() != Method::POST {
+            return Err(Refusal::new(405, reason::METHOD_NOT_ALLOWED, "send an EventList with POST"));
+        }
+        let (handler, started) = (journal.resource().plural, Instant::now());
+        let receipt = journal.receive(Batch { body: request.into_body(), imported }).await;
+        let response = receipt.map(|receipt| body::json(StatusCode::OK, &receipt)).into_response();
+        self.metrics.record(Handler { handler, verb: "create" }, response.status().as_u16(), started);
+        Ok(response)
+    }
+
     /// Answers the paths that describe the API.
     fn describe(&self, path: &[&str], request: &Request<Body>) -> Option<Response> {
-        let all: Vec<&Resource> = self.views.iter().map(|view| view.resource()).collect();
+        let views = self.views.iter().map(|view| view.resource());
+        let all: Vec<&Resource> =
+            views.chain(self.journal.iter().map(|journal| journal.resource())).collect();
         let within = |group: &str, version: Option<&str>| {
             let wanted =
                 |r: &&Resource| r.group == group && version.is_none_or(|version| r.version == version);

@@ -10,10 +10,11 @@ use prometheus_client::registry::Registry;
 use stallage_api::tenancy::{GROUP, VERSION};
 use tokio_util::sync::CancellationToken;
 
+use crate::Refusal;
 use crate::admission::{self, Endpoint, Reviewer};
+use crate::front_proxy::Sender;
 use crate::metrics::Metrics;
-use crate::rest::{Api, View};
-use crate::{Caller, Refusal};
+use crate::rest::{Api, Journal, View};
 
 /// The identity with which kube-apiserver calls itself.
 const API_SERVER: &str = "system:apiserver";
@@ -46,27 +47,39 @@ impl Routes {
         Self { api, reviewers, direct_reviews, metrics, shutdown }
     }
 
-    pub(crate) async fn handle(&self, caller: Option<Caller>, request: Request<Body>) -> Response {
-        self.route(caller, request).await.unwrap_or_else(IntoResponse::into_response)
+    /// Also serves `journal`, and takes kube-apiserver's audit webhook for it.
+    pub fn with_journal(mut self, journal: Option<Arc<dyn Journal>>) -> Self {
+        self.api.journal = journal;
+        self
     }
 
-    async fn route(&self, caller: Option<Caller>, request: Request<Body>) -> Result<Response, Refusal> {
+    pub(crate) async fn handle(&self, sender: Sender, request: Request<Body>) -> Response {
+        self.route(sender, request).await.unwrap_or_else(IntoResponse::into_response)
+    }
+
+    async fn route(&self, sender: Sender, request: Request<Body>) -> Result<Response, Refusal> {
         let path = request.uri().path().to_owned();
         let segments: Vec<&str> = path.split('/').filter(|segment| !segment.is_empty()).collect();
         let endpoint =
             |name: &str| self.reviewers.iter().map(|(endpoint, _)| *endpoint).find(|e| e.name == name);
-        let (endpoint, route) = match (&segments[..], caller) {
+        let (endpoint, route) = match (&segments[..], sender) {
             ([name, route @ ..], _)
                 if let Some(endpoint) = endpoint(name)
                     && (!endpoint.authenticated || self.direct_reviews) =>
             {
                 (endpoint, route)
             }
-            (_, None) => {
+            (["audit"], Sender::ApiServer) => return self.api.receive(request, false).await,
+            (["audit"], _) => {
+                let message = "Unauthorized: only kube-apiserver sends audit events, and it must show its \
+                    front-proxy client certificate";
+                return Err(Refusal::new(401, reason::UNAUTHORIZED, message));
+            }
+            (_, Sender::Stranger | Sender::ApiServer) => {
                 let message = "Unauthorized: call this API through kube-apiserver, which authenticates you";
                 return Err(Refusal::new(401, reason::UNAUTHORIZED, message));
             }
-            (["apis", GROUP, VERSION, "reviews", name, route @ ..], Some(caller))
+            (["apis", GROUP, VERSION, "reviews", name, route @ ..], Sender::Proxied(caller))
                 if let Some(endpoint) = endpoint(name) =>
             {
                 if caller.name != API_SERVER {
@@ -78,7 +91,7 @@ impl Routes {
                 }
                 (endpoint, route)
             }
-            (segments, Some(caller)) => return self.api.handle(caller, segments, request).await,
+            (segments, Sender::Proxied(caller)) => return self.api.handle(caller, segments, request).await,
         };
         if request.method() != Method::POST {
             return Err(Refusal::new(405, reason::METHOD_NOT_ALLOWED, "send an AdmissionReview with POST"));

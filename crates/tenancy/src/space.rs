@@ -15,7 +15,7 @@ mod view;
 
 use stallage_api::schema;
 use stallage_api::tenancy::{GROUP, Space, VERSION};
-use stallage_serving::rest::{Column, Resource};
+use stallage_serving::rest::{Access, Column, Resource};
 
 pub(crate) use self::controller::controller;
 pub(crate) use self::furnishing::MandatoryInstances;
@@ -27,6 +27,7 @@ pub(crate) static RESOURCE: Resource = Resource {
     version: VERSION,
     kind: "Space",
     plural: "spaces",
+    access: Access::View,
     schema: schema::of::<Space>,
     check: |object| schema::decode::<Space>(object).map(drop),
     columns: &[

@@ -4,10 +4,9 @@ use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, StatusCode, header};
 use serde_json::{Value, json};
 
-use super::{Resource, render};
+use super::{Access, Resource, render};
 use crate::body;
 
-const VERBS: [&str; 7] = ["create", "delete", "get", "list", "patch", "update", "watch"];
 const AGGREGATED: [&str; 3] = ["apidiscovery.k8s.io", "v2", "APIGroupDiscoveryList"];
 
 /// `/apis`. The resources of one group must be adjacent, and share a version.
@@ -42,7 +41,7 @@ pub(super) fn resources(resources: &[&Resource]) -> Value {
     let entry = |resource: &&Resource| {
         json!({
             "name": resource.plural, "singularName": resource.kind.to_lowercase(),
-            "namespaced": false, "kind": resource.kind, "verbs": VERBS,
+            "namespaced": resource.access == Access::Journal, "kind": resource.kind, "verbs": verbs(resource),
         })
     };
     json!({
@@ -53,13 +52,21 @@ pub(super) fn resources(resources: &[&Resource]) -> Value {
     })
 }
 
+fn verbs(resource: &Resource) -> &'static [&'static str] {
+    match resource.access {
+        Access::View => &["create", "delete", "get", "list", "patch", "update", "watch"],
+        Access::Journal => &["get", "list"],
+    }
+}
+
 fn aggregated_group(resources: &[&Resource]) -> Value {
     let Some(first) = resources.first() else { return Value::Null };
     let entry = |resource: &&Resource| {
         json!({
-            "resource": resource.plural, "singularResource": resource.kind.to_lowercase(), "scope": "Cluster",
+            "resource": resource.plural, "singularResource": resource.kind.to_lowercase(),
+            "scope": if resource.access == Access::Journal { "Namespaced" } else { "Cluster" },
             "responseKind": { "group": resource.group, "version": resource.version, "kind": resource.kind },
-            "verbs": VERBS,
+            "verbs": verbs(resource),
         })
     };
     let entries: Value = resources.iter().map(entry).collect();

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::{Map, Value, json};
 
-use super::Resource;
+use super::{Access, Resource};
 
 /// Strategic merge patches are accepted, but listing them would make kubectl look for merge keys.
 const PATCH_TYPES: [&str; 3] =
@@ -56,9 +56,25 @@ fn describe(resources: &[&Resource], dialect: Dialect) -> (Map<String, Value>, M
 
         let operation = |action| dialect.operation(resource, action);
         let collection = format!("/apis/{}/{plural}", resource.api_version());
-        let mut name = dialect.parameter("name", "path", "string");
-        name["required"] = true.into();
-        name["description"] = format!("name of the {kind}").into();
+        let [name, namespace] = ["name", "namespace"].map(|part| {
+            let mut parameter = dialect.parameter(part, "path", "string");
+            parameter["required"] = true.into();
+            parameter["description"] = format!("{part} of the {kind}").into();
+            parameter
+        });
+        if resource.access == Access::Journal {
+            let within = format!("/apis/{}/namespaces/{{namespace}}/{plural}", resource.api_version());
+            let mut everywhere = operation("list");
+            everywhere["operationId"] =
+                format!("list_all_{}", schema_name(resource, "").replace('.', "_")).into();
+            paths.insert(
+                format!("{within}/{{name}}"),
+                json!({ "parameters": [name, namespace], "get": operation("get") }),
+            );
+            paths.insert(within, json!({ "parameters": [namespace], "get": operation("list") }));
+            paths.insert(collection, json!({ "get": everywhere }));
+            continue;
+        }
         let item = json!({
             "parameters": [name],
             "get": operation("get"), "put": operation("put"), "patch": operation("patch"), "delete": operation("delete"),

@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use stallage_api::FieldError;
 
+use super::{Resource, Selection};
 use crate::Refusal;
 
 pub(super) struct Params(Vec<(String, String)>);
@@ -37,6 +38,15 @@ impl Params {
                 .map_err(|_| Refusal::bad_request(format!("invalid {name} {text:?}: give a whole number")))
         };
         self.get(name).map(parse).transpose()
+    }
+
+    pub(super) fn limit(&self) -> Result<usize, Refusal> {
+        Ok(self.number("limit")?.filter(|limit| *limit > 0).unwrap_or(usize::MAX))
+    }
+
+    pub(super) fn selection(&self, resource: &Resource) -> Result<Selection, Refusal> {
+        let selector = |name| self.get(name).unwrap_or_default();
+        Selection::parse(selector("labelSelector"), selector("fieldSelector"), resource.selectable)
     }
 }
 

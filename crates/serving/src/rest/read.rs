@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::params::{self, Params};
 use super::render::Form;
-use super::{Call, ListQuery, Resource, Selection, WatchEvent, WatchQuery, WatchStart};
+use super::{Call, ListQuery, Resource, WatchEvent, WatchQuery, WatchStart};
 use crate::{Refusal, body};
 
 const MAX_WATCHES_PER_USER: usize = 500;
@@ -36,10 +36,10 @@ impl Call<'_> {
         let resumed = self.params.get("continue").map(Continuation::decode).transpose()?;
         let requested: Option<u64> = self.params.number("resourceVersion")?;
         let query = ListQuery {
-            selection: self.selection()?,
+            selection: self.params.selection(self.view.resource())?,
             not_older_than: requested.unwrap_or(0),
             after: resumed.as_ref().map(|token| token.after.clone()),
-            limit: self.params.number("limit")?.filter(|limit| *limit > 0).unwrap_or(usize::MAX),
+            limit: self.params.limit()?,
         };
         let page = self.view.list(&self.caller, query).await?;
         if self.params.get("resourceVersionMatch") == Some("Exact")
@@ -62,7 +62,7 @@ impl Call<'_> {
     }
 
     pub(super) async fn watch(&self, name: Option<&str>, watchers: &Watchers) -> Result<Response, Refusal> {
-        let mut selection = self.selection()?;
+        let mut selection = self.params.selection(self.view.resource())?;
         if let Some(name) = name {
             selection.require_name(name);
         }
@@ -92,15 +92,6 @@ impl Call<'_> {
             .filter_map(move |event| future::ready(encoder.encode(view.resource(), event)))
             .map(Ok::<_, Infallible>);
         Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(lines)).into_response())
-    }
-
-    fn selection(&self) -> Result<Selection, Refusal> {
-        let selector = |name| self.params.get(name).unwrap_or_default();
-        Selection::parse(
-            selector("labelSelector"),
-            selector("fieldSelector"),
-            self.view.resource().selectable,
-        )
     }
 }
 

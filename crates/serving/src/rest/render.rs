@@ -1,6 +1,7 @@
 //! The forms in which clients ask for objects: whole, as metadata, or as a table.
 
-use http::{HeaderMap, header};
+use axum::response::Response;
+use http::{HeaderMap, HeaderValue, header};
 use kube::core::response::reason;
 use serde_json::{Value, json};
 
@@ -101,6 +102,18 @@ impl Form {
             Self::Whole | Self::Metadata => self.object(resource, typed(resource, resource.kind, metadata)),
         }
     }
+}
+
+/// Adds `warnings` as the headers that kubectl prints.
+pub(super) fn warning(mut response: Response, warnings: impl IntoIterator<Item = String>) -> Response {
+    for warning in warnings {
+        let text: String = warning.chars().filter(|c| !c.is_control()).take(256).collect();
+        let quoted = text.replace('\\', r"\\").replace('"', r#"\""#);
+        if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()) {
+            response.headers_mut().append(header::WARNING, value);
+        }
+    }
+    response
 }
 
 fn typed(resource: &Resource, kind: &str, metadata: Value) -> Value {

@@ -12,7 +12,15 @@ const NAME: &str = "metadata.name";
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selection {
     labels: Vec<(String, Test)>,
-    fields: Vec<(String, Test)>,
+    fields: Vec<FieldTest>,
+}
+
+/// One term of a field selector.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FieldTest {
+    pub path: String,
+    pub equal: bool,
+    pub value: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,7 +58,7 @@ impl Selection {
                 ))
             })
         };
-        let fields = fields.split(',').filter(|term| !term.is_empty());
+        let fields = field_terms(fields);
         Ok(Self {
             labels: label_terms(labels).map(label).collect::<Result<_, _>>()?,
             fields: fields.map(|term| parse_field_term(term, selectable)).collect::<Result<_, _>>()?,
@@ -58,13 +66,22 @@ impl Selection {
     }
 
     pub(super) fn require_name(&mut self, name: &str) {
-        self.fields.push((NAME.into(), Test::In([name.into()].into())));
+        self.fields.push(FieldTest { path: NAME.into(), equal: true, value: name.into() });
+    }
+
+    /// The field selector, for a store that tests fields by itself.
+    pub fn fields(&self) -> &[FieldTest] {
+        &self.fields
+    }
+
+    pub fn selects_labels(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.labels.iter().all(|(key, test)| test.passes(labels.get(key).map(String::as_str)))
     }
 
     /// Whether an object is selected. `field` returns the value of one of its selectable fields.
     pub fn selects<'a>(&self, labels: &BTreeMap<String, String>, field: impl Fn(&str) -> &'a str) -> bool {
-        self.fields.iter().all(|(path, test)| test.passes(Some(field(path))))
-            && self.labels.iter().all(|(key, test)| test.passes(labels.get(key).map(String::as_str)))
+        self.fields.iter().all(|test| (field(&test.path) == test.value) == test.equal)
+            && self.selects_labels(labels)
     }
 }
 
@@ -105,21 +122,40 @@ fn parse_label_term(term: &str) -> Option<(String, Test)> {
     Some((key(name)?, test))
 }
 
-fn parse_field_term(term: &str, selectable: &[&str]) -> Result<(String, Test), Refusal> {
-    let (path, test) = if let Some((path, value)) = term.split_once("!=") {
-        (path, Test::NotIn([value.into()].into()))
-    } else if let Some((path, value)) = term.split_once("==").or_else(|| term.split_once('=')) {
-        (path, Test::In([value.into()].into()))
-    } else {
+/// Splits at the commas that no backslash escapes.
+fn field_terms(selector: &str) -> impl Iterator<Item = &str> {
+    let mut escaped = false;
+    let separator = move |c: char| {
+        let separates = c == ',' && !escaped;
+        escaped = c == '\\' && !escaped;
+        separates
+    };
+    selector.split(separator).filter(|term| !term.is_empty())
+}
+
+fn unescape(value: &str) -> String {
+    let mut characters = value.chars();
+    std::iter::from_fn(|| {
+        characters.next().map(|c| if c == '\\' { characters.next().unwrap_or(c) } else { c })
+    })
+    .collect()
+}
+
+fn parse_field_term(term: &str, selectable: &[&str]) -> Result<FieldTest, Refusal> {
+    let Some((path, value)) = term.split_once('=') else {
         return Err(Refusal::bad_request(format!(
             "invalid fieldSelector {term:?}: write field=value or field!=value"
         )));
+    };
+    let (path, equal, value) = match path.strip_suffix('!') {
+        Some(path) => (path, false, value),
+        None => (path, true, value.strip_prefix('=').unwrap_or(value)),
     };
     if path != NAME && path != "metadata.namespace" && !selectable.contains(&path) {
         let known = [&[NAME], selectable].concat().join(", ");
         return Err(Refusal::bad_request(format!("field label not supported: {path}: use one of {known}")));
     }
-    Ok((path.into(), test))
+    Ok(FieldTest { path: path.into(), equal, value: unescape(value) })
 }
 
 #[cfg(test)]
@@ -149,6 +185,7 @@ mod tests {
             ("team>2", "", false),
             ("", "metadata.name=web,spec.account==blue", true),
             ("team", "spec.account!=blue", false),
+            ("", r"spec.account!=cn\=a\,ou\=b\\,metadata.name=web", true),
         ] {
             assert_eq!(selects(labels, fields), Ok(expected), "{labels} {fields}");
         }

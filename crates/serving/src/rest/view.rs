@@ -58,6 +58,7 @@ pub struct Resource {
     pub version: &'static str,
     pub kind: &'static str,
     pub plural: &'static str,
+    pub access: Access,
     /// Builds the kind's schema. It is large and seldom needed, so it is not kept.
     pub schema: fn() -> Value,
     /// Checks the types of an object's fields.
@@ -68,6 +69,14 @@ pub struct Resource {
     pub selectable: &'static [&'static str],
     /// Misspellings too harmful to drop, even for a caller who turned validation off.
     pub never_ignored: &'static [&'static str],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// That of a [`View`]: cluster-scoped, with every verb.
+    View,
+    /// That of a [`super::Journal`]: namespaced, with get and list.
+    Journal,
 }
 
 impl Resource {

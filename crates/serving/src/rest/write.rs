@@ -3,15 +3,14 @@
 use axum::body::Body;
 use axum::response::Response;
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Request, StatusCode, header};
+use http::{HeaderMap, Request, StatusCode, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::DeleteOptions;
 use serde_json::Value;
 use stallage_api::{FieldError, schema};
 
 use super::decode::{self, FieldValidation};
-use super::params;
 use super::patch::Patch;
-use super::{Call, WriteOptions, Written};
+use super::{Call, Creation, WriteOptions, Written, params, render};
 use crate::{Refusal, body};
 
 /// The limit of kube-apiserver itself.
@@ -38,10 +37,20 @@ impl Submission {
 
 impl Call<'_> {
     pub(super) async fn create(&self, request: Request<Body>) -> Result<Response, Refusal> {
+        let audit_id =
+            request.headers().get("audit-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
         let submission = self.receive(request).await?;
         let mut object = submission.object()?;
         let warnings = decode::conform(self.view.resource(), None, &mut object, submission.validation)?;
-        Ok(self.reply(self.view.create(&self.caller, object, &submission.options).await?, warnings))
+        let witness =
+            self.journal.zip(audit_id).map(|(journal, audit_id)| (journal.clone(), audit_id, object.clone()));
+        let outcome = self.view.create(&self.caller, object, &submission.options).await;
+        if let Some((journal, audit_id, asked)) = witness {
+            let (object, refusal) =
+                (outcome.as_ref().map_or(&asked, |written| &written.object), outcome.as_ref().err());
+            journal.witness(Creation { audit_id: &audit_id, caller: &self.caller, object, refusal }).await;
+        }
+        Ok(self.reply(outcome?, warnings))
     }
 
     pub(super) async fn replace(&self, name: &str, request: Request<Body>) -> Result<Response, Refusal> {
@@ -148,15 +157,8 @@ impl Call<'_> {
 
     fn reply(&self, written: Written, warnings: Vec<String>) -> Response {
         let code = if written.created { StatusCode::CREATED } else { StatusCode::OK };
-        let mut response = body::json(code, &self.form.object(self.view.resource(), written.object));
-        for warning in warnings.into_iter().chain(written.warnings) {
-            let text: String = warning.chars().filter(|c| !c.is_control()).take(256).collect();
-            let quoted = text.replace('\\', r"\\").replace('"', r#"\""#);
-            if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()) {
-                response.headers_mut().append(header::WARNING, value);
-            }
-        }
-        response
+        let response = body::json(code, &self.form.object(self.view.resource(), written.object));
+        render::warning(response, warnings.into_iter().chain(written.warnings))
     }
 }
 

@@ -12,7 +12,8 @@ use stallage_api::tenancy::{GROUP, VERSION};
 use stallage_api::{Validate, schema};
 use stallage_platform::{AccountRecord, Call, Permission, Platform, Revision, path, revision_of};
 use stallage_serving::rest::{
-    Column, ListQuery, Page, Resource, Selection, View, WatchQuery, WatchStream, WriteOptions, Written,
+    Access, Column, ListQuery, Page, Resource, Selection, View, WatchQuery, WatchStream, WriteOptions,
+    Written,
 };
 use stallage_serving::{Caller, Refusal};
 
@@ -29,6 +30,7 @@ static RESOURCE: Resource = Resource {
     version: VERSION,
     kind: "Account",
     plural: "accounts",
+    access: Access::View,
     schema: schema::of::<Account>,
     check: |object| schema::decode::<Account>(object).map(drop),
     columns: &[

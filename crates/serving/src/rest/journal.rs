@@ -1,0 +1,115 @@
+//! A namespaced resource that clients only read, and that kube-apiserver's audit webhook fills.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use axum::body::{Body, HttpBody};
+use axum::response::Response;
+use bytes::Bytes;
+use http::{Method, Request, StatusCode};
+use kube::core::response::reason;
+use serde_json::{Value, json};
+
+use super::params::Params;
+use super::render::{self, Form};
+use super::{Resource, Selection, parse_name};
+use crate::{Caller, Refusal, body};
+
+/// A record of requests, filtered for each reader.
+#[async_trait]
+pub trait Journal: Send + Sync + 'static {
+    fn resource(&self) -> &Resource;
+
+    async fn get(&self, caller: &Caller, namespace: &str, name: &str) -> Result<Value, Refusal>;
+
+    async fn list(&self, caller: &Caller, query: JournalQuery) -> Result<JournalPage, Refusal>;
+
+    /// Stores a batch, and returns a receipt.
+    async fn receive(self: Arc<Self>, batch: Batch) -> Result<Value, Refusal>;
+
+    /// Told of each create on a view before it is answered. kube-apiserver audits these without even a name.
+    async fn witness(self: Arc<Self>, creation: Creation<'_>);
+}
+
+pub struct JournalQuery {
+    /// Without one, all namespaces.
+    pub namespace: Option<String>,
+    pub selection: Selection,
+    /// An earlier page's [`JournalPage::next`], or whatever the caller made of it.
+    pub resume: Option<String>,
+    pub limit: usize,
+}
+
+pub struct JournalPage {
+    pub items: Vec<Value>,
+    pub resource_version: String,
+    pub next: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+/// An `EventList` that has not been read yet, so that it can be refused before it takes any memory.
+pub struct Batch {
+    pub(crate) body: Body,
+    /// Whether a user sent it, through kube-apiserver, which has checked their right to.
+    pub imported: bool,
+}
+
+impl Batch {
+    pub fn announced_bytes(&self) -> Option<usize> {
+        self.body.size_hint().exact().and_then(|bytes| bytes.try_into().ok())
+    }
+
+    pub async fn read(self, limit_mib: usize) -> Result<Bytes, Refusal> {
+        body::read(self.body, limit_mib).await
+    }
+
+    /// Lets the sender finish, so that it gets the refusal.
+    pub fn discard(self, limit_mib: usize) {
+        body::drain(self.body, limit_mib);
+    }
+}
+
+pub struct Creation<'a> {
+    pub audit_id: &'a str,
+    pub caller: &'a Caller,
+    /// As it was created, or else as it was asked for.
+    pub object: &'a Value,
+    pub refusal: Option<&'a Refusal>,
+}
+
+pub(super) async fn read(
+    journal: &dyn Journal,
+    caller: &Caller,
+    (namespace, name): (Option<&str>, Option<&str>),
+    request: Request<Body>,
+) -> Result<Response, Refusal> {
+    let (resource, params) = (journal.resource(), Params::parse(request.uri().query().unwrap_or_default()));
+    if request.method() != Method::GET || params.flag("watch") {
+        let message =
+            format!("{} can only be got and listed: try `stallage audit log --follow`", resource.plural);
+        return Err(Refusal::new(405, reason::METHOD_NOT_ALLOWED, message));
+    }
+    let form = Form::negotiate(request.headers(), &params)?;
+    let namespace = namespace.map(parse_name).transpose()?;
+    if let (Some(namespace), Some(name)) = (&namespace, name) {
+        let object = journal.get(caller, namespace, &parse_name(name)?).await?;
+        return Ok(body::json(StatusCode::OK, &form.object(resource, object)));
+    }
+
+    let query = JournalQuery {
+        namespace,
+        selection: params.selection(resource)?,
+        resume: params.get("continue").map(str::to_owned),
+        limit: params.limit()?,
+    };
+    let JournalPage { items, resource_version, next, warnings } = journal.list(caller, query).await?;
+    let mut metadata = json!({ "resourceVersion": resource_version });
+    if let Some(next) = next {
+        metadata["continue"] = next.into();
+    }
+    let mut list = form.list(resource, items, metadata);
+    if form == Form::Whole && !warnings.is_empty() {
+        list["warnings"] = json!(warnings);
+    }
+    Ok(render::warning(body::json(StatusCode::OK, &list), warnings))
+}
