@@ -30,8 +30,8 @@ pub enum Error {
          kube-controller-manager, kubectl and helm."
     )]
     Install { version: String, attempts: String },
-    #[error("cannot install Vault: none of micromamba, mamba and conda is on PATH; install one")]
-    NoConda,
+    #[error("cannot install {0}: none of micromamba, mamba and conda is on PATH; install one")]
+    NoConda(&'static str),
     #[error("Kubernetes publishes no servers for {0}: install micromamba to get them from conda-forge")]
     NoRelease(String),
     #[error("cannot download {url}: {cause}")]

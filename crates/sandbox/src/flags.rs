@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::Command;
 
+use crate::auditing::AuditFiles;
 use crate::folder::Folder;
 use crate::pki::{API_SERVER, CLUSTER_CA, ETCD, ETCD_CA, ETCD_CLIENT, FRONT_PROXY, FRONT_PROXY_CA, Pki};
 use crate::port::Port;
@@ -59,7 +60,7 @@ pub(crate) fn etcd(program: &Path, folder: &Folder, pki: &Pki, ports: &Ports, st
     command
 }
 
-pub(crate) fn api_server(program: &Path, pki: &Pki, ports: &Ports) -> Command {
+pub(crate) fn api_server(program: &Path, pki: &Pki, ports: &Ports, audit: Option<&AuditFiles>) -> Command {
     let mut command = isolated(program);
     command
         .flag("bind-address", "127.0.0.1")
@@ -89,6 +90,14 @@ pub(crate) fn api_server(program: &Path, pki: &Pki, ports: &Ports) -> Command {
         .flag("requestheader-username-headers", "X-Remote-User")
         .flag("requestheader-group-headers", "X-Remote-Group")
         .flag("requestheader-extra-headers-prefix", "X-Remote-Extra-");
+    if let Some(audit) = audit {
+        command
+            .flag("audit-policy-file", &audit.policy)
+            .flag("audit-webhook-config-file", &audit.webhook)
+            .flag("audit-webhook-batch-max-wait", "500ms")
+            .flag("audit-webhook-initial-backoff", "3s")
+            .flag("audit-webhook-truncate-enabled", "true");
+    }
     command
 }
 

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::error::Error;
 use crate::folder::write_private;
-use crate::pki::{CLUSTER_CA, Pki, Subject};
+use crate::pki::{Pki, Subject};
 
 const NAME: &str = "stallage-sandbox";
 
@@ -18,8 +18,13 @@ pub(crate) enum Credential<'a> {
     Token(&'a str),
 }
 
-pub(crate) fn write(path: &Path, server: &str, pki: &Pki, credential: Credential) -> Result<(), Error> {
-    let authority = BASE64_STANDARD.encode(pki.certificate_pem(CLUSTER_CA)?);
+pub(crate) fn write(
+    path: &Path,
+    (server, authority): (&str, Subject),
+    pki: &Pki,
+    credential: Credential,
+) -> Result<(), Error> {
+    let authority = BASE64_STANDARD.encode(pki.certificate_pem(authority)?);
     let user = match credential {
         Credential::Certificate(subject) => json!({
             "client-certificate-data": BASE64_STANDARD.encode(pki.certificate_pem(subject)?),

@@ -8,6 +8,7 @@
 //!
 //! Every call blocks. None needs a Tokio runtime, and none minds being made inside one.
 
+mod auditing;
 mod child;
 mod error;
 mod flags;
@@ -16,15 +17,18 @@ mod http;
 mod kubeconfig;
 mod pki;
 mod port;
+mod postgres;
 mod programs;
 mod readiness;
 mod replica;
 mod sandbox;
 
+pub use auditing::Auditing;
 pub use child::Child;
 pub use error::Error;
 pub use flags::Storage;
 pub use port::free_port;
+pub use postgres::Postgres;
 pub use programs::{DEFAULT_KUBERNETES_VERSION, Programs, moto_program, vault_program};
 pub use replica::{Replica, ReplicaPorts};
 pub use sandbox::Sandbox;

@@ -60,12 +60,15 @@ pub(crate) const FRONT_PROXY: Subject = Subject::new("front-proxy-client", "fron
 pub(crate) const ETCD_CA: Subject = Subject::new("etcd-ca", "etcd-ca");
 pub(crate) const ETCD: Subject = Subject { hosts: &["127.0.0.1"], ..Subject::new("etcd", "etcd") };
 pub(crate) const ETCD_CLIENT: Subject = Subject::new("etcd-client", "kube-apiserver");
+/// Stallage issues its own certificates from this one.
+pub(crate) const STALLAGE_CA: Subject = Subject::new("stallage-ca", "stallage-ca");
 
-/// Three authorities, so that a user's certificate can neither vouch for other users nor reach etcd.
-const HIERARCHY: [(Subject, &[Subject]); 3] = [
+/// Separate authorities, so that a user's certificate can neither vouch for other users nor reach etcd.
+const HIERARCHY: [(Subject, &[Subject]); 4] = [
     (CLUSTER_CA, &[ADMIN, API_SERVER, CONTROLLER_MANAGER]),
     (FRONT_PROXY_CA, &[FRONT_PROXY]),
     (ETCD_CA, &[ETCD, ETCD_CLIENT]),
+    (STALLAGE_CA, &[]),
 ];
 
 /// A folder of valid certificates and keys.
@@ -139,6 +142,10 @@ impl Pki {
             let (certificate, key) = sign(subject, &issuer, now).map_err(failed)?;
             write_private(&self.key(subject), &key.serialize_pem())?;
             write_private(&self.certificate(subject), &certificate.pem())?;
+        }
+        // One that signs nothing here does so elsewhere.
+        if subjects.is_empty() {
+            write_private(&self.key(authority), &issuer.key().serialize_pem())?;
         }
         write_private(&authority_file, &issuer.pem())
     }

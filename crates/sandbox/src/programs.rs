@@ -12,6 +12,7 @@ use std::path::{self, Path, PathBuf};
 
 use self::cache::Cache;
 use self::releases::Releases;
+pub(crate) use self::stores::postgres_programs;
 pub use self::stores::{moto_program, vault_program};
 use crate::error::{Error, IoContext};
 

@@ -4,10 +4,11 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use crate::error::IoContext;
+use crate::folder::write_private;
 use crate::{Child, Error, Sandbox, free_port};
 
 const CLUSTER_RULES: &str = include_str!("../../../charts/stallage/files/rules.yaml");
@@ -43,8 +44,9 @@ impl Sandbox {
                  subjects: [{{kind: ServiceAccount, name: stallage, namespace: {NAMESPACE}}}]"
             ));
         }
+        documents.extend(self.authority_secret(NAMESPACE)?);
         let manifest = self.dir().join("stallage-rights.yaml");
-        fs::write(&manifest, documents.join("\n---\n")).cannot("write", &manifest)?;
+        write_private(&manifest, &documents.join("\n---\n"))?;
         // In a resumed folder the APIService has no backend yet, and validation would wait for its OpenAPI.
         output(
             self.kubectl()

@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use time::OffsetDateTime;
 
+use crate::auditing::{self, AuditFiles, Auditing};
 use crate::child::Child;
 use crate::error::Error;
 use crate::flags::{self, Ports, Storage};
@@ -33,7 +34,17 @@ impl Sandbox {
     ///
     /// Returns once the API is up, ClusterRole `admin` is aggregated and the default ServiceAccount exists.
     pub fn start(programs: Programs, dir: &Path, storage: Storage) -> Result<Self, Error> {
-        let site = Site::prepare(programs, dir)?;
+        Self::start_auditing(programs, dir, storage, None)
+    }
+
+    /// Like [`Self::start`]. With `auditing`, kube-apiserver sends audit events to Stallage.
+    pub fn start_auditing(
+        programs: Programs,
+        dir: &Path,
+        storage: Storage,
+        auditing: Option<&Auditing>,
+    ) -> Result<Self, Error> {
+        let site = Site::prepare(programs, dir, auditing)?;
         let mut etcd = site.start_etcd(storage)?;
         let mut api_server = site.start_api_server(&mut etcd)?;
         let controller_manager = site.start_controller_manager(&mut etcd, &mut api_server)?;
@@ -99,6 +110,11 @@ impl Sandbox {
         processes.controller_manager.check()
     }
 
+    /// The Secret that Stallage must find in `namespace` for kube-apiserver to send it audit events, if it does.
+    pub(crate) fn authority_secret(&self, namespace: &str) -> Result<Option<String>, Error> {
+        self.site.audit.as_ref().map(|_| auditing::authority_secret(&self.site.pki, namespace)).transpose()
+    }
+
     fn client(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
         for (name, _) in env::vars_os() {
@@ -138,17 +154,19 @@ struct Site {
     programs: Programs,
     pki: Pki,
     ports: Ports,
+    audit: Option<AuditFiles>,
     folder: Folder,
 }
 
 impl Site {
-    fn prepare(programs: Programs, dir: &Path) -> Result<Self, Error> {
+    fn prepare(programs: Programs, dir: &Path, auditing: Option<&Auditing>) -> Result<Self, Error> {
         let folder = Folder::open(dir)?;
         let pki = Pki::ensure(folder.pki(), OffsetDateTime::now_utc())?;
         let api_server = Port::preferring(folder.last_port())?;
         folder.remember_port(api_server.number)?;
         let ports = Ports { api_server, etcd: Port::any()?, etcd_peer: Port::any()? };
-        let site = Self { programs, pki, ports, folder };
+        let audit = auditing.map(|auditing| auditing.write(&folder, &pki)).transpose()?;
+        let site = Self { programs, pki, ports, audit, folder };
         site.write_kubeconfig(&site.folder.kubeconfig(), Credential::Certificate(ADMIN))?;
         Ok(site)
     }
@@ -162,7 +180,8 @@ impl Site {
     }
 
     fn start_api_server(&self, etcd: &mut Child) -> Result<Child, Error> {
-        let command = flags::api_server(&self.programs.api_server, &self.pki, &self.ports);
+        let command =
+            flags::api_server(&self.programs.api_server, &self.pki, &self.ports, self.audit.as_ref());
         let mut api_server = self.spawn(command, "kube-apiserver.log")?;
         self.api_probe()?.wait(API_READY, || etcd.check().and(api_server.check()))?;
         Ok(api_server)
@@ -188,7 +207,7 @@ impl Site {
     }
 
     fn write_kubeconfig(&self, path: &Path, credential: Credential) -> Result<(), Error> {
-        kubeconfig::write(path, &self.ports.api_server.url(), &self.pki, credential)
+        kubeconfig::write(path, (&self.ports.api_server.url(), CLUSTER_CA), &self.pki, credential)
     }
 }
 

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 use stallage_sandbox::{
-    DEFAULT_KUBERNETES_VERSION, Programs, Replica, ReplicaPorts, Sandbox, Storage, free_port,
+    Auditing, DEFAULT_KUBERNETES_VERSION, Programs, Replica, ReplicaPorts, Sandbox, Storage, free_port,
 };
 
 use crate::objects::{self, ACCOUNTS, SPACES};
@@ -36,17 +36,20 @@ pub struct Rig {
 
 impl Rig {
     pub fn start(setup: Setup) -> Self {
-        Self::start_on(
-            &std::env::var("KUBERNETES_VERSION").unwrap_or_else(|_| DEFAULT_KUBERNETES_VERSION.into()),
-            setup,
-        )
+        Self::start_on(&kubernetes_version(), setup)
     }
 
-    pub fn start_on(version: &str, mut setup: Setup) -> Self {
+    pub fn start_on(version: &str, setup: Setup) -> Self {
+        Self::launch(version, setup, None)
+    }
+
+    /// kube-apiserver audits by `policy`, which costs CPU. `setup` must name an `--audit-store`.
+    pub fn start_audited(setup: Setup, policy: &str) -> Self {
+        Self::launch(&kubernetes_version(), setup, Some(policy))
+    }
+
+    fn launch(version: &str, mut setup: Setup, audit_policy: Option<&str>) -> Self {
         std::fs::remove_dir_all(&setup.dir).ok();
-        let sandbox = Programs::find(version)
-            .and_then(|programs| Sandbox::start(programs, &setup.dir, Storage::Throwaway));
-        let sandbox = sandbox.unwrap_or_else(|error| panic!("{error}"));
         let ports: Vec<_> = (0..setup.replicas).map(|_| ReplicaPorts::free().unwrap()).collect();
         let mut front_port = ports.first().map_or(0, |ports| ports.tls);
         if setup.replicas > 1 {
@@ -55,6 +58,11 @@ impl Rig {
             // Over HTTP/2, kube-apiserver would send everything down one connection.
             setup.arguments.push("--disable-http2".into());
         }
+        let auditing = audit_policy.map(|policy| Auditing { policy: policy.into(), port: front_port });
+        let sandbox = Programs::find(version).and_then(|programs| {
+            Sandbox::start_auditing(programs, &setup.dir, Storage::Throwaway, auditing.as_ref())
+        });
+        let sandbox = sandbox.unwrap_or_else(|error| panic!("{error}"));
         setup.arguments.extend(sandbox.serve_flags());
         let kubeconfig = sandbox.enrol_stallage().unwrap();
         let mut rig = Self { replicas: Vec::new(), sandbox, setup, kubeconfig, front_port };
@@ -172,11 +180,16 @@ impl Rig {
 
     /// A client of one replica's own port, which speaks as kube-apiserver does on behalf of `user`.
     pub fn proxied_to(&self, index: usize, user: &str) -> Client {
+        self.api_server_at(index).with_header("x-remote-user", user)
+    }
+
+    /// A client of one replica's own port, which speaks as kube-apiserver's audit webhook does.
+    pub fn api_server_at(&self, index: usize) -> Client {
         let mut config = self.direct(index);
         let identity = BASE64_STANDARD.encode(self.sandbox.front_proxy_identity().unwrap());
         config.auth_info.client_key_data = Some(identity.clone().into());
         config.auth_info.client_certificate_data = Some(identity);
-        Client::new(config).with_header("x-remote-user", user)
+        Client::new(config)
     }
 
     fn direct(&self, index: usize) -> kube::Config {
@@ -186,4 +199,8 @@ impl Rig {
         config.accept_invalid_certs = true;
         config
     }
+}
+
+fn kubernetes_version() -> String {
+    std::env::var("KUBERNETES_VERSION").unwrap_or_else(|_| DEFAULT_KUBERNETES_VERSION.into())
 }

@@ -1,4 +1,4 @@
-//! The secret stores that the tests run against, installed on first use.
+//! The stores that the tests run against, installed on first use.
 
 use std::env::consts;
 use std::fs;
@@ -11,21 +11,34 @@ use crate::child::Child;
 use crate::error::{Error, IoContext};
 
 const VAULT_VERSION: &str = "2.0.1";
+const POSTGRES_VERSION: &str = "18.6";
 const MOTO_VERSION: &str = "5.2.7";
 
 /// The path of `vault`, from conda-forge.
 pub fn vault_program() -> Result<PathBuf, Error> {
-    cached(&format!("vault-{VAULT_VERSION}"), "vault", |prefix| {
-        let mut create = Command::new(conda::installers().first().ok_or(Error::NoConda)?);
+    from_conda(&Cache::of_user()?, "vault", VAULT_VERSION, "vault")
+}
+
+/// The folder with PostgreSQL's programs, from conda-forge.
+pub(crate) fn postgres_programs() -> Result<PathBuf, Error> {
+    // Root runs them as another user, who cannot enter root's home.
+    let is_root = rustix::process::geteuid().is_root();
+    let cache = if is_root { Cache { root: "/var/cache/stallage".into() } } else { Cache::of_user()? };
+    Ok(from_conda(&cache, "postgresql", POSTGRES_VERSION, "postgres")?.with_file_name(""))
+}
+
+fn from_conda(cache: &Cache, package: &'static str, version: &str, program: &str) -> Result<PathBuf, Error> {
+    cached(cache, &format!("{package}-{version}"), program, |prefix| {
+        let mut create = Command::new(conda::installers().first().ok_or(Error::NoConda(package))?);
         create.args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-        create.arg(prefix).arg(format!("vault=={VAULT_VERSION}"));
+        create.arg(prefix).arg(format!("{package}=={version}"));
         Ok(vec![create])
     })
 }
 
 /// The path of `moto_server`, which stands in for AWS, from PyPI.
 pub fn moto_program() -> Result<PathBuf, Error> {
-    cached(&format!("moto-{MOTO_VERSION}"), "moto_server", |prefix| {
+    cached(&Cache::of_user()?, &format!("moto-{MOTO_VERSION}"), "moto_server", |prefix| {
         let (mut create, mut install) = (Command::new("python3"), Command::new(prefix.join("bin/pip")));
         create.args(["-m", "venv"]).arg(prefix);
         install.args([
@@ -40,11 +53,11 @@ pub fn moto_program() -> Result<PathBuf, Error> {
 }
 
 fn cached(
+    cache: &Cache,
     package: &str,
     program: &str,
     steps: impl FnOnce(&Path) -> Result<Vec<Command>, Error>,
 ) -> Result<PathBuf, Error> {
-    let cache = Cache::of_user()?;
     let prefix = cache.root.join(format!("{package}-{}-{}", consts::OS, consts::ARCH));
     let (program, marker) = (prefix.join("bin").join(program), prefix.join(COMPLETE));
     let _lock = cache.lock()?;
