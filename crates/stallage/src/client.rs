@@ -13,6 +13,18 @@ use stallage_platform::{Call, Cluster, Error};
 #[group(skip)]
 #[command(next_help_heading = "As in kubectl")]
 pub(crate) struct Options {
+    #[command(flatten)]
+    connection: Connection,
+    /// Print for programs
+    #[arg(long, short, value_name = "FORMAT")]
+    pub(crate) output: Option<Format>,
+}
+
+/// For a command that has output formats of its own.
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "As in kubectl")]
+pub(crate) struct Connection {
     /// The kubeconfig to use [default: KUBECONFIG, ~/.kube/config, or the cluster it runs in]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -25,12 +37,15 @@ pub(crate) struct Options {
     /// A group to impersonate; can be repeated
     #[arg(long = "as-group", value_name = "GROUP", requires = "user")]
     groups: Vec<String>,
-    /// Print for programs
-    #[arg(long, short, value_name = "FORMAT")]
-    pub(crate) output: Option<Format>,
 }
 
 impl Options {
+    pub(crate) async fn connect(&self) -> anyhow::Result<Cluster> {
+        self.connection.connect().await
+    }
+}
+
+impl Connection {
     pub(crate) async fn connect(&self) -> anyhow::Result<Cluster> {
         let mut config = load(self.kubeconfig.as_deref(), self.context.clone()).await?;
         if self.user.is_some() {
