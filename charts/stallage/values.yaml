@@ -20,6 +20,19 @@ hostNetwork: false
 # Who syncs ExternalSecrets: auto, builtin, external or "off" (docs/secrets.md).
 secrets: {mode: auto}
 
+# The audit trail (docs/audit.md). It is off until a store is named.
+audit:
+  store: ""          # postgres://USER@HOST/DATABASE, or with one replica sqlite:/audit/trail.db
+  passwordSecret: {name: "", key: password}   # PostgreSQL's password
+  caSecret: {name: "", key: ca.crt}           # the CA of PostgreSQL's certificate, unless it is a public one
+  maxAge: 30d
+  maxSize: ""        # default: 5Gi, or 256Mi for SQLite with no claim
+  persistence:       # for SQLite's folder. Disabled, or in /tmp, the trail lasts as long as the pod
+    enabled: true
+    existingClaim: ""
+    size: 8Gi
+    storageClassName: ""
+
 # More flags of `stallage serve`, as variables (STALLAGE_LOG: debug) or arguments (--log=debug).
 env: {}
 extraArgs: []

@@ -34,12 +34,21 @@ labels:
   {{- include "stallage.labels" $ | nindent 2 }}
 {{- end }}
 
+{{/* The folder of a SQLite trail, or nothing. */}}
+{{- define "stallage.auditFolder" -}}
+{{- $store := (.Values.audit).store | default "" }}
+{{- if hasPrefix "sqlite:" $store }}{{ trimPrefix "sqlite:" $store | dir }}{{ end }}
+{{- end }}
+
 {{/* What the server's and the hook's pods share. Both meet the restricted Pod Security level. */}}
 {{- define "stallage.pod" -}}
 serviceAccountName: {{ include "stallage.serviceAccount" . }}
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
+  {{- if include "stallage.auditFolder" . }}
+  fsGroup: 65532
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
 {{- with pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
 {{ toYaml . }}

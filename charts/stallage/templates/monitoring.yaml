@@ -40,5 +40,8 @@ metadata:
   {{- include "stallage.metadata" (list . "") | nindent 2 }}
     {{- with .Values.metrics.alerts.labels }}{{ toYaml . | nindent 4 }}{{ end }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+  {{- if (.Values.audit).store }}
+  {{- .Files.Get "files/audit-alerts.yaml" | nindent 2 }}
+  {{- end }}
 {{- end }}

@@ -1,1 +1,33 @@
-//! Internal to Stallage: the audit trail.
+//! The audit trail: receiving kube-apiserver's events, keeping them, and showing each Account its own.
+//!
+//! Internal to Stallage: nothing here is a stable interface.
+//!
+//! An `event` is stripped by `redact`, given to an Account by the `history` of its namespace, and put in the `store`.
+//! `trail` does that for a running replica, and serves AuditEvents. [`import`] and [`report`] are for the command line.
+
+pub mod import;
+pub mod report;
+
+mod event;
+mod history;
+mod install;
+mod redact;
+mod store;
+mod trail;
+
+pub use self::install::{IMPORTS, manifests, withdrawal};
+pub use self::store::{Location, Retention, StoreError};
+pub use self::trail::{Receipt, Settings, start};
+
+/// A time, in microseconds since 1970.
+type Micros = i64;
+
+const SECOND: Micros = 1_000_000;
+
+fn now() -> Micros {
+    jiff::Timestamp::now().as_microsecond()
+}
+
+fn micros(duration: std::time::Duration) -> Micros {
+    duration.as_micros().try_into().unwrap_or(Micros::MAX)
+}

@@ -5,15 +5,22 @@ use std::sync::Arc;
 use serde_json::Value;
 use stallage_platform::install::Installation;
 use stallage_platform::{Capability, Platform};
+use stallage_serving::rest::Journal;
 
 /// What the flags of `serve` say to the capabilities.
 pub(crate) struct Settings {
     pub(crate) templates: stallage_templates::Settings,
     pub(crate) secrets: stallage_secrets::Settings,
+    /// Without them, the trail is off.
+    pub(crate) audit: Option<stallage_audit::Settings>,
 }
 
 /// Everything that Stallage registers in a cluster, in order.
-pub(crate) fn manifests(installation: &Installation, secrets: stallage_secrets::Mode) -> Vec<Value> {
+pub(crate) fn manifests(
+    installation: &Installation,
+    secrets: stallage_secrets::Mode,
+    audit: bool,
+) -> Vec<Value> {
     let capabilities = [
         stallage_tenancy::manifests(installation),
         stallage_quota::manifests(installation),
@@ -21,12 +28,16 @@ pub(crate) fn manifests(installation: &Installation, secrets: stallage_secrets::
         stallage_templates::manifests(installation),
         stallage_secrets::manifests(installation, secrets),
         stallage_webhooks::manifests(installation),
+        if audit { stallage_audit::manifests(installation) } else { Vec::new() },
     ];
     installation.manifests(capabilities.concat())
 }
 
-/// Starts each capability, and returns what they add together.
-pub(crate) async fn start(platform: &Arc<Platform>, settings: Settings) -> Capability {
+/// Starts each capability, and returns what they add together, and the audit trail if it is on.
+pub(crate) async fn start(
+    platform: &Arc<Platform>,
+    settings: Settings,
+) -> anyhow::Result<(Capability, Option<Arc<dyn Journal>>)> {
     let capabilities = [
         stallage_tenancy::start(platform).await,
         stallage_quota::start(platform).await,
@@ -41,5 +52,12 @@ pub(crate) async fn start(platform: &Arc<Platform>, settings: Settings) -> Capab
         all.reviewers.extend(reviewers);
         all.controllers.extend(controllers);
     }
-    all
+    let (journal, controller) = match settings.audit {
+        Some(settings) => stallage_audit::start(platform, settings)
+            .await
+            .map(|(journal, retention)| (Some(journal), retention))?,
+        None => (None, stallage_audit::withdrawal(&platform.cluster)),
+    };
+    all.controllers.push(controller);
+    Ok((all, journal))
 }

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use stallage_sandbox::{DEFAULT_KUBERNETES_VERSION, Programs, Replica, ReplicaPorts, Sandbox, Storage};
+use stallage_audit_setup::Depth;
+use stallage_sandbox::{
+    Auditing, DEFAULT_KUBERNETES_VERSION, Programs, Replica, ReplicaPorts, Sandbox, Storage,
+};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
@@ -51,10 +54,13 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
 fn start(options: &Options) -> anyhow::Result<(Sandbox, Replica)> {
     let programs = Programs::find(&options.kubernetes_version)?;
     eprintln!("starting Kubernetes in {}", options.dir.display());
-    let sandbox = Sandbox::start(programs, &options.dir, Storage::Durable)?;
+    let ports = ReplicaPorts::free()?;
+    let auditing = Auditing { policy: stallage_audit_setup::policy(Depth::default()), port: ports.tls };
+    let sandbox = Sandbox::start_auditing(programs, &options.dir, Storage::Durable, Some(&auditing))?;
     let program = std::env::current_exe().context("cannot find Stallage's own program")?;
-    let (ports, log) = (ReplicaPorts::free()?, sandbox.dir().join("log/stallage.log"));
-    let (kubeconfig, flags) = (sandbox.enrol_stallage()?, sandbox.serve_flags());
+    let (log, trail) = (sandbox.dir().join("log/stallage.log"), sandbox.dir().join("stallage-audit.db"));
+    let (kubeconfig, mut flags) = (sandbox.enrol_stallage()?, sandbox.serve_flags());
+    flags.extend([format!("--audit-store=sqlite:{}", trail.display()), "--audit-max-size=1Gi".into()]);
     let mut stallage = Replica::spawn(&program, &kubeconfig, ports, ports.tls, &flags, log)?;
     stallage.wait_until_ready()?;
     if options.demo {
@@ -74,6 +80,7 @@ fn welcome(sandbox: &Sandbox, stallage: &Replica) -> String {
   export KUBECONFIG={kubeconfig} PATH={programs}:\"$PATH\"
   kubectl apply -f - <<< '{{\"apiVersion\": \"tenancy.kiosk.sh/v1alpha1\", \"kind\": \"Space\", \"metadata\": {{\"name\": \"hello\"}}}}'
   kubectl get spaces
+  kubectl get auditevents -n hello
   kubectl explain account.spec
 
 The README goes on from here. There is no kubelet, so pods stay Pending.

@@ -1,5 +1,6 @@
 //! The `stallage` command: its arguments, and the wiring of the capabilities.
 
+mod audit;
 mod capabilities;
 mod client;
 mod convert;
@@ -15,6 +16,7 @@ mod status;
 mod steps;
 mod ui;
 mod uninstall;
+mod units;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -38,6 +40,9 @@ enum Command {
     Dev(dev::Options),
     /// Run the server, in a cluster or outside one
     Serve(Box<serve::Options>),
+    /// Switch auditing on, and read the trail
+    #[command(subcommand)]
+    Audit(Box<audit::Command>),
     /// Rewrite native webhook configurations on standard input into SpaceWebhooks
     Convert(convert::Options),
     /// Show Accounts, what they have left, and what is not Ready
@@ -78,6 +83,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     let outcome = match command {
         Command::Dev(options) => runtime.block_on(dev::run(options)),
         Command::Serve(options) => runtime.block_on(serve::run(*options)),
+        Command::Audit(command) => runtime.block_on(audit::run(*command)),
         Command::Convert(options) => convert::run(&options),
         Command::Status(options) => runtime.block_on(status::run(options)),
         Command::Ui(options) => runtime.block_on(ui::run(options)),

@@ -1,5 +1,6 @@
 //! `stallage serve`: the order in which a replica starts and stops.
 
+mod audit_options;
 mod logging;
 mod options;
 mod probes;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use serde_json::Value;
-use stallage_api::tenancy;
+use stallage_api::{audit, tenancy};
 use stallage_platform::install::{Address, Registrar};
 use stallage_platform::{Capability, Cluster, Platform, path};
 use stallage_serving::Routes;
@@ -58,25 +59,31 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
 }
 
 async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<Serving> {
+    let audit = options.audit.settings()?;
     // Bound now, so that a taken port fails fast. It refuses connections until there is something to answer.
     let socket = options.bind_address.bind("--bind-address")?;
     let api_server = client::load(options.kubeconfig.as_deref(), None).await?;
     let cluster = Cluster::new(api_server.clone())?;
     let identity = cluster.whoami().await.context("cannot sign in to the cluster; check --kubeconfig")?;
     let mode = options.secrets.resolve(&cluster).await?;
-    let settings = options.settings(stallage_secrets::Settings { mode, api_server });
+    let settings = options.settings(stallage_secrets::Settings { mode, api_server }, audit);
     let certificates = options.certificates();
     let installation = options.installation.run_as(identity);
     let (routes_to_stallage, standalone): (Vec<Value>, Vec<Value>) =
-        capabilities::manifests(&installation, mode).into_iter().partition(Registrar::routes_to_stallage);
+        capabilities::manifests(&installation, mode, settings.audit.is_some())
+            .into_iter()
+            .partition(Registrar::routes_to_stallage);
 
     let platform = Platform::start(cluster, installation, certificates, &standalone).await?;
-    let Capability { views, reviewers, controllers } = capabilities::start(&platform, settings).await;
+    let (Capability { views, reviewers, controllers }, journal) =
+        capabilities::start(&platform, settings).await?;
+    let audit_api = journal.is_some().then_some((audit::GROUP, audit::VERSION));
     let reporting =
         tokio::spawn(platform.join(closing.clone()).await.context("cannot announce this replica")?);
 
     let direct_reviews = platform.installation.direct_reviews;
-    let routes = Routes::new(views, reviewers, direct_reviews, &mut platform.metrics.lock(), closing.clone());
+    let routes = Routes::new(views, reviewers, direct_reviews, &mut platform.metrics.lock(), closing.clone())
+        .with_journal(journal);
     let port = stallage_serving::Port {
         listener: socket.listen(LISTEN_BACKLOG)?,
         certificate: platform.certificate.clone(),
@@ -92,18 +99,20 @@ async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<
     if matches!(platform.installation.address, Address::External { .. })
         && !platform.installation.https_tunnel
     {
-        await_route(&platform.cluster).await;
+        for (group, version) in [(tenancy::GROUP, tenancy::VERSION)].into_iter().chain(audit_api) {
+            await_route(&platform.cluster, group, version).await;
+        }
     }
     Ok(Serving { platform, controllers, listening, reporting })
 }
 
 /// Waits until kube-apiserver passes requests on, and tells clients of the views.
-async fn await_route(cluster: &Cluster) {
+async fn await_route(cluster: &Cluster, name: &str, version: &str) {
     let routed = async {
-        let version = path::group_version(tenancy::GROUP, tenancy::VERSION);
+        let version = path::group_version(name, version);
         let aggregated = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
         let is_current = |group: &Value| {
-            group["metadata"]["name"] == tenancy::GROUP && group["versions"][0]["freshness"] == "Current"
+            group["metadata"]["name"] == name && group["versions"][0]["freshness"] == "Current"
         };
         loop {
             if cluster.get(&version).run().await.is_ok()

@@ -61,7 +61,7 @@ pub(crate) async fn run(Options { dry_run, namespace, client }: Options) -> anyh
     done.conclude(client.output)
 }
 
-/// The APIService goes first, since a dead one keeps every namespace from being deleted.
+/// The APIServices go first, since a dead one keeps every namespace from being deleted.
 async fn plan(cluster: &Cluster, namespace: &str) -> anyhow::Result<Plan> {
     let mut plan = Plan::default();
     for (kind, collection) in [

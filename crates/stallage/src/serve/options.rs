@@ -10,6 +10,7 @@ use clap::builder::BoolishValueParser;
 use stallage_platform::CertificateSource;
 use tokio::net::TcpSocket;
 
+use super::audit_options;
 use super::logging::Format;
 use crate::{capabilities, installation};
 
@@ -67,6 +68,8 @@ pub(crate) struct Options {
     /// Who syncs ExternalSecrets: builtin, external (External Secrets Operator), auto (that, if installed) or off
     #[arg(long, env = "STALLAGE_SECRETS", default_value = "auto", value_name = "MODE")]
     pub(super) secrets: stallage_secrets::Mode,
+    #[command(flatten)]
+    pub(super) audit: audit_options::Options,
 
     /// What to log: a level, or directives such as info,stallage_platform=debug
     #[arg(long, env = "STALLAGE_LOG", default_value = "info", value_name = "FILTER")]
@@ -77,11 +80,16 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    pub(super) fn settings(&self, secrets: stallage_secrets::Settings) -> capabilities::Settings {
+    pub(super) fn settings(
+        &self,
+        secrets: stallage_secrets::Settings,
+        audit: Option<stallage_audit::Settings>,
+    ) -> capabilities::Settings {
         let identity = self.template_identity.clone().filter(|user| !user.is_empty());
         capabilities::Settings {
             templates: stallage_templates::Settings { identity, helm: self.helm_path.clone() },
             secrets,
+            audit,
         }
     }
 

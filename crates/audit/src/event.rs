@@ -1,0 +1,130 @@
+//! Reading one of kube-apiserver's events, and saying what it is about.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use ring::digest::{Context, SHA256};
+use serde_json::value::RawValue;
+use stallage_api::audit::AuditEvent;
+use stallage_api::{Syntax, tenancy};
+
+use crate::Micros;
+use crate::redact::{self, MAX_BODY_BYTES, TRUNCATED};
+
+/// Where events about no namespace are listed, as Kubernetes does with its own Events. It is never an Account's.
+pub(crate) const NO_NAMESPACE: &str = "default";
+
+/// What orders events, and tells a repeated one from a new one. As text, it is the event's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key {
+    pub(crate) time: Micros,
+    pub(crate) hash: i64,
+}
+
+impl Key {
+    /// A client can choose its audit ID, so that alone would let it pass a request off as a duplicate.
+    pub(crate) fn of(event: &AuditEvent) -> Self {
+        let mut digest = Context::new(&SHA256);
+        digest.update(&event.stage_timestamp.as_microsecond().to_be_bytes());
+        for part in [&event.audit_id, &event.stage, &event.verb, &event.request_uri, &event.user.username] {
+            digest.update(&(part.len() as u64).to_be_bytes());
+            digest.update(part.as_bytes());
+        }
+        let hash = digest.finish().as_ref().iter().take(6).fold(0, |sum, byte| sum << 8 | i64::from(*byte));
+        Self { time: event.request_received_timestamp.as_microsecond(), hash }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:013x}-{:012x}", self.time, self.hash)
+    }
+}
+
+impl FromStr for Key {
+    type Err = ();
+
+    fn from_str(name: &str) -> Result<Self, ()> {
+        let number = |text| i64::from_str_radix(text, 16).map_err(drop);
+        let (time, hash) = name.split_once('-').ok_or(())?;
+        let key = Self { time: number(time)?, hash: number(hash)? };
+        if key.to_string() == name { Ok(key) } else { Err(()) }
+    }
+}
+
+/// Reads an event, and strips it of what must not be kept. The error never quotes it.
+pub(crate) fn read(json: &str) -> Result<AuditEvent, &'static str> {
+    // A body that is huge, or nested too deeply to parse, must not hide the request that it came with.
+    let whole = (json.len() <= 4 * MAX_BODY_BYTES).then(|| serde_json::from_str(json).ok()).flatten();
+    let mut event: AuditEvent =
+        whole.or_else(|| without_bodies(json)).ok_or("a field of the event has the wrong type")?;
+    if event.verb.is_empty() {
+        return Err("the event has no verb");
+    }
+    if event.request_received_timestamp == Timestamp::UNIX_EPOCH {
+        event.request_received_timestamp = event.stage_timestamp;
+    }
+    if event.request_received_timestamp <= Timestamp::UNIX_EPOCH {
+        return Err("the event has no requestReceivedTimestamp");
+    }
+    event.stage_timestamp = event.stage_timestamp.max(event.request_received_timestamp);
+    // These two are Stallage's to say.
+    (event.metadata, event.account) = Default::default();
+    event.denied = is_denied(&event);
+    // A generated name is only in the response.
+    if event.verb == "create"
+        && event.object_ref.name.is_empty()
+        && let Some(name) =
+            event.response_object.as_ref().and_then(|object| object["metadata"]["name"].as_str())
+    {
+        event.object_ref.name = name.into();
+    }
+    redact::strip(&mut event);
+    Ok(event)
+}
+
+fn without_bodies(json: &str) -> Option<AuditEvent> {
+    let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
+    let bodies = ["requestObject", "responseObject"].map(|body| fields.remove(body));
+    let mut event: AuditEvent = serde_json::from_str(&serde_json::to_string(&fields).ok()?).ok()?;
+    if bodies.iter().any(Option::is_some) {
+        event.annotations.insert(TRUNCATED.into(), "true".into());
+    }
+    Some(event)
+}
+
+fn is_denied(event: &AuditEvent) -> bool {
+    let status = &event.response_status;
+    // Webhooks and admission policies choose their own codes. Stripping may have taken their words already.
+    let by_admission = || {
+        event.denied
+            || ["denied the request", "denied request"].iter().any(|words| status.message.contains(words))
+    };
+    matches!(status.code, 401 | 403) || (status.code >= 400 && by_admission())
+}
+
+/// The namespace that a request was in, or was about.
+pub(crate) fn namespace_of(event: &AuditEvent) -> &str {
+    let target = &event.object_ref;
+    let namespace = if is_about_a_namespace(event) { &target.name } else { &target.namespace };
+    if Syntax::DnsLabel.accepts(namespace) { namespace } else { NO_NAMESPACE }
+}
+
+/// Whether the request brought its namespace into being. A server-side apply can.
+pub(crate) fn founds_a_namespace(event: &AuditEvent) -> bool {
+    is_about_a_namespace(event) && event.response_status.code == 201 && !event.request_uri.contains("dryRun=")
+}
+
+/// Whether it is a create that kube-apiserver passed on to Stallage unread.
+pub(crate) fn is_create_on_a_view(event: &AuditEvent) -> bool {
+    event.verb == "create" && event.object_ref.api_group == tenancy::GROUP && event.response_status.code != 0
+}
+
+fn is_about_a_namespace(event: &AuditEvent) -> bool {
+    matches!(
+        (&*event.object_ref.api_group, &*event.object_ref.resource),
+        ("", "namespaces") | (tenancy::GROUP, "spaces")
+    )
+}

@@ -1,0 +1,106 @@
+//! Who owned each namespace, and when. Events arrive late and out of order, so the present owner will not do.
+
+use std::collections::HashMap;
+
+use crate::{Micros, SECOND};
+
+/// How far one replica's view of the namespaces can be behind another's.
+const MAX_LAG: Micros = 60 * SECOND;
+
+/// A period in which nothing about a namespace's ownership changed. It lasts until the next one.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Tenure {
+    pub(crate) namespace: String,
+    pub(crate) since: Micros,
+    pub(crate) revision: i64,
+    /// Empty while there is no such namespace.
+    pub(crate) uid: String,
+    pub(crate) account: String,
+    /// Whether it began with the namespace's creation.
+    pub(crate) founding: bool,
+}
+
+/// A namespace as a replica saw it. One that is gone has no `uid`.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sighting {
+    pub(crate) namespace: String,
+    pub(crate) revision: i64,
+    pub(crate) uid: String,
+    pub(crate) account: String,
+    pub(crate) at: Micros,
+    /// Kubernetes cuts this to the second.
+    pub(crate) created: Micros,
+    /// The latest second in which the owner's label can have been set.
+    pub(crate) labelled: Micros,
+    /// Whether the replica found it so at its start, rather than saw it change.
+    pub(crate) at_start: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct History(HashMap<String, Vec<Tenure>>);
+
+impl History {
+    /// `tenures` must be in order of time.
+    pub(crate) fn of(tenures: Vec<Tenure>) -> Self {
+        let mut history = Self::default();
+        for tenure in tenures {
+            history.0.entry(tenure.namespace.clone()).or_default().push(tenure);
+        }
+        history
+    }
+
+    /// Returns the tenure that begins, if one does.
+    pub(crate) fn observe(&mut self, seen: Sighting) -> Option<Tenure> {
+        let last = self.0.get(&seen.namespace).and_then(|tenures| tenures.last());
+        let since = match last {
+            None if seen.uid.is_empty() => return None,
+            None => seen.labelled.min(seen.at),
+            Some(last) if (&last.uid, &last.account) == (&seen.uid, &seen.account) => return None,
+            // Another replica has seen further. Much later, a lower revision means that etcd was restored.
+            Some(last) if seen.revision <= last.revision && seen.at - last.since < MAX_LAG => return None,
+            Some(last) => {
+                let is_successor = last.uid != seen.uid && !seen.uid.is_empty();
+                let moved_unseen = seen.at_start && seen.labelled > last.since;
+                // The end of that second, since its beginning may have been the last owner's.
+                let since =
+                    if is_successor || moved_unseen { seen.at.min(seen.labelled + SECOND) } else { seen.at };
+                since.max(last.since)
+            }
+        };
+        let founding = !seen.uid.is_empty()
+            && last.is_none_or(|last| last.uid != seen.uid)
+            && seen.labelled <= seen.created + SECOND;
+        let Sighting { namespace, revision, uid, account, .. } = seen;
+        let tenure = Tenure { namespace, since, revision, uid, account, founding };
+        self.0.entry(tenure.namespace.clone()).or_default().push(tenure.clone());
+        Some(tenure)
+    }
+
+    pub(crate) fn owner_at(&self, namespace: &str, time: Micros) -> Option<&str> {
+        self.0.get(namespace)?.iter().rfind(|tenure| tenure.since <= time).map(|tenure| &*tenure.account)
+    }
+
+    /// The first owner of the namespace that a request created. The request began before there was one.
+    pub(crate) fn founder(&self, namespace: &str, received: Micros, answered: Micros) -> Option<&str> {
+        let during = received - SECOND..=answered + 2 * SECOND;
+        let founded =
+            self.0.get(namespace)?.iter().filter(|tenure| tenure.founding && during.contains(&tenure.since));
+        founded.min_by_key(|tenure| (tenure.since - answered).abs()).map(|tenure| &*tenure.account)
+    }
+
+    /// The namespaces that exist, as far as it knows.
+    pub(crate) fn present(&self) -> impl Iterator<Item = &String> {
+        self.0
+            .iter()
+            .filter(|(_, tenures)| tenures.last().is_some_and(|last| !last.uid.is_empty()))
+            .map(|(name, _)| name)
+    }
+
+    /// Forgets what had ended by `time`.
+    pub(crate) fn forget(&mut self, time: Micros) {
+        self.0.retain(|_, tenures| {
+            tenures.drain(..tenures.iter().rposition(|tenure| tenure.since < time).unwrap_or(0));
+            !matches!(&tenures[..], [gone] if gone.uid.is_empty() && gone.since < time)
+        });
+    }
+}

@@ -1,0 +1,165 @@
+//! Cutting a file into records, while it grows and is rotated if need be.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use flate2::read::MultiGzDecoder;
+
+use super::{Entry, MAX_RECORD_MIB, parse_line};
+
+/// What one line, or one document that is spread over lines, holds.
+pub struct Record {
+    /// The number of its first line.
+    pub line: usize,
+    pub entries: Vec<Entry>,
+}
+
+pub struct Source {
+    reader: Box<dyn BufRead + Send>,
+    /// The file's name, and the file that had it when it was opened, if it is followed.
+    followed: Option<(PathBuf, File)>,
+    lines: usize,
+    /// A line whose end has not come yet.
+    partial: Vec<u8>,
+    /// An indented document whose end has not come yet, with the number of its first line and its indentation.
+    document: Option<(usize, usize, Vec<u8>)>,
+    /// Whether the file is an indented array, which is read an item at a time.
+    in_array: bool,
+}
+
+impl Source {
+    /// With `follow`, a cut last line is awaited rather than skipped, and a new file of that name is read in its turn.
+    pub fn open(path: &Path, follow: bool) -> io::Result<Self> {
+        let mut file = File::open(path)?;
+        if !follow {
+            return Self::of(file);
+        }
+        // A compressed file has been rotated already, and will not grow.
+        let mut start = Vec::new();
+        (&file).take(2).read_to_end(&mut start)?;
+        file.rewind()?;
+        if start == GZIP {
+            return Self::of(file);
+        }
+        let followed = Some((path.to_owned(), file.try_clone()?));
+        Ok(Self { followed, ..Self::reading(Box::new(BufReader::new(file))) })
+    }
+
+    pub fn of(mut input: impl Read + Send + 'static) -> io::Result<Self> {
+        let mut start = Vec::new();
+        input.by_ref().take(2).read_to_end(&mut start)?;
+        let input = Cursor::new(start.clone()).chain(input);
+        Ok(Self::reading(match start[..] {
+            [0x1f, 0x8b] => Box::new(BufReader::new(MultiGzDecoder::new(input))),
+            [0xff, 0xfe] | [0xfe, 0xff] | [1..=0x7f, 0] | [0, 1..=0x7f] => {
+                return Err(io::Error::other("it is in UTF-16: save it as UTF-8"));
+            }
+            _ => Box::new(BufReader::new(input)),
+        }))
+    }
+
+    fn reading(reader: Box<dyn BufRead + Send>) -> Self {
+        Self { reader, followed: None, lines: 0, partial: Vec::new(), document: None, in_array: false }
+    }
+
+    /// Whether more may come after [`Self::read`] has returned nothing.
+    pub fn is_followed(&self) -> bool {
+        self.followed.is_some()
+    }
+
+    /// The next record, if there is one now.
+    pub fn read(&mut self) -> io::Result<Option<Record>> {
+        loop {
+            // Asked first: once the file has a successor, its end is final.
+            let mut successor = None;
+            if !self.read_line()? && self.followed.is_some() {
+                successor = self.successor()?;
+                if successor.is_none() {
+                    return Ok(None);
+                } else if self.read_line()? {
+                    successor = None;
+                }
+            }
+            let line = std::mem::take(&mut self.partial);
+            let record = if line.is_empty() {
+                self.document.take().map(|(line, _, text)| record(line, &text))
+            } else {
+                self.lines += 1;
+                self.absorb(&line)
+            };
+            match (record, successor) {
+                (Some(record), _) => return Ok(Some(record)),
+                (None, Some(successor)) if line.is_empty() => *self = successor,
+                (None, None) if line.is_empty() => return Ok(None),
+                (None, _) => {}
+            }
+        }
+    }
+
+    /// Reads on into `partial`, and returns whether the line is whole. What is beyond the limit is passed over.
+    fn read_line(&mut self) -> io::Result<bool> {
+        loop {
+            let available = self.reader.fill_buf()?;
+            let end = available.iter().position(|byte| *byte == b'\n');
+            let length = end.map_or(available.len(), |end| end + 1);
+            if self.partial.len() <= MAX_RECORD_MIB << 20 {
+                self.partial.extend(&available[..length]);
+            }
+            self.reader.consume(length);
+            if end.is_some() || length == 0 {
+                return Ok(end.is_some());
+            }
+        }
+    }
+
+    /// The file that has taken the name of the followed one, or the same from its start if it was emptied.
+    fn successor(&self) -> io::Result<Option<Self>> {
+        let Some((path, file)) = &self.followed else { return Ok(None) };
+        let (mut file, own) = (file, file.metadata()?);
+        match fs::metadata(path) {
+            Ok(named)
+                if (named.dev(), named.ino()) != (own.dev(), own.ino())
+                    || own.len() < file.stream_position()? =>
+            {
+                Self::open(path, true).map(Some)
+            }
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    /// The providers' command lines indent their JSON, so a document ends at a bracket as deep as its first.
+    fn absorb(&mut self, line: &[u8]) -> Option<Record> {
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+        let (indent, text) = (line.len() - line.trim_ascii_start().len(), line.trim_ascii());
+        let text = if self.in_array { text.strip_suffix(b",").unwrap_or(text) } else { text };
+        match (&mut self.document, text) {
+            (Some((first, depth, document)), _) => {
+                let ends = indent <= *depth && text == b"}";
+                if document.len() <= MAX_RECORD_MIB << 20 {
+                    document.extend(if ends { text } else { line });
+                }
+                let whole = ends.then(|| record(*first, document));
+                self.document.take_if(|_| ends);
+                return whole;
+            }
+            (None, b"{") => self.document = Some((self.lines, indent, line.to_vec())),
+            (None, b"[" | b"]") => self.in_array = text == b"[",
+            (None, _) => return Some(record(self.lines, text)),
+        }
+        None
+    }
+}
+
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+
+fn record(line: usize, text: &[u8]) -> Record {
+    let entries = if text.len() > MAX_RECORD_MIB << 20 {
+        vec![Err("it is larger than 64 MiB")]
+    } else {
+        parse_line(text)
+    };
+    Record { line, entries }
+}

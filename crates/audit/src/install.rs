@@ -1,0 +1,64 @@
+//! What the trail registers in a cluster, and withdraws when it is off.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use stallage_api::audit::{GROUP, VERSION};
+use stallage_platform::install::{Installation, MANAGED_BY};
+use stallage_platform::{Cluster, Controller, Error, Next, Queue, Reconciler, Term};
+
+/// Takes an `EventList` from whoever may create `imports` across the cluster.
+pub const IMPORTS: &str = "/apis/audit.stallage.dev/v1alpha1/imports";
+
+/// Whoever may list this across the cluster sees every event.
+pub(crate) const ALL_EVENTS: &str = "auditevents/all";
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+const READER_ROLE: &str = "stallage:audit-reader";
+
+/// What the trail needs registered in the cluster.
+pub fn manifests(installation: &Installation) -> Vec<Value> {
+    let role = |name: &str, resource: &str, verbs: &[&str]| {
+        json!({
+            "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": { "name": name },
+            "rules": [{ "apiGroups": [GROUP], "resources": [resource], "verbs": verbs }],
+        })
+    };
+    let everyone = json!({
+        "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding", "metadata": { "name": READER_ROLE },
+        "roleRef": { "apiGroup": RBAC, "kind": "ClusterRole", "name": READER_ROLE },
+        "subjects": [{ "apiGroup": RBAC, "kind": "Group", "name": "system:authenticated" }],
+    });
+    let roles = [
+        role(READER_ROLE, "auditevents", &["get", "list"]),
+        everyone,
+        role("stallage:auditor", ALL_EVENTS, &["list"]),
+        role("stallage:audit-importer", "imports", &["create"]),
+    ];
+    roles.into_iter().chain(installation.api_service(GROUP, VERSION, 1000)).collect()
+}
+
+/// For a replica whose trail is off: removes the APIService of a time when it was on, which would now keep every
+/// namespace from being deleted.
+pub fn withdrawal(cluster: &Cluster) -> Controller {
+    Controller::new("audit-withdrawal", 1, Queue::default(), Arc::new(Withdrawal(cluster.clone())))
+}
+
+struct Withdrawal(Cluster);
+
+#[async_trait]
+impl Reconciler for Withdrawal {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        vec![format!("/apis/apiregistration.k8s.io/v1/apiservices/{VERSION}.{GROUP}")]
+    }
+
+    async fn reconcile(&self, path: &str) -> Result<Next, Error> {
+        let service: Value = self.0.get(path).optional().await?.unwrap_or_default();
+        if service["metadata"]["labels"][MANAGED_BY.0] == MANAGED_BY.1 {
+            tracing::info!(path, "removing the APIService of the audit trail, which is off");
+            self.0.delete_exactly(path, service["metadata"]["uid"].as_str().unwrap_or_default()).await?;
+        }
+        Ok(Next::OnChange)
+    }
+}

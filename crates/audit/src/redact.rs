@@ -1,0 +1,152 @@
+//! What is never stored, whatever the policy sent, and the limits on the rest.
+
+use serde_json::Value;
+use stallage_api::audit::{AuditEvent, User};
+
+pub(crate) const MAX_BODY_BYTES: usize = 32 << 10;
+/// kube-apiserver's own mark on an event that has lost its bodies.
+pub(crate) const TRUNCATED: &str = "audit.k8s.io/truncated";
+
+const REDACTED: &str = "[redacted]";
+/// Readers refuse JSON nested beyond 128, and a list adds levels of its own.
+const MAX_DEPTH: usize = 64;
+/// Above any valid name, and below what a database can index.
+const MAX_NAME_BYTES: usize = 512;
+const MAX_TEXT_BYTES: usize = 2048;
+const MAX_ENTRIES: usize = 64;
+
+pub(crate) fn strip(event: &mut AuditEvent) {
+    if carries_secrets(event) {
+        (event.request_object, event.response_object) = (None, None);
+        // Other errors, and the notes of admission, can quote the body.
+        if !matches!(event.response_status.code, 401 | 403 | 404 | 409) {
+            event.response_status.message.clear();
+        }
+        event.annotations.retain(|key, _| key.starts_with("authorization.k8s.io/") || key == TRUNCATED);
+    }
+    // A webhook's patch is a piece of a body, in a form that cannot be searched.
+    event
+        .annotations
+        .retain(|key, _| !key.starts_with("patch.webhook.admission.k8s.io/") && key.len() <= MAX_NAME_BYTES);
+    while event.annotations.len() > MAX_ENTRIES {
+        event.annotations.pop_last();
+    }
+    for body in [&mut event.request_object, &mut event.response_object] {
+        if body.take_if(|body| !strip_body(body, 0) || body.to_string().len() > MAX_BODY_BYTES).is_some() {
+            event.annotations.insert(TRUNCATED.into(), "true".into());
+        }
+    }
+
+    redact_query(&mut event.request_uri);
+    let texts = [&mut event.request_uri, &mut event.user_agent, &mut event.response_status.message];
+    for text in texts.into_iter().chain(event.annotations.values_mut()) {
+        redact_tokens(text);
+        clip(text, MAX_TEXT_BYTES);
+    }
+    // The last address is the one that the client cannot forge.
+    event.source_ips.drain(..event.source_ips.len().saturating_sub(MAX_ENTRIES));
+    let target = &mut event.object_ref;
+    [&mut target.api_group, &mut target.api_version, &mut target.resource, &mut target.subresource]
+        .into_iter()
+        .chain([&mut target.namespace, &mut target.name, &mut event.response_status.reason])
+        .chain([&mut event.audit_id, &mut event.verb, &mut event.stage, &mut event.level])
+        .chain(&mut event.source_ips)
+        .for_each(clip_name);
+    std::iter::once(&mut event.user).chain(&mut event.impersonated_user).for_each(strip_user);
+}
+
+fn carries_secrets(event: &AuditEvent) -> bool {
+    let target = &event.object_ref;
+    // An aggregated API's errors aside, only these hold credentials by design. With no resource, there is no telling.
+    let path = event.request_uri.split('?').next().unwrap_or_default();
+    let is_secret = |word: &str| word == "secrets" || word.contains("token");
+    match &*target.resource {
+        "" => path.split('/').any(is_secret),
+        // A store can hold literal values.
+        "secretstores" | "clustersecretstores" => true,
+        resource => is_secret(resource) || is_secret(&target.subresource),
+    }
+}
+
+/// Empties the Secrets inside another object, such as a Template. Returns false if it is nested too deeply.
+fn strip_body(value: &mut Value, depth: usize) -> bool {
+    match value {
+        _ if depth > MAX_DEPTH => false,
+        Value::String(text) => {
+            // Templates hold manifests as text.
+            if text.contains("kind: Secret") || text.contains(r#""kind":"Secret""#) {
+                *text = REDACTED.into();
+            }
+            redact_tokens(text);
+            true
+        }
+        Value::Array(items) => items.iter_mut().all(|item| strip_body(item, depth + 1)),
+        Value::Object(fields) => {
+            if fields.get("kind").is_some_and(|kind| kind == "Secret" || kind == "SecretList") {
+                fields.retain(|field, _| !matches!(&**field, "data" | "stringData" | "items"));
+            }
+            fields.remove("kubectl.kubernetes.io/last-applied-configuration");
+            fields.remove("managedFields");
+            fields.values_mut().all(|field| strip_body(field, depth + 1))
+        }
+        _ => true,
+    }
+}
+
+fn strip_user(user: &mut User) {
+    user.extra.retain(|key, _| !names_a_credential(key) && key.len() <= MAX_NAME_BYTES);
+    while user.extra.len() > MAX_ENTRIES {
+        user.extra.pop_last();
+    }
+    for list in user.extra.values_mut().chain([&mut user.groups]) {
+        list.truncate(MAX_ENTRIES);
+        for text in list {
+            redact_tokens(text);
+            clip_name(text);
+        }
+    }
+    [&mut user.username, &mut user.uid].into_iter().for_each(clip_name);
+}
+
+fn names_a_credential(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    ["token", "password", "secret"].iter().any(|word| key.ends_with(word))
+}
+
+/// A request that is proxied to a pod can bring a credential in its query.
+fn redact_query(uri: &mut String) {
+    let Some((path, query)) = uri.split_once('?') else { return };
+    let pairs = query.split('&').map(|pair| match pair.split_once('=') {
+        Some((key, _)) if names_a_credential(key) => format!("{key}={REDACTED}"),
+        _ => pair.to_owned(),
+    });
+    *uri = format!("{path}?{}", pairs.collect::<Vec<_>>().join("&"));
+}
+
+/// Replaces JSON Web Tokens, as which ServiceAccount and OIDC tokens come.
+fn redact_tokens(text: &mut String) {
+    if !text.contains("eyJ") {
+        return;
+    }
+    let (mut kept, mut rest) = (String::new(), text.as_str());
+    while let Some(start) = rest.find("eyJ") {
+        let (before, from) = rest.split_at(start);
+        let is_token = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+        let (word, after) = from.split_at(from.find(|c| !is_token(c)).unwrap_or(from.len()));
+        kept.extend([before, if word.matches('.').count() >= 2 { REDACTED } else { word }]);
+        rest = after;
+    }
+    *text = kept + rest;
+}
+
+/// Names go into columns, and PostgreSQL refuses a NUL there.
+pub(crate) fn clip_name(name: &mut String) {
+    if name.contains('\0') {
+        *name = name.replace('\0', "\u{fffd}");
+    }
+    clip(name, MAX_NAME_BYTES);
+}
+
+fn clip(text: &mut String, bytes: usize) {
+    text.truncate(text.floor_char_boundary(bytes));
+}

@@ -1,0 +1,207 @@
+//! Where events are kept. All SQL but the bulk insert is the same for SQLite and PostgreSQL, and whatever text a user
+//! chose reaches it only as a parameter.
+
+mod location;
+mod postgres;
+mod records;
+mod retention;
+mod schema;
+mod search;
+mod sqlite;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use stallage_api::audit::AuditEvent;
+use stallage_serving::Refusal;
+
+pub use self::location::Location;
+pub(crate) use self::records::{Marks, Note};
+pub use self::retention::Retention;
+pub(crate) use self::search::{Cursor, Found, Reader, SELECTABLE, Search};
+use crate::Micros;
+use crate::event::{self, Key};
+
+/// Less than the 30 s after which kube-apiserver gives up on a batch.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(20);
+
+/// About what a row's columns and index entries take, beside its document.
+const ROW_OVERHEAD: i64 = 300;
+
+/// Takes `$1` sequence numbers, and returns the last. Its lock makes writers take turns, so that events become
+/// visible in the order of their numbers, and a follower misses none.
+const TAKE_NUMBERS: &str =
+    "UPDATE audit_marks SET value = value + $1 WHERE name = 'sequence' RETURNING value";
+
+/// Charges the events after number `$1` to their Accounts. `|| ''` keeps the planner off the Accounts' index.
+const CHARGE: &str = "INSERT INTO audit_usage (account, bytes) \
+    SELECT account || '', sum(size) FROM audit_events WHERE seq > $1 GROUP BY account || '' \
+    ON CONFLICT (account) DO UPDATE SET bytes = audit_usage.bytes + excluded.bytes";
+
+/// `seq`, then [`Row::numbers`], then [`Row::texts`].
+const COLUMNS: &str = "seq, time, hash, stored, code, denied, size, \
+    account, namespace, username, impersonated, verb, api_group, resource, subresource, name, audit_id, stage, document";
+
+/// Its messages never hold a password or an event.
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("--audit-store {0}")]
+    Location(String),
+    #[error("the audit store has schema version {0}, from a later Stallage: upgrade, or name another store")]
+    NewerSchema(i64),
+    #[error("the audit store failed: {0}")]
+    Database(String),
+    #[error("the audit store did not answer within {TIMEOUT:?}")]
+    Timeout,
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        // The cause can name hosts and users, which are not for tenants.
+        tracing::warn!(%error, "cannot use the audit store");
+        Self::unavailable(match error {
+            StoreError::Timeout => {
+                "the audit store did not answer in time: try again, or search a shorter period"
+            }
+            _ => "the audit store is unavailable: try again, or see Stallage's log for the cause",
+        })
+    }
+}
+
+/// A parameter or a result. No column is ever null.
+#[derive(Clone, Debug, PartialEq)]
+enum Cell {
+    Number(i64),
+    Text(String),
+}
+
+impl Cell {
+    fn number(&self) -> i64 {
+        match self {
+            Self::Number(number) => *number,
+            Self::Text(_) => 0,
+        }
+    }
+
+    fn text(self) -> String {
+        match self {
+            Self::Number(number) => number.to_string(),
+            Self::Text(text) => text,
+        }
+    }
+}
+
+impl From<i64> for Cell {
+    fn from(number: i64) -> Self {
+        Self::Number(number)
+    }
+}
+
+impl From<&str> for Cell {
+    fn from(text: &str) -> Self {
+        Self::Text(text.replace('\0', "\u{fffd}"))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Statement {
+    sql: String,
+    parameters: Vec<Cell>,
+}
+
+impl Statement {
+    fn new<const N: usize>(sql: impl Into<String>, parameters: [Cell; N]) -> Self {
+        Self { sql: sql.into(), parameters: parameters.into() }
+    }
+
+    /// Adds a parameter, and returns its placeholder.
+    fn bind(&mut self, parameter: impl Into<Cell>) -> String {
+        self.parameters.push(parameter.into());
+        format!("${}", self.parameters.len())
+    }
+}
+
+/// One event, as the table holds it.
+pub(crate) struct Row {
+    numbers: [i64; 6],
+    texts: [String; 12],
+}
+
+impl Row {
+    pub(crate) fn of(event: AuditEvent, stored: Micros) -> serde_json::Result<Self> {
+        let (Key { time, hash }, namespace) = (Key::of(&event), event::namespace_of(&event).to_owned());
+        let document = serde_json::to_string(&event)?;
+        let size = count(document.len()) + ROW_OVERHEAD;
+        let AuditEvent {
+            account, user, impersonated_user, verb, object_ref: target, audit_id, stage, ..
+        } = event;
+        Ok(Self {
+            numbers: [time, hash, stored, event.response_status.code.into(), event.denied.into(), size],
+            texts: [
+                account,
+                namespace,
+                user.username,
+                impersonated_user.unwrap_or_default().username,
+                verb,
+                target.api_group,
+                target.resource,
+                target.subresource,
+                target.name,
+                audit_id,
+                stage,
+                document,
+            ],
+        })
+    }
+}
+
+#[async_trait]
+trait Database: Send + Sync {
+    /// Brings the schema up to date.
+    async fn migrate(&self) -> Result<(), StoreError>;
+
+    async fn query(&self, statement: Statement) -> Result<Vec<Vec<Cell>>, StoreError>;
+
+    /// One transaction.
+    async fn write(&self, statements: Vec<Statement>) -> Result<(), StoreError>;
+
+    /// One transaction: [`TAKE_NUMBERS`], the rows that are new, and [`CHARGE`]. Returns how many were new.
+    async fn append(&self, rows: Vec<Row>) -> Result<usize, StoreError>;
+}
+
+pub(crate) struct Store(Box<dyn Database>);
+
+impl Store {
+    /// A file is opened now, and a server when it is first needed.
+    pub(crate) fn open(location: &Location) -> Result<Self, StoreError> {
+        Ok(Self(match &location.0 {
+            location::Kind::Sqlite(path) => Box::new(sqlite::Sqlite::open(path)?),
+            location::Kind::Postgres { config, authority } => {
+                Box::new(postgres::Postgres::new(config, authority.as_deref())?)
+            }
+        }))
+    }
+
+    pub(crate) async fn migrate(&self) -> Result<(), StoreError> {
+        self.0.migrate().await
+    }
+
+    /// Returns how many were not there already, once they would survive a crash.
+    pub(crate) async fn append(&self, rows: Vec<Row>) -> Result<usize, StoreError> {
+        if rows.is_empty() { Ok(0) } else { self.0.append(rows).await }
+    }
+
+    /// The rows of a query that has `N` columns.
+    async fn rows<const N: usize>(&self, statement: Statement) -> Result<Vec<[Cell; N]>, StoreError> {
+        Ok(self.0.query(statement).await?.into_iter().filter_map(|row| row.try_into().ok()).collect())
+    }
+}
+
+fn count(length: usize) -> i64 {
+    length.try_into().unwrap_or(i64::MAX)
+}
+
+/// Sequence numbers as a list in SQL.
+fn list_of(numbers: impl IntoIterator<Item = i64>) -> String {
+    numbers.into_iter().map(|number| number.to_string()).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,72 @@
+//! The value of `--audit-store`.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+use tokio_postgres::Config;
+
+use super::StoreError;
+
+/// Where a store is. It is not `Debug`, since it can hold a password.
+pub struct Location(pub(super) Kind);
+
+pub(super) enum Kind {
+    Sqlite(PathBuf),
+    Postgres { config: Box<Config>, authority: Option<PathBuf> },
+}
+
+impl Location {
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.0, Kind::Sqlite(_))
+    }
+}
+
+impl FromStr for Location {
+    type Err = StoreError;
+
+    fn from_str(text: &str) -> Result<Self, StoreError> {
+        match text.split_once(':') {
+            Some(("sqlite", path)) if !path.is_empty() => {
+                Ok(Self(Kind::Sqlite(path.strip_prefix("//").unwrap_or(path).into())))
+            }
+            Some(("postgres" | "postgresql", rest)) if rest.starts_with("//") => postgres(text).map(Self),
+            _ => Err(StoreError::Location("must be sqlite:PATH or postgres://USER@HOST/DATABASE".into())),
+        }
+    }
+}
+
+/// Takes libpq's URLs. Whenever TLS is used the certificate is verified, so three of its modes are one.
+fn postgres(url: &str) -> Result<Kind, StoreError> {
+    let (base, query) = url.split_once('?').unwrap_or((url, ""));
+    let (mut parameters, mut authority) = (Vec::new(), None);
+    for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+        match parameter.split_once('=') {
+            Some(("sslrootcert", "system")) => {}
+            Some(("sslrootcert", path)) => {
+                authority = Some(PathBuf::from(&*percent_decode_str(path).decode_utf8_lossy()))
+            }
+            Some(("sslmode", "verify-ca" | "verify-full")) => parameters.push("sslmode=require"),
+            _ => parameters.push(parameter),
+        }
+    }
+    if authority.is_some() {
+        parameters.insert(0, "sslmode=require");
+    }
+    // The parser's own message, or a host's name, could quote a piece of a password that was not escaped.
+    let mut config = Config::from_str(&format!("{base}?{}", parameters.join("&")))
+        .ok()
+        .filter(|config| {
+            url.matches('@').count() <= 1 && !query.contains('@') && !config.get_hosts().is_empty()
+        })
+        .ok_or_else(|| {
+            let form = "postgres://USER[:PASSWORD]@HOST[:PORT]/DATABASE[?sslmode=MODE&sslrootcert=FILE]";
+            StoreError::Location(format!(
+                "is not a valid URL: write {form}, and percent-encode @, ? and / in the values"
+            ))
+        })?;
+    if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+        config.password(password);
+    }
+    Ok(Kind::Postgres { config: config.into(), authority })
+}

@@ -1,0 +1,130 @@
+//! What the store keeps beside events, so that any replica can file any event.
+
+use super::{Statement, Store, StoreError};
+use crate::history::Tenure;
+use crate::{Micros, SECOND};
+
+/// How far Stallage's clock may differ from kube-apiserver's for a note to be found.
+const CLOCK_SKEW: Micros = 5 * SECOND;
+
+/// The state of the trail, over all replicas.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Marks {
+    /// The number of the latest event.
+    pub(crate) sequence: i64,
+    /// When events last arrived.
+    pub(crate) heard: Micros,
+    /// When events were last refused or could not be read.
+    pub(crate) dropped: Micros,
+}
+
+/// What Stallage knows of a create on one of its views, and kube-apiserver does not.
+#[derive(Debug, Default)]
+pub(crate) struct Note {
+    pub(crate) name: String,
+    pub(crate) account: String,
+    /// Why it was refused.
+    pub(crate) message: String,
+}
+
+impl Store {
+    pub(crate) async fn marks(&self) -> Result<Marks, StoreError> {
+        let mut marks = Marks::default();
+        for [name, value] in self.rows(Statement::new("SELECT name, value FROM audit_marks", [])).await? {
+            match &*name.text() {
+                "sequence" => marks.sequence = value.number(),
+                "heard" => marks.heard = value.number(),
+                "dropped" => marks.dropped = value.number(),
+                _ => {}
+            }
+        }
+        Ok(marks)
+    }
+
+    pub(crate) async fn raise_marks(&self, Marks { heard, dropped, .. }: Marks) -> Result<(), StoreError> {
+        let raise = |(name, time): (&str, Micros)| {
+            Statement::new(
+                "UPDATE audit_marks SET value = $2 WHERE name = $1 AND value < $2",
+                [name.into(), time.into()],
+            )
+        };
+        self.0.write([("heard", heard), ("dropped", dropped)].map(raise).into()).await
+    }
+
+    pub(crate) async fn tenures(&self) -> Result<Vec<Tenure>, StoreError> {
+        let sql = "SELECT namespace, since, revision, uid, account, founding FROM audit_tenures ORDER BY since, revision";
+        let rows = self.rows(Statement::new(sql, [])).await?.into_iter();
+        let tenures = rows.map(|[namespace, since, revision, uid, account, founding]| Tenure {
+            namespace: namespace.text(),
+            since: since.number(),
+            revision: revision.number(),
+            uid: uid.text(),
+            account: account.text(),
+            founding: founding.number() != 0,
+        });
+        Ok(tenures.collect())
+    }
+
+    /// Every replica reports each change, and the first report stands.
+    pub(crate) async fn add_tenures(&self, tenures: &[Tenure]) -> Result<(), StoreError> {
+        let mut tenures: Vec<_> = tenures.iter().collect();
+        // In one order, so that two replicas cannot deadlock.
+        tenures.sort_by_key(|tenure| (&tenure.namespace, tenure.revision));
+        let insert = |Tenure { namespace, since, revision, uid, account, founding }: &Tenure| {
+            Statement::new(
+                "INSERT INTO audit_tenures (namespace, uid, account, since, revision, founding) \
+                 VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+                [
+                    (&**namespace).into(),
+                    (&**uid).into(),
+                    (&**account).into(),
+                    (*since).into(),
+                    (*revision).into(),
+                    i64::from(*founding).into(),
+                ],
+            )
+        };
+        self.0.write(tenures.into_iter().map(insert).collect()).await
+    }
+
+    pub(crate) async fn add_note(
+        &self,
+        audit_id: &str,
+        user: &str,
+        time: Micros,
+        note: &Note,
+    ) -> Result<(), StoreError> {
+        let insert = Statement::new(
+            "INSERT INTO audit_notes (audit_id, username, time, name, account, message) VALUES ($1, $2, $3, $4, $5, $6)",
+            [
+                audit_id.into(),
+                user.into(),
+                time.into(),
+                (&*note.name).into(),
+                (&*note.account).into(),
+                (&*note.message).into(),
+            ],
+        );
+        self.0.write(vec![insert]).await
+    }
+
+    /// A client can choose its audit ID, so the user and the time must agree too.
+    pub(crate) async fn note(
+        &self,
+        audit_id: &str,
+        user: &str,
+        answered: Micros,
+    ) -> Result<Option<Note>, StoreError> {
+        let select = Statement::new(
+            "SELECT name, account, message FROM audit_notes \
+             WHERE audit_id = $1 AND username = $2 AND time BETWEEN $3 - $4 AND $3 + $4 ORDER BY abs(time - $3) LIMIT 1",
+            [audit_id.into(), user.into(), answered.into(), CLOCK_SKEW.into()],
+        );
+        let found = self.rows(select).await?.pop();
+        Ok(found.map(|[name, account, message]| Note {
+            name: name.text(),
+            account: account.text(),
+            message: message.text(),
+        }))
+    }
+}

@@ -1,0 +1,99 @@
+//! Removing events by age and by size.
+
+use std::time::Duration;
+
+use super::{Statement, Store, StoreError, list_of};
+use crate::{Micros, SECOND, micros};
+
+/// Events go in transactions of this many, so that new ones do not wait long.
+const STEP: usize = 1000;
+/// A note waits this long for its event, which may have to come by way of a log file.
+const NOTE_LIFETIME: Micros = 24 * 3600 * SECOND;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    /// Counted from when an event was stored, so that an old log can be imported and read.
+    pub max_age: Duration,
+    pub max_bytes: i64,
+}
+
+impl Store {
+    /// Removes some of what is due, and returns how many events that was. None means that nothing is due.
+    pub(crate) async fn trim(&self, retention: Retention, now: Micros) -> Result<usize, StoreError> {
+        let cutoff = now.saturating_sub(micros(retention.max_age));
+        let oldest = format!(
+            "SELECT seq FROM (SELECT seq, stored FROM audit_events ORDER BY seq LIMIT {STEP}) AS oldest WHERE stored < $1"
+        );
+        let expired = self.rows(Statement::new(oldest, [cutoff.into()])).await?;
+        if !expired.is_empty() {
+            return self.remove(expired.iter().map(|[seq]| seq.number()).collect()).await;
+        }
+
+        let usage =
+            self.rows(Statement::new("SELECT account, bytes FROM audit_usage ORDER BY bytes", [])).await?;
+        let sizes: Vec<i64> = usage.iter().map(|[_, bytes]| bytes.number()).collect();
+        let (Some(level), Some([account, bytes])) = (level(&sizes, retention.max_bytes), usage.last()) else {
+            return Ok(0);
+        };
+        let oldest =
+            format!("SELECT seq, size FROM audit_events WHERE account = $1 ORDER BY time, hash LIMIT {STEP}");
+        let mut excess = bytes.number() - level;
+        let rows = self.rows(Statement::new(oldest, [account.clone()])).await?;
+        let over = rows.iter().map_while(|[seq, size]| {
+            let is_over = excess > 0;
+            excess -= size.number();
+            is_over.then(|| seq.number())
+        });
+        self.remove(over.collect()).await
+    }
+
+    /// Forgets the notes and tenures that no event can need.
+    pub(crate) async fn forget(&self, retention: Retention, now: Micros) -> Result<(), StoreError> {
+        let cutoff = retention.history_begins(now);
+        let superseded = "DELETE FROM audit_tenures WHERE EXISTS (SELECT 1 FROM audit_tenures AS later \
+            WHERE later.namespace = audit_tenures.namespace AND later.since >= audit_tenures.since AND later.since < $1 \
+            AND (later.since > audit_tenures.since OR later.uid = ''))";
+        let notes = Statement::new("DELETE FROM audit_notes WHERE time < $1", [(now - NOTE_LIFETIME).into()]);
+        self.0.write(vec![notes, Statement::new(superseded, [cutoff.into()])]).await
+    }
+
+    async fn remove(&self, numbers: Vec<i64>) -> Result<usize, StoreError> {
+        if numbers.is_empty() {
+            return Ok(0);
+        }
+        let chosen = format!("seq IN ({})", list_of(numbers.iter().copied()));
+        let statements = [
+            // Takes the writers' lock, so that nothing is refunded twice.
+            "UPDATE audit_marks SET value = value WHERE name = 'sequence'".to_owned(),
+            format!(
+                "UPDATE audit_usage SET bytes = bytes - freed.size FROM \
+                 (SELECT account || '' AS owner, sum(size) AS size FROM audit_events WHERE {chosen} GROUP BY account || '') AS freed \
+                 WHERE account = freed.owner"
+            ),
+            format!("DELETE FROM audit_events WHERE {chosen}"),
+            "DELETE FROM audit_usage WHERE bytes <= 0".to_owned(),
+        ];
+        self.0.write(statements.map(|sql| Statement::new(sql, [])).into()).await?;
+        Ok(numbers.len())
+    }
+}
+
+impl Retention {
+    /// Since when it is known who owned what.
+    pub(crate) fn history_begins(self, now: Micros) -> Micros {
+        now.saturating_sub(micros(self.max_age).max(NOTE_LIFETIME))
+    }
+}
+
+/// The size to which the largest Accounts must be cut for all to fit, unless they do. It is never below an equal
+/// share, so an Account within its share loses nothing. `sizes` are in ascending order.
+fn level(sizes: &[i64], budget: i64) -> Option<i64> {
+    let (mut left, mut accounts) = (budget, super::count(sizes.len()));
+    for size in sizes {
+        if *size > left / accounts {
+            return Some(left / accounts);
+        }
+        (left, accounts) = (left - size, accounts - 1);
+    }
+    None
+}

@@ -1,0 +1,165 @@
+//! SQLite: one connection that writes, and a few that read beside it.
+
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use async_trait::async_trait;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, InterruptHandle, ToSql, TransactionBehavior, params_from_iter};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::{
+    CHARGE, COLUMNS, Cell, Database, Row, Statement, StoreError, TAKE_NUMBERS, TIMEOUT, count, schema,
+};
+
+const READERS: usize = 4;
+
+/// Without `synchronous = FULL`, a power cut could take back what was acknowledged.
+const WRITER_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8192; \
+    PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 67108864;";
+
+type Shared = Arc<Mutex<Connection>>;
+
+pub(super) struct Sqlite {
+    writer: Shared,
+    readers: [Shared; READERS],
+    turn: AtomicUsize,
+}
+
+impl Sqlite {
+    pub(super) fn open(path: &Path) -> Result<Self, StoreError> {
+        let unusable = |cause: &dyn std::fmt::Display| {
+            StoreError::Location(format!("names {}, which cannot be used: {cause}", path.display()))
+        };
+        // SQLite would let everyone read it.
+        File::options().create(true).append(true).mode(0o600).open(path).map_err(|error| unusable(&error))?;
+        let connect = |settings| {
+            // A name that starts with `./` or `/` is never one of SQLite's special ones.
+            let connection = Connection::open(Path::new(".").join(path))?;
+            connection.busy_timeout(TIMEOUT)?;
+            connection.execute_batch(settings)?;
+            Ok::<_, rusqlite::Error>(Arc::new(Mutex::new(connection)))
+        };
+        let writer = connect(WRITER_SETTINGS).map_err(|error| unusable(&error))?;
+        let reader = || connect("PRAGMA query_only = ON");
+        Ok(Self { writer, readers: [reader()?, reader()?, reader()?, reader()?], turn: AtomicUsize::new(0) })
+    }
+
+    async fn reader(&self) -> OwnedMutexGuard<Connection> {
+        match self.readers.iter().find_map(|reader| reader.clone().try_lock_owned().ok()) {
+            Some(idle) => idle,
+            None => {
+                self.readers[self.turn.fetch_add(1, Ordering::Relaxed) % READERS].clone().lock_owned().await
+            }
+        }
+    }
+
+    async fn transact<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let mut writer =
+            timeout(TIMEOUT, self.writer.clone().lock_owned()).await.map_err(|_| StoreError::Timeout)?;
+        blocking(move || {
+            let transaction = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let outcome = work(&transaction)?;
+            transaction.commit()?;
+            Ok(outcome)
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Database for Sqlite {
+    async fn migrate(&self) -> Result<(), StoreError> {
+        self.transact(|connection| {
+            connection.execute_batch(schema::CREATE_VERSIONS)?;
+            let version = connection.query_row(schema::VERSION, [], |row| row.get(0))?;
+            Ok(connection.execute_batch(&schema::upgrade(version, "INTEGER")?)?)
+        })
+        .await
+    }
+
+    async fn query(&self, statement: Statement) -> Result<Vec<Vec<Cell>>, StoreError> {
+        let answer = async {
+            let reader = self.reader().await;
+            let _stop = Interrupt(reader.get_interrupt_handle());
+            // The connection comes back with the rows, so that nobody else has it when it is interrupted.
+            let (rows, reader) = blocking(move || Ok((run(&reader, &statement), reader))).await?;
+            Ok::<_, StoreError>((rows, reader))
+        };
+        timeout(TIMEOUT, answer).await.map_err(|_| StoreError::Timeout)??.0
+    }
+
+    async fn write(&self, statements: Vec<Statement>) -> Result<(), StoreError> {
+        self.transact(move |connection| {
+            statements.iter().try_for_each(|statement| run(connection, statement).map(drop))
+        })
+        .await
+    }
+
+    async fn append(&self, rows: Vec<Row>) -> Result<usize, StoreError> {
+        self.transact(move |connection| {
+            let taken = count(rows.len());
+            let last: i64 = connection.prepare_cached(TAKE_NUMBERS)?.query_row([taken], |row| row.get(0))?;
+            let places = vec!["?"; COLUMNS.split(',').count()].join(",");
+            let mut insert = connection.prepare_cached(&format!(
+                "INSERT INTO audit_events ({COLUMNS}) VALUES ({places}) ON CONFLICT (time, hash) DO NOTHING"
+            ))?;
+            let mut added = 0;
+            for (row, seq) in rows.iter().zip(last - taken + 1..) {
+                let numbers = std::iter::once(&seq).chain(&row.numbers).map(|number| number as &dyn ToSql);
+                added += insert.execute(params_from_iter(
+                    numbers.chain(row.texts.iter().map(|text| text as &dyn ToSql)),
+                ))?;
+            }
+            connection.prepare_cached(CHARGE)?.execute([last - taken])?;
+            Ok(added)
+        })
+        .await
+    }
+}
+
+/// Ends a search that nobody waits for any longer.
+struct Interrupt(InterruptHandle);
+
+impl Drop for Interrupt {
+    fn drop(&mut self) {
+        self.0.interrupt();
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, StoreError> {
+    spawn_blocking(work).await.map_err(|error| StoreError::Database(error.to_string()))?
+}
+
+fn run(connection: &Connection, statement: &Statement) -> Result<Vec<Vec<Cell>>, StoreError> {
+    let mut prepared = connection.prepare(&statement.sql.replace('$', "?"))?;
+    let columns = prepared.column_count();
+    let cell = |row: &rusqlite::Row<'_>, column| match row.get_ref(column)? {
+        ValueRef::Integer(number) => Ok(Cell::Number(number)),
+        _ => row.get(column).map(Cell::Text),
+    };
+    let parameters = statement.parameters.iter().map(|parameter| match parameter {
+        Cell::Number(number) => number as &dyn ToSql,
+        Cell::Text(text) => text,
+    });
+    let rows = prepared.query_map(params_from_iter(parameters), |row| {
+        (0..columns).map(|column| cell(row, column)).collect()
+    })?;
+    Ok(rows.collect::<Result<_, _>>()?)
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Database(error.to_string())
+    }
+}

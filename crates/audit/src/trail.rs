@@ -1,0 +1,133 @@
+//! The trail in a running replica.
+
+mod health;
+mod intake;
+mod owners;
+mod reading;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use serde_json::Value;
+use stallage_platform::{Controller, Error, Next, Platform, Queue, Reconciler, Term};
+use stallage_serving::rest::{Batch, Creation, Journal, JournalPage, JournalQuery, Resource};
+use stallage_serving::{Caller, Refusal};
+use tokio::time::timeout;
+
+use self::health::Health;
+use self::intake::Intake;
+pub use self::intake::Receipt;
+use self::owners::Owners;
+use crate::now;
+use crate::store::{Location, Retention, Store, StoreError};
+
+/// How often the marks are saved, and the store is checked against its limits.
+const TICK: Duration = Duration::from_secs(2);
+const FORGET_EVERY: Duration = Duration::from_hours(1);
+const WARN_EVERY: Duration = Duration::from_mins(1);
+
+pub struct Settings {
+    pub store: Location,
+    pub retention: Retention,
+    /// After this long without an event, readers are warned.
+    pub max_silence: Duration,
+}
+
+struct Trail {
+    platform: Arc<Platform>,
+    store: Store,
+    retention: Retention,
+    owners: Owners,
+    intake: Intake,
+    health: Health,
+}
+
+/// Starts this replica's part. A database server that is down does not stop it, since admission must not depend on
+/// one: the trail then refuses batches and readers until it is back.
+pub async fn start(
+    platform: &Arc<Platform>,
+    settings: Settings,
+) -> Result<(Arc<dyn Journal>, Controller), StoreError> {
+    let trail = Arc::new(Trail {
+        platform: platform.clone(),
+        store: Store::open(&settings.store)?,
+        retention: settings.retention,
+        owners: Owners::follow(&platform.namespaces),
+        intake: Intake::default(),
+        health: Health::register(&mut platform.metrics.lock(), settings.max_silence),
+    });
+    if settings.store.is_local() {
+        trail.owners.settle(&trail.store).await?;
+    }
+    tokio::spawn(trail.clone().keep_books());
+    Ok((trail.clone(), Controller::new("audit-retention", 1, Queue::default(), trail)))
+}
+
+impl Trail {
+    /// Saves what this replica has seen, so that it outlives the replica.
+    async fn keep_books(self: Arc<Self>) {
+        let (mut forgot, mut warned) = (Instant::now(), None::<Instant>);
+        loop {
+            let saved = async {
+                self.owners.settle(&self.store).await?;
+                self.health.save(&self.store).await
+            };
+            if let Err(error) = saved.await
+                && warned.is_none_or(|at| at.elapsed() > WARN_EVERY)
+            {
+                tracing::error!(%error, "cannot write to the audit store; retrying");
+                warned = Some(Instant::now());
+            }
+            if forgot.elapsed() > FORGET_EVERY {
+                self.owners.forget(self.retention.history_begins(now()));
+                forgot = Instant::now();
+            }
+            timeout(TICK, self.owners.changed()).await.ok();
+        }
+    }
+}
+
+#[async_trait]
+impl Journal for Trail {
+    fn resource(&self) -> &Resource {
+        &reading::RESOURCE
+    }
+
+    async fn get(&self, caller: &Caller, namespace: &str, name: &str) -> Result<Value, Refusal> {
+        self.find(caller, namespace, name).await
+    }
+
+    async fn list(&self, caller: &Caller, query: JournalQuery) -> Result<JournalPage, Refusal> {
+        self.page(caller, query).await
+    }
+
+    async fn receive(self: Arc<Self>, batch: Batch) -> Result<Value, Refusal> {
+        self.take(batch).await.map(|receipt| serde_json::json!(receipt))
+    }
+
+    async fn witness(self: Arc<Self>, creation: Creation<'_>) {
+        self.note(&creation).await;
+    }
+}
+
+/// Retention. Only the leader removes events, so that no excess is removed twice.
+#[async_trait]
+impl Reconciler for Trail {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        vec!["events".into(), "records".into()]
+    }
+
+    async fn reconcile(&self, key: &str) -> Result<Next, Error> {
+        let trim = async {
+            self.owners.settle(&self.store).await?;
+            if key == "records" {
+                return self.store.forget(self.retention, now()).await.map(|()| FORGET_EVERY);
+            }
+            let removed = self.store.trim(self.retention, now()).await?;
+            self.health.count("removed", removed);
+            Ok(if removed > 0 { Duration::ZERO } else { TICK })
+        };
+        Ok(Next::After(trim.await.map_err(Refusal::unavailable)?))
+    }
+}

@@ -1,0 +1,103 @@
+//! Counting what arrives and what is turned away, and telling readers when the trail may have gaps.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use crate::store::{Marks, Store, StoreError};
+use crate::{Micros, SECOND, micros, now};
+
+/// For this long after a drop, readers are told of it.
+const DROPS_SHOWN: Micros = 3600 * SECOND;
+
+type Counts = Family<[(&'static str, &'static str); 1], Counter>;
+
+pub(super) struct Health {
+    events: Counts,
+    refusals: Counts,
+    last_heard: Gauge,
+    pub(super) queued_bytes: Gauge,
+    max_silence: Duration,
+    /// This replica's own marks, and what the store has of them.
+    own: Mutex<Marks>,
+    saved: Mutex<Marks>,
+}
+
+impl Health {
+    pub(super) fn register(registry: &mut Registry, max_silence: Duration) -> Self {
+        let (events, refusals, last_heard, queued_bytes, own, saved) = Default::default();
+        let health = Self { events, refusals, last_heard, queued_bytes, max_silence, own, saved };
+        registry.register("audit_events", "Audit events, by what became of them", health.events.clone());
+        registry.register("audit_refused_batches", "Batches not taken, by reason", health.refusals.clone());
+        registry.register("audit_queue_bytes", "Batches waiting to be stored", health.queued_bytes.clone());
+        let help = "When events last arrived, or else when this replica started";
+        registry.register("audit_last_heard_timestamp_seconds", help, health.last_heard.clone());
+        health.last_heard.set(now() / SECOND);
+        // A series that appears with its first count shows no increase.
+        ["stored", "duplicate", "malformed", "removed"]
+            .into_iter()
+            .for_each(|outcome| health.count(outcome, 0));
+        for reason in ["queue_full", "too_large", "unreadable", "store_failed"] {
+            health.refusals.get_or_create(&[("reason", reason)]).inc_by(0);
+        }
+        health
+    }
+
+    pub(super) fn count(&self, outcome: &'static str, events: usize) {
+        self.events.get_or_create(&[("outcome", outcome)]).inc_by(events as u64);
+    }
+
+    pub(super) fn heard(&self) {
+        self.own.lock().heard = now();
+        self.last_heard.set(now() / SECOND);
+    }
+
+    pub(super) fn refused(&self, reason: &'static str) {
+        self.refusals.get_or_create(&[("reason", reason)]).inc();
+    }
+
+    pub(super) fn dropped(&self) {
+        self.own.lock().dropped = now();
+    }
+
+    pub(super) async fn save(&self, store: &Store) -> Result<(), StoreError> {
+        let own = *self.own.lock();
+        if own != *self.saved.lock() {
+            store.raise_marks(own).await?;
+            *self.saved.lock() = own;
+        }
+        Ok(())
+    }
+
+    pub(super) fn warnings(&self, shared: Marks) -> Vec<String> {
+        let own = *self.own.lock();
+        warnings(shared.heard.max(own.heard), shared.dropped.max(own.dropped), self.max_silence, now())
+    }
+}
+
+fn warnings(heard: Micros, dropped: Micros, max_silence: Duration, now: Micros) -> Vec<String> {
+    let time = |time: Micros| Timestamp::from_second(time / SECOND).unwrap_or_default();
+    let mut warnings = Vec::new();
+    if heard == 0 {
+        warnings.push(
+            "no audit event has arrived yet: see `stallage audit enable` or `stallage audit import`".into(),
+        );
+    } else if now - heard > micros(max_silence) {
+        warnings.push(format!(
+            "no audit event has arrived since {}: check that kube-apiserver still has its audit flags, which an upgrade discards",
+            time(heard)
+        ));
+    }
+    if now - dropped < DROPS_SHOWN {
+        warnings.push(format!(
+            "audit events may be missing: some were turned away at {}, and kube-apiserver retries only for a while. Stallage's log and metrics say why",
+            time(dropped)
+        ));
+    }
+    warnings
+}

@@ -1,0 +1,217 @@
+//! From a batch to rows. A batch is acknowledged once it is stored, and refused at once if it would have to queue
+//! beyond a bound, since kube-apiserver holds every batch in memory until it has an answer.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use prometheus_client::metrics::gauge::Gauge;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use stallage_api::audit::AuditEvent;
+use stallage_serving::Refusal;
+use stallage_serving::rest::{Batch, Creation};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use super::Trail;
+use crate::event::{self, founds_a_namespace, namespace_of};
+use crate::history::History;
+use crate::redact::{self, clip_name};
+use crate::store::{Note, Row, StoreError, TIMEOUT};
+use crate::{SECOND, now};
+
+const MAX_BATCH_MIB: usize = 32;
+const MAX_QUEUE_MIB: usize = 64;
+/// A batch takes at least this much of the queue, which bounds their number too.
+const MIN_SEAT: usize = 64 << 10;
+/// How long an event waits for the watch to bring the namespace that it created.
+const WATCH_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a create on a view waits for its note to be stored.
+const NOTE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What became of a batch's events.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Receipt {
+    pub stored: usize,
+    pub duplicates: usize,
+    pub malformed: usize,
+}
+
+pub(super) struct Intake {
+    /// In bytes.
+    queue: Arc<Semaphore>,
+    /// One batch is parsed while another is written. More would only take CPU from admission.
+    workers: Semaphore,
+}
+
+impl Default for Intake {
+    fn default() -> Self {
+        Self { queue: Arc::new(Semaphore::new(MAX_QUEUE_MIB << 20)), workers: Semaphore::new(2) }
+    }
+}
+
+/// A batch's place in the queue.
+struct Seat(OwnedSemaphorePermit, Gauge);
+
+impl Seat {
+    fn take(queue: &Arc<Semaphore>, bytes: usize, queued: &Gauge) -> Option<Self> {
+        let bytes = u32::try_from(bytes.clamp(MIN_SEAT, MAX_BATCH_MIB << 20)).ok()?;
+        let permit = queue.clone().try_acquire_many_owned(bytes).ok()?;
+        queued.inc_by(bytes.into());
+        Some(Self(permit, queued.clone()))
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.1.dec_by(self.0.num_permits().try_into().unwrap_or_default());
+    }
+}
+
+impl Trail {
+    pub(super) async fn take(self: Arc<Self>, batch: Batch) -> Result<Receipt, Refusal> {
+        let imported = batch.imported;
+        let outcome = self.clone().queue(batch).await;
+        if let Err(refusal) = &outcome {
+            self.health.refused(match refusal.code() {
+                429 => "queue_full",
+                413 => "too_large",
+                400 | 408 => "unreadable",
+                _ => "store_failed",
+            });
+            tracing::warn!(%refusal, imported, "refused a batch of audit events");
+        }
+        // Whoever imports is told directly.
+        if !imported && !outcome.as_ref().is_ok_and(|receipt| receipt.malformed == 0) {
+            self.health.dropped();
+        }
+        outcome
+    }
+
+    async fn queue(self: Arc<Self>, batch: Batch) -> Result<Receipt, Refusal> {
+        let bytes = batch.announced_bytes().unwrap_or(usize::MAX);
+        let Some(seat) = Seat::take(&self.intake.queue, bytes, &self.health.queued_bytes) else {
+            batch.discard(MAX_BATCH_MIB);
+            let message = format!("{MAX_QUEUE_MIB} MiB of audit events are waiting for the store: try again");
+            return Err(Refusal::too_many_requests(message));
+        };
+        let body = batch.read(MAX_BATCH_MIB).await?;
+        let store = async {
+            let (_seat, _worker) = (seat, self.intake.workers.acquire().await);
+            let (events, malformed) =
+                spawn_blocking(move || parse(&body)).await.map_err(Refusal::internal)??;
+            let received = events.len();
+            let stored = self.store.append(self.rows(events).await?).await?;
+            Ok::<_, Refusal>(Receipt { stored, duplicates: received - stored, malformed })
+        };
+        let receipt = timeout(TIMEOUT, store).await.map_err(|_| StoreError::Timeout)??;
+        self.health.count("stored", receipt.stored);
+        self.health.count("duplicate", receipt.duplicates);
+        self.health.count("malformed", receipt.malformed);
+        if receipt.stored + receipt.duplicates > 0 {
+            self.health.heard();
+        }
+        Ok(receipt)
+    }
+
+    /// Gives each event its Account.
+    async fn rows(&self, mut events: Vec<AuditEvent>) -> Result<Vec<Row>, Refusal> {
+        self.owners.settle(&self.store).await?;
+        let mut noted = Vec::new();
+        for mut event in events.extract_if(.., |event| event::is_create_on_a_view(event)).collect::<Vec<_>>()
+        {
+            let answered = event.stage_timestamp.as_microsecond();
+            match self.store.note(&event.audit_id, event.actor(), answered).await? {
+                // The note has the last word: why an attempt failed is not for whoever owns the name.
+                Some(Note { name, account, message }) => {
+                    (event.object_ref.name, event.account, event.response_status.message) =
+                        (name, account, message);
+                    redact::strip(&mut event);
+                    noted.push(event);
+                }
+                None => events.push(event),
+            }
+        }
+        let started = Instant::now();
+        while started.elapsed() < WATCH_PATIENCE
+            && events.iter().any(|event| self.is_ahead_of_the_watch(event))
+        {
+            sleep(Duration::from_millis(10)).await;
+            self.owners.settle(&self.store).await?;
+        }
+
+        let (history, stored) = (self.owners.history(), now());
+        for event in &mut events {
+            event.account = owner(&history, event).unwrap_or_default().to_owned();
+        }
+        drop(history);
+        let rows = noted.into_iter().chain(events).map(|event| Row::of(event, stored));
+        rows.collect::<Result<_, _>>().map_err(Refusal::internal)
+    }
+
+    fn is_ahead_of_the_watch(&self, event: &AuditEvent) -> bool {
+        founds_a_namespace(event)
+            && now() - event.stage_timestamp.as_microsecond() < 10 * SECOND
+            && namespace_of(event) != event::NO_NAMESPACE
+            && owner(&self.owners.history(), event).is_none()
+    }
+
+    /// Stores what kube-apiserver's event will lack. That event follows the reply, and may reach another replica.
+    pub(super) async fn note(&self, Creation { audit_id, caller, object, refusal }: &Creation<'_>) {
+        let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
+        let mut account = text(&object["spec"]["account"]);
+        if refusal.is_some() && object["kind"] == "Space" {
+            // Anyone can ask in any Account's name, but only a member's attempt is that Account's business.
+            let mut own: Vec<_> = self.accounts_of(caller).into_iter().map(|(name, _)| name).collect();
+            own.retain(|name| account.is_empty() || *name == account);
+            account = if own.len() == 1 { own.remove(0) } else { String::new() };
+        }
+        let message = refusal.map(ToString::to_string).unwrap_or_default();
+        let mut texts = [
+            (*audit_id).to_owned(),
+            caller.name.clone(),
+            text(&object["metadata"]["name"]),
+            account,
+            message,
+        ];
+        texts.iter_mut().for_each(clip_name);
+        let [audit_id, user, name, account, message] = texts;
+        let save = async {
+            self.owners.settle(&self.store).await?;
+            self.store.add_note(&audit_id, &user, now(), &Note { name, account, message }).await
+        };
+        if let Err(error) = timeout(NOTE_PATIENCE, save).await.unwrap_or(Err(StoreError::Timeout)) {
+            tracing::warn!(%error, user, "the audit event of a create may lack its name and Account");
+        }
+    }
+}
+
+fn owner<'a>(history: &'a History, event: &AuditEvent) -> Option<&'a str> {
+    let (namespace, received) = (namespace_of(event), event.request_received_timestamp.as_microsecond());
+    if founds_a_namespace(event) {
+        history.founder(namespace, received, event.stage_timestamp.as_microsecond())
+    } else {
+        history.owner_at(namespace, received)
+    }
+}
+
+/// The events of an `EventList`, and how many could not be read. One of those must not cost the others.
+fn parse(body: &[u8]) -> Result<(Vec<AuditEvent>, usize), Refusal> {
+    #[derive(Deserialize)]
+    struct List<'a> {
+        #[serde(borrow)]
+        items: Vec<&'a RawValue>,
+    }
+    let body = String::from_utf8_lossy(body);
+    let List { items } = serde_json::from_str(&body).map_err(|error| {
+        Refusal::bad_request(format!(
+            "send an audit.k8s.io/v1 EventList as JSON: {:?} error at column {}",
+            error.classify(),
+            error.column()
+        ))
+    })?;
+    let events: Vec<_> = items.iter().filter_map(|item| event::read(item.get()).ok()).collect();
+    let malformed = items.len() - events.len();
+    Ok((events, malformed))
+}

@@ -1,0 +1,123 @@
+//! AuditEvents, as each caller may see them.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use stallage_api::audit::{AuditEvent, GROUP, MAX_PAGE, VERSION};
+use stallage_api::schema;
+use stallage_platform::{Permission, Principal};
+use stallage_serving::rest::{Access, Column, FieldTest, JournalPage, JournalQuery, Resource};
+use stallage_serving::{Caller, Refusal};
+
+use super::Trail;
+use crate::install::ALL_EVENTS;
+use crate::store::{self, Cursor, Found, Reader, Search};
+use crate::{Micros, report};
+
+pub(super) static RESOURCE: Resource = Resource {
+    group: GROUP,
+    version: VERSION,
+    kind: "AuditEvent",
+    plural: "auditevents",
+    access: Access::Journal,
+    schema: schema::of_record::<AuditEvent>,
+    check: |_| Ok(()),
+    columns: &[
+        column("Time", "When the request was received.", false, |event| {
+            event["metadata"]["creationTimestamp"].clone()
+        }),
+        column("User", "Whose rights it had, and who borrowed them.", false, |event| {
+            report::user(event).into()
+        }),
+        column("Verb", "What it asked for.", false, |event| report::plain(&event["verb"]).into()),
+        column("Object", "What it was about.", false, |event| report::object(event).into()),
+        column("Code", "The HTTP status of the response.", false, |event| {
+            report::plain(&event["responseStatus"]["code"]).into()
+        }),
+        column("Account", "Who owned the namespace then.", true, |event| {
+            report::plain(&event["account"]).into()
+        }),
+        column("Stage", "How far the request had come.", true, |event| report::plain(&event["stage"]).into()),
+        column("Message", "Why it failed.", true, |event| {
+            report::plain(&event["responseStatus"]["message"]).into()
+        }),
+    ],
+    selectable: store::SELECTABLE,
+    never_ignored: &[],
+};
+
+const fn column(
+    name: &'static str,
+    description: &'static str,
+    wide: bool,
+    cell: fn(&Value) -> Value,
+) -> Column {
+    Column { name, description, kind: "string", wide, cell }
+}
+
+impl Trail {
+    pub(super) async fn page(&self, caller: &Caller, query: JournalQuery) -> Result<JournalPage, Refusal> {
+        let search = Search::new(query.namespace, query.selection.fields()).map_err(Refusal::bad_request)?;
+        let resumed: Option<Cursor> = (query.resume.map(|token| token.parse()).transpose())
+            .map_err(|()| Refusal::bad_request("invalid continue token: list again without it"))?;
+        // Events have no labels.
+        let reader = if query.selection.selects_labels(&[].into()) {
+            self.reader(caller).await?
+        } else {
+            Reader::Member(Vec::new())
+        };
+        self.owners.settle(&self.store).await?;
+        let marks = self.store.marks().await?;
+        let cursor = resumed.unwrap_or(Cursor { snapshot: marks.sequence, last: None });
+        let (found, next) = self.store.search(&reader, &search, cursor, query.limit.min(MAX_PAGE)).await?;
+        Ok(JournalPage {
+            items: found.iter().map(render).collect::<Result<_, _>>()?,
+            resource_version: cursor.snapshot.to_string(),
+            next: next.map(|cursor| cursor.to_string()),
+            warnings: self.health.warnings(marks),
+        })
+    }
+
+    /// To the caller, an event that it may not see is one that does not exist.
+    pub(super) async fn find(&self, caller: &Caller, namespace: &str, name: &str) -> Result<Value, Refusal> {
+        let named = FieldTest { path: "metadata.name".into(), equal: true, value: name.into() };
+        let search = Search::new(Some(namespace.into()), &[named]).map_err(Refusal::bad_request)?;
+        let reader = self.reader(caller).await?;
+        self.owners.settle(&self.store).await?;
+        let (found, _) =
+            self.store.search(&reader, &search, Cursor { snapshot: i64::MAX, last: None }, 1).await?;
+        render(found.first().ok_or_else(|| Refusal::not_found(&RESOURCE.group_resource(), name))?)
+    }
+
+    async fn reader(&self, caller: &Caller) -> Result<Reader, Refusal> {
+        let sees_all =
+            Permission { verb: "list", group: GROUP, resource: ALL_EVENTS, ..Permission::default() };
+        let is_administrator = self.platform.cluster.allows(caller, sees_all).await?;
+        Ok(if is_administrator { Reader::Administrator } else { Reader::Member(self.accounts_of(caller)) })
+    }
+
+    /// The caller's Accounts, each with the time of its creation.
+    pub(super) fn accounts_of(&self, caller: &Caller) -> Vec<(String, Micros)> {
+        let mut accounts: Vec<_> = Principal::all_of(caller)
+            .flat_map(|principal| self.platform.accounts.find(&principal.to_string()))
+            .filter(|account| account.is_live())
+            .filter_map(|account| {
+                Some((account.name.clone(), account.metadata.creation_timestamp.as_ref()?.0.as_microsecond()))
+            })
+            .collect();
+        accounts.sort();
+        accounts.dedup();
+        accounts
+    }
+}
+
+fn render(Found { seq, key, namespace, document }: &Found) -> Result<Value, Refusal> {
+    let mut event: Value = (serde_json::from_str(document).ok().filter(Value::is_object))
+        .ok_or_else(|| Refusal::internal(format!("event {key} is damaged in the store")))?;
+    event["apiVersion"] = RESOURCE.api_version().into();
+    event["kind"] = RESOURCE.kind.into();
+    event["metadata"] = json!({
+        "name": key.to_string(), "namespace": namespace, "resourceVersion": seq.to_string(),
+        "creationTimestamp": Timestamp::from_second(key.time / crate::SECOND).unwrap_or_default(),
+    });
+    Ok(event)
+}

@@ -1,0 +1,15 @@
+//! `stallage audit`.
+
+mod trail;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    #[command(flatten)]
+    Trail(trail::Command),
+}
+
+pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Trail(command) => trail::run(command).await,
+    }
+}

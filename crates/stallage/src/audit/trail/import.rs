@@ -1,0 +1,214 @@
+//! `stallage audit import`.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use serde::Serialize;
+use serde_json::{Value, json};
+use stallage_audit::import::{Entry, Record, Source};
+use stallage_audit::{IMPORTS, Receipt, report};
+use stallage_platform::Cluster;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{explain, is_passing};
+use crate::{client, signals};
+
+const BATCH_EVENTS: usize = 400;
+const BATCH_BYTES: usize = 2 << 20;
+/// How long an event waits for its batch to fill, and how often a followed file is looked at.
+const LINGER: Duration = Duration::from_millis(250);
+/// How long to retry while the trail is busy or down. With --follow there is no limit.
+const PATIENCE: Duration = Duration::from_mins(1);
+/// Beyond this many, skipped lines are only counted.
+const SKIPS_SHOWN: usize = 100;
+
+#[derive(clap::Args)]
+#[command(after_help = "Importing the same events again adds nothing. It takes the right to create \
+imports.audit.stallage.dev, as in ClusterRole stallage:audit-importer.
+
+Examples:
+  stallage audit import /var/log/kubernetes/audit/
+  stallage audit import --follow /var/log/kubernetes/audit/audit.log
+  aws logs filter-log-events --log-group-name /aws/eks/prod/cluster \\
+    --log-stream-name-prefix kube-apiserver-audit | stallage audit import -
+  gcloud logging read 'protoPayload.serviceName=\"k8s.io\"' --format json | stallage audit import -")]
+pub(crate) struct Options {
+    /// Files, gzipped or not; folders of them; or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Go on reading the files as they grow and are rotated
+    #[arg(long, short)]
+    follow: bool,
+    /// Read and count, but send nothing. It needs no cluster
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    client: client::Options,
+}
+
+/// What the thread that reads files passes on.
+enum Finding {
+    Entry { file: String, line: usize, entry: Box<Entry> },
+    Unreadable(anyhow::Error),
+}
+
+#[derive(Default, Serialize)]
+struct Tally {
+    read: usize,
+    stored: usize,
+    duplicates: usize,
+    skipped: usize,
+}
+
+pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
+    let files = options.files.iter().map(|path| expand(path)).collect::<anyhow::Result<Vec<_>>>()?.concat();
+    let cluster = if options.dry_run { None } else { Some(options.client.connect().await?) };
+    let (sender, mut findings) = mpsc::channel(BATCH_EVENTS);
+    std::thread::spawn(move || read(files, options.follow, &sender));
+
+    let (mut tally, mut unreadable) = (Tally::default(), 0);
+    let import = async {
+        while let Some(first) = findings.recv().await {
+            let (mut batch, mut bytes, mut next, deadline) =
+                (Vec::new(), 0, Some(first), Instant::now() + LINGER);
+            while let Some(finding) = next {
+                match finding {
+                    Finding::Entry { file, line, entry } => match *entry {
+                        Ok(event) => {
+                            bytes += serde_json::to_vec(&event)?.len();
+                            batch.push(json!(event));
+                        }
+                        Err(why) => tally.skip(&file, line, why),
+                    },
+                    Finding::Unreadable(error) => {
+                        eprintln!("error: {}", report::plain(&format!("{error:#}").into()));
+                        unreadable += 1;
+                    }
+                }
+                let is_full = batch.len() >= BATCH_EVENTS || bytes >= BATCH_BYTES;
+                next =
+                    if is_full { None } else { timeout_at(deadline, findings.recv()).await.ok().flatten() };
+            }
+            tally.read += batch.len();
+            if let Some(cluster) = cluster.as_ref().filter(|_| !batch.is_empty()) {
+                let receipt = send(cluster, &json!({ "items": batch }), options.follow).await?;
+                tally.stored += receipt.stored;
+                tally.duplicates += receipt.duplicates;
+                tally.skipped += receipt.malformed;
+            }
+        }
+        anyhow::Ok(())
+    };
+    let outcome = signals::interruption()?.run_until_cancelled(import).await;
+    if tally.stored > 0 || !matches!(outcome, Some(Err(_))) {
+        tally.print(options.client.output, options.dry_run)?;
+    }
+    match outcome {
+        Some(outcome) => outcome?,
+        None => ensure!(options.follow, "interrupted: run it again to import the rest"),
+    }
+    ensure!(unreadable == 0, "{unreadable} of the files could not be read to the end");
+    if tally.read == 0 && tally.skipped > 0 {
+        bail!(
+            "found no audit event: give it kube-apiserver's JSON log, or a JSON export from EKS, AKS or GKE"
+        );
+    }
+    Ok(())
+}
+
+impl Tally {
+    fn skip(&mut self, file: &str, line: usize, why: &str) {
+        self.skipped += 1;
+        if self.skipped <= SKIPS_SHOWN {
+            eprintln!("{file}: skipped line {line}: {why}");
+        } else if self.skipped == SKIPS_SHOWN + 1 {
+            eprintln!("further skipped lines are only counted");
+        }
+    }
+
+    fn print(&self, format: Option<client::Format>, dry_run: bool) -> anyhow::Result<()> {
+        let Self { read, stored, duplicates, skipped } = self;
+        match format {
+            Some(format) => format.print(self)?,
+            None if dry_run => writeln!(io::stdout(), "read {read} events, skipped {skipped} (dry run)")?,
+            None => writeln!(
+                io::stdout(),
+                "imported {stored} events, {duplicates} were there already, skipped {skipped}"
+            )?,
+        }
+        Ok(())
+    }
+}
+
+/// A file, or the files under a folder in order of name, which puts rotated logs before the current one.
+fn expand(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let unreadable = || format!("cannot read {}", path.display());
+    if path == "-" || !path.metadata().with_context(unreadable)?.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut entries =
+        path.read_dir().and_then(Iterator::collect::<io::Result<Vec<_>>>).with_context(unreadable)?;
+    entries.sort_by_key(std::fs::DirEntry::file_name);
+    // A link to a folder could lead in a circle.
+    entries.retain(|entry| {
+        !entry.file_name().as_encoded_bytes().starts_with(b".")
+            && (entry.path().is_file() || entry.file_type().is_ok_and(|kind| kind.is_dir()))
+    });
+    Ok(entries.iter().map(|entry| expand(&entry.path())).collect::<anyhow::Result<Vec<_>>>()?.concat())
+}
+
+/// Reads each file to its end, and then the followed ones again and again, until nobody listens.
+fn read(files: Vec<PathBuf>, follow: bool, findings: &mpsc::Sender<Finding>) {
+    let drain = |path: &Path, source: io::Result<Source>| {
+        let file = report::plain(&path.display().to_string().into());
+        let outcome = source.and_then(|mut source| {
+            while let Some(Record { line, entries }) = source.read()? {
+                for entry in entries {
+                    let finding = Finding::Entry { file: file.clone(), line, entry: entry.into() };
+                    findings.blocking_send(finding).map_err(|_| io::ErrorKind::BrokenPipe)?;
+                }
+            }
+            Ok(source)
+        });
+        let report = |error| {
+            findings.blocking_send(Finding::Unreadable(
+                anyhow::Error::new(error).context(format!("cannot read {file}")),
+            ))
+        };
+        outcome.map_err(report).ok().filter(Source::is_followed)
+    };
+    let open = |path: &Path| {
+        if path == "-" { Source::of(io::stdin()) } else { Source::open(path, follow && path.is_file()) }
+    };
+    let mut followed: Vec<_> =
+        files.into_iter().filter_map(|path| Some((drain(&path, open(&path))?, path))).collect();
+    while !followed.is_empty() && !findings.is_closed() {
+        std::thread::sleep(LINGER);
+        followed = followed
+            .into_iter()
+            .filter_map(|(source, path)| Some((drain(&path, Ok(source))?, path)))
+            .collect();
+    }
+}
+
+/// Sending a batch twice does no harm, so any passing fault is retried.
+async fn send(cluster: &Cluster, batch: &Value, follow: bool) -> anyhow::Result<Receipt> {
+    let (started, mut told) = (Instant::now(), false);
+    loop {
+        match cluster.create(IMPORTS, batch).send().await {
+            Err(error)
+                if error.code().is_some() && is_passing(&error) && started.elapsed() < PATIENCE
+                    || follow && is_passing(&error) =>
+            {
+                if !std::mem::replace(&mut told, true) {
+                    eprintln!("warning: {error}; retrying");
+                }
+                sleep(Duration::from_secs(1)).await;
+            }
+            outcome => return outcome.map_err(explain),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Durations, times and sizes, as flags take them.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::{Span, SpanRelativeTo, Timestamp};
+
+/// As `90s`, `1h30m` or `7d`.
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    let span = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let duration = span.ok().and_then(|duration| Duration::try_from(duration).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("write a duration such as 90s, 15m, 2h or 30d")
+}
+
+/// A duration ago, a day in UTC, or an RFC 3339 time.
+pub(crate) fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let ago = || Timestamp::now().checked_sub(duration(text).ok()?).ok();
+    let time = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).ok().or_else(ago);
+    time.ok_or("write a duration such as 15m or 7d, a date such as 2026-01-31, or a time such as 2026-01-31T12:00:00Z")
+}
+
+/// As `500Mi`, `10Gi` or `2G`.
+pub(crate) fn bytes(text: &str) -> Result<i64, &'static str> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let units = [("", 1), ("Ki", 1 << 10), ("Mi", 1 << 20), ("Gi", 1 << 30), ("Ti", 1 << 40)];
+    let decimal = [("k", 1_000), ("M", 1_000_000), ("G", 1_000_000_000), ("T", 1_000_000_000_000)];
+    let scale = units.into_iter().chain(decimal).find(|(name, _)| *name == unit);
+    let bytes =
+        number.parse::<i64>().ok().zip(scale).and_then(|(number, (_, scale))| number.checked_mul(scale));
+    // A bare 10 is a slip, and would empty the store.
+    bytes.filter(|bytes| *bytes >= 1 << 10).ok_or("write a whole size of at least 1Ki, such as 500Mi or 10Gi")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn units_are_read_or_refused() {
+        assert_eq!(duration("1d2h30m"), Ok(Duration::from_mins(26 * 60 + 30)));
+        assert_eq!(moment("2026-01-31"), moment("2026-01-31T01:00:00+01:00"));
+        assert_eq!(bytes("2Gi"), Ok(2 << 30));
+        assert!(["", "5", "-1h", "0s", "1mo"].into_iter().all(|text| duration(text).is_err()));
+        assert!(["10", "1.5Gi", "1GB", "99999999999Ti"].into_iter().all(|text| bytes(text).is_err()));
+    }
+}
