@@ -1,4 +1,4 @@
-//! Stallage against a real control plane. Logs of each run stay in `target/tmp`.
+//! Stallage against a real control plane. Logs of each run stay in `target/tmp`, or in `TEST_DIR`.
 //!
 //! Most tests share one cluster, so each names its Accounts and Spaces after itself.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
@@ -40,7 +40,7 @@ fn own_rig(name: &str, replicas: usize, arguments: &[&str]) -> Rig {
 }
 
 fn scratch(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
+    std::env::var_os("TEST_DIR").map_or_else(|| env!("CARGO_TARGET_TMPDIR").into(), PathBuf::from).join(name)
 }
 
 /// A file of the repository.
