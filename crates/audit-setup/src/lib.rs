@@ -1,5 +1,32 @@
-//! Internal to Stallage: switching on kube-apiserver's auditing.
+//! Switching on kube-apiserver's auditing.
+//!
+//! Internal to Stallage: nothing here is a stable interface.
+//!
+//! [`check`] reads a [`Policy`] as kube-apiserver does. A [`Machine`] changes one static pod: it plans with
+//! pure functions, journals the plan, writes it, watches the new server, and puts back what was there if that
+//! fails. A [`Rollout`] has a pod do the same on each control-plane node.
 
+mod error;
+mod host;
+mod installer;
+mod machine;
+mod manifest;
+mod plan;
+mod pod_logs;
+mod policy;
+mod rollout;
+mod server;
+mod settings;
 mod standard;
+mod webhook;
+mod yaml;
 
+pub use error::Error;
+pub use installer::Installer;
+pub use machine::{Machine, Progress};
+pub use plan::Wish;
+pub use policy::{Finding, Level, Policy, Report, Request, Severity, Target, check};
+pub use rollout::Rollout;
+pub use settings::{Log, LogPath, Sinks};
 pub use standard::{Depth, policy};
+pub use webhook::Receiver;

@@ -1,15 +1,19 @@
 //! `stallage audit`.
 
+mod setup;
 mod trail;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     #[command(flatten)]
     Trail(trail::Command),
+    #[command(flatten)]
+    Setup(setup::Command),
 }
 
 pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Trail(command) => trail::run(command).await,
+        Command::Setup(command) => setup::run(command).await,
     }
 }

@@ -1,0 +1,211 @@
+//! One restart of kube-apiserver. It is journalled first, so that a later run can take it up at any point.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::Machine;
+use crate::Error;
+use crate::manifest::Manifest;
+use crate::plan::Files;
+use crate::pod_logs::PodLogs;
+use crate::server::{Metrics, Proof, Server};
+
+const POLL: Duration = Duration::from_secs(1);
+const REMINDER: Duration = Duration::from_secs(15);
+/// One crash may be etcd's doing, or a port that was still taken.
+const CRASHES: usize = 2;
+const MAX_SETTLING: Duration = Duration::from_mins(2);
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Change {
+    pub(super) before: Files,
+    after: Files,
+    backup: PathBuf,
+    /// When the server that is being replaced started.
+    outgoing: Option<f64>,
+    proof: Proof,
+    logs: PodLogs,
+    /// What was unwell already, and is not waited for.
+    ailing: Option<BTreeSet<String>>,
+    /// Set once the change is being rolled back.
+    retreat: Option<Retreat>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Retreat {
+    /// When the server that runs with the new files started, if one does.
+    rejected: Option<f64>,
+}
+
+impl Change {
+    pub(super) async fn begin(
+        machine: &Machine,
+        before: Files,
+        after: Files,
+        outgoing: Option<f64>,
+        proof: Proof,
+    ) -> Result<Self, Error> {
+        let ailing = if outgoing.is_some() { machine.server()?.ailing().await } else { None };
+        let logs = PodLogs::from_now(&machine.pod_logs, Manifest::parse(&before.manifest)?.identity());
+        let backup = machine.host.back_up(&before)?;
+        (machine.say)(&format!("backed up to {}", backup.display()));
+        let change = Self { before, after, backup, outgoing, proof, logs, ailing, retreat: None };
+        machine.host.write_journal(&change)?;
+        Ok(change)
+    }
+
+    pub(super) fn enables(&self) -> bool {
+        self.after.policy.is_some()
+    }
+
+    pub(super) async fn carry_out(self, machine: &Machine) -> Result<(), Error> {
+        let server = machine.server()?;
+        if self.retreat.is_some() {
+            return self.roll_back(machine).await;
+        }
+        self.refuse_if_overtaken(machine)?;
+        let outcome = match machine.host.install(&self.after) {
+            Ok(()) => self.await_new_server(machine).await,
+            Err(error) => Err(error.to_string()),
+        };
+        let metrics = match outcome {
+            Ok(metrics) => metrics,
+            Err(cause) => {
+                (machine.say)(&format!("failed: {cause}"));
+                self.roll_back(machine).await?;
+                return Err(Error::RolledBack(cause));
+            }
+        };
+        machine.host.conclude(&self.after)?;
+        (machine.say)(match (&self.after.policy, metrics.has_events(), &self.proof.receiver) {
+            (None, ..) => "kube-apiserver is ready, without Stallage's auditing",
+            (_, false, _) => {
+                "kube-apiserver is ready; the policy has recorded nothing yet, so delivery is untested"
+            }
+            (_, true, None) => "kube-apiserver is ready and auditing",
+            (_, true, Some(_)) => {
+                "kube-apiserver is ready and auditing, and Stallage has accepted its events"
+            }
+        });
+        self.settle(machine, server).await;
+        Ok(())
+    }
+
+    pub(super) async fn roll_back(mut self, machine: &Machine) -> Result<(), Error> {
+        let server = machine.server()?;
+        self.refuse_if_overtaken(machine)?;
+        (machine.say)("rolling back");
+        if self.retreat.is_none() {
+            let changed = machine.host.read()?.manifest != self.before.manifest;
+            let running =
+                server.observe().await.ok().filter(|metrics| changed && !metrics.is_of(self.outgoing));
+            self.retreat = Some(Retreat { rejected: running.map(|metrics| metrics.started()) });
+            // A full disk must not stand in the way of trying.
+            machine.host.write_journal(&self).ok();
+        }
+        machine.host.install(&self.before)?;
+
+        let rejected = self.retreat.as_ref().and_then(|retreat| retreat.rejected);
+        let mut wait = Wait::new(machine, machine.timeout);
+        let outcome = loop {
+            let state = match server.observe().await {
+                Ok(metrics) if metrics.is_of(rejected) => "the server with the new files still runs".into(),
+                Ok(_) => break Ok(()),
+                Err(cause) => format!("kube-apiserver is not ready: {cause}"),
+            };
+            if !wait.on(&state).await {
+                break Err(state);
+            }
+        };
+        machine.host.conclude(&self.before)?;
+        outcome.map_err(|cause| Error::StillDown { cause, backup: self.backup.clone() })?;
+        self.settle(machine, server).await;
+        Ok(())
+    }
+
+    async fn await_new_server(&self, machine: &Machine) -> Result<Metrics, String> {
+        let server = machine.server().map_err(|error| error.to_string())?;
+        let mut wait = Wait::new(machine, machine.timeout);
+        loop {
+            if let Some(resource) = &self.proof.probe {
+                server.probe(resource).await;
+            }
+            let state = match server.observe().await {
+                Ok(metrics) if metrics.is_of(self.outgoing) => {
+                    "the kubelet has not stopped the old server".into()
+                }
+                Ok(metrics) => match metrics.lacks(&self.proof) {
+                    Some(lack) => format!("the new server is ready, but {lack}"),
+                    None => return Ok(metrics),
+                },
+                Err(cause) => match &self.logs.crashes()[..] {
+                    crashes @ [.., last] if crashes.len() >= CRASHES => {
+                        return Err(format!("the new kube-apiserver does not start. It says:\n{last}"));
+                    }
+                    _ => format!("kube-apiserver is not ready: {cause}"),
+                },
+            };
+            if !wait.on(&state).await {
+                let words = self.logs.last_words().map_or_else(
+                    || "No new server has left a log: see `journalctl -u kubelet`".into(),
+                    |words| format!("The new server says:\n{words}"),
+                );
+                return Err(format!("after {} s, {state}. {words}", machine.timeout.as_secs()));
+            }
+        }
+    }
+
+    /// Waits for the rest of the cluster to get over the outage, so that the next one can follow.
+    async fn settle(&self, machine: &Machine, server: &Server) {
+        let Some(earlier) = &self.ailing else { return };
+        let mut wait = Wait::new(machine, machine.timeout.min(MAX_SETTLING));
+        while let Some(name) = server.ailing().await.and_then(|now| now.difference(earlier).next().cloned()) {
+            if !wait.on(&format!("{name} has not recovered from the restart")).await {
+                return (machine.say)(&format!(
+                    "warning: {name} was well before the restart, and is not yet again"
+                ));
+            }
+        }
+    }
+
+    /// An edit by hand or an upgrade must not be overwritten with what was planned before it.
+    fn refuse_if_overtaken(&self, machine: &Machine) -> Result<(), Error> {
+        let manifest = machine.host.read()?.manifest;
+        if manifest == self.before.manifest || manifest == self.after.manifest {
+            return Ok(());
+        }
+        machine.host.drop_journal()?;
+        let [path, ..] = machine.host.paths();
+        Err(Error::Overtaken(path))
+    }
+}
+
+/// A wait that says what it is waiting for, whenever that changes and now and then between.
+struct Wait {
+    say: super::Progress,
+    started: Instant,
+    limit: Duration,
+    said: (String, Instant),
+}
+
+impl Wait {
+    fn new(machine: &Machine, limit: Duration) -> Self {
+        Self { say: machine.say, started: Instant::now(), limit, said: (String::new(), Instant::now()) }
+    }
+
+    /// Pauses, or returns false if the time is up.
+    async fn on(&mut self, state: &str) -> bool {
+        if self.started.elapsed() >= self.limit {
+            return false;
+        }
+        if self.said.0 != state || self.said.1.elapsed() >= REMINDER {
+            (self.say)(&format!("waiting ({} s): {state}", self.started.elapsed().as_secs()));
+            self.said = (state.to_owned(), Instant::now());
+        }
+        tokio::time::sleep(POLL).await;
+        true
+    }
+}

@@ -1,0 +1,95 @@
+//! Carrying a change of a pod into its text, whose comments and layout stay.
+
+use serde_json::Value;
+use yaml_edit::{Document, Mapping, Sequence, YamlFile};
+
+use crate::Error;
+use crate::yaml::{self, list};
+
+/// Rewrites `source`, which says `old`, to say `new`.
+pub(super) fn onto(source: &str, old: &Value, new: &Value) -> Result<String, Error> {
+    let new = arranged("", old, new);
+    if new == *old {
+        return Ok(source.to_owned());
+    }
+    // The kubelet reads whatever starts with a brace as JSON.
+    if source.trim_start().starts_with('{') {
+        return Ok(format!("{new:#}\n"));
+    }
+    let edit = || {
+        let file: YamlFile = source.parse().ok()?;
+        mapping(&file.document()?.as_mapping()?, old, &new)?;
+        Some(file.to_string())
+    };
+    // A second parser must agree, since a manifest that the kubelet cannot read stops the running server.
+    edit().filter(|text| yaml::parse(text).as_ref() == Ok(&new)).ok_or_else(|| {
+        Error::Manifest(
+            "its YAML cannot be changed safely: write its flags and volumes without anchors".into(),
+        )
+    })
+}
+
+/// `new`, with the items that a list already had in their old places, and the others after them.
+fn arranged(field: &str, old: &Value, new: &Value) -> Value {
+    match (old, new) {
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().map(|(key, value)| (key.clone(), arranged(key, &old[key], value))).collect()
+        }
+        (Value::Array(old), Value::Array(new)) if field == "containers" => {
+            old.iter().zip(new).map(|(old, new)| arranged("", old, new)).collect()
+        }
+        (Value::Array(old), Value::Array(new)) => {
+            let (kept, added) = compare(old, new);
+            old.iter()
+                .zip(kept)
+                .filter_map(|(item, kept)| kept.then_some(item))
+                .chain(added)
+                .cloned()
+                .collect()
+        }
+        _ => new.clone(),
+    }
+}
+
+/// For each old item whether it stays, and the new items.
+fn compare<'a>(old: &[Value], new: &'a [Value]) -> (Vec<bool>, Vec<&'a Value>) {
+    let mut added: Vec<&Value> = new.iter().collect();
+    let stays = |item| added.iter().position(|it| *it == item).map(|at| added.remove(at)).is_some();
+    let kept = old.iter().map(stays).collect();
+    (kept, added)
+}
+
+fn mapping(node: &Mapping, old: &Value, new: &Value) -> Option<()> {
+    for key in
+        old.as_object().into_iter().flat_map(serde_json::Map::keys).filter(|key| new.get(key).is_none())
+    {
+        node.remove(key)?;
+    }
+    for (key, value) in new.as_object()?.iter().filter(|(key, value)| old[key] != **value) {
+        match value {
+            Value::Object(_) => mapping(&node.entry(key).or_insert_mapping(), &old[key], value)?,
+            Value::Array(containers) if key == "containers" => {
+                for (index, container) in containers.iter().enumerate() {
+                    mapping(node.get_sequence(key)?.get(index)?.as_mapping()?, &old[key][index], container)?;
+                }
+            }
+            Value::Array(items) => sequence(&node.entry(key).or_insert_sequence(), list(&old[key]), items)?,
+            _ => node.set(key, value.as_str()?),
+        }
+    }
+    Some(())
+}
+
+fn sequence(node: &Sequence, old: &[Value], new: &[Value]) -> Option<()> {
+    let (kept, added) = compare(old, new);
+    for item in added {
+        match item {
+            Value::String(text) => node.push(text),
+            _ => node.push(serde_saphyr::to_string(item).ok()?.parse::<Document>().ok()?.as_mapping()?),
+        }
+    }
+    for index in (0..old.len()).rev().filter(|index| !kept[*index]) {
+        node.remove(index)?;
+    }
+    Some(())
+}

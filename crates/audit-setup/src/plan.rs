@@ -1,0 +1,141 @@
+//! From what a machine has and what is asked, to what it should have.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::manifest::Manifest;
+use crate::settings::{Log, LogPath, Sinks};
+use crate::{Depth, Error};
+
+/// What `enable` is asked for. Whatever it leaves open stays as it is.
+#[derive(Default)]
+pub struct Wish {
+    pub policy: Option<String>,
+    pub webhook: Option<bool>,
+    pub log_path: Option<LogPath>,
+    pub no_log: bool,
+    pub log_max_megabytes: Option<u32>,
+    pub log_max_backups: Option<u32>,
+    pub log_max_days: Option<u32>,
+    /// Audit flags that are not Stallage's may be replaced.
+    pub replace: bool,
+}
+
+/// The contents of the three files that auditing depends on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Files {
+    pub(crate) manifest: String,
+    pub(crate) policy: Option<String>,
+    pub(crate) webhook: Option<String>,
+}
+
+impl Wish {
+    /// With no sink named and none set up, the webhook.
+    pub fn sinks(&self, current: Option<Sinks>) -> Result<Sinks, Error> {
+        let current = current.unwrap_or(Sinks { log: None, webhook: self.log_path.is_none() });
+        let log = match (self.log_path.clone(), current.log.filter(|_| !self.no_log)) {
+            (Some(path), Some(log)) => Some(Log { path, ..log }),
+            (path, log) => path.map(Log::at).or(log),
+        };
+        if log.is_none() && self.log_max_megabytes.or(self.log_max_backups).or(self.log_max_days).is_some() {
+            return Err(Error::Log("there is no log to rotate: pass --log-path".into()));
+        }
+        let log = log.map(|log| Log {
+            max_megabytes: self.log_max_megabytes.unwrap_or(log.max_megabytes),
+            max_backups: self.log_max_backups.unwrap_or(log.max_backups),
+            max_days: self.log_max_days.unwrap_or(log.max_days),
+            ..log
+        });
+        let sinks = Sinks { log, webhook: self.webhook.unwrap_or(current.webhook) };
+        if sinks == Sinks::default() { Err(Error::NoSink) } else { Ok(sinks) }
+    }
+}
+
+impl Files {
+    pub(crate) fn enabled(
+        &self,
+        wish: &Wish,
+        sinks: &Sinks,
+        webhook: Option<String>,
+        folder: &str,
+    ) -> Result<Self, Error> {
+        let policy = wish.policy.as_ref().or(self.policy.as_ref()).cloned();
+        let policy = Some(policy.unwrap_or_else(|| crate::policy(Depth::default())));
+        let manifest = Manifest::parse(&self.manifest)?;
+        let digest = stallage_platform::install::digest(&json!([policy, webhook]));
+        // If a file was edited in place, the server may have loaded that, so an equal digest will not do.
+        let edited = (&policy, &webhook) != (&self.policy, &self.webhook);
+        let revision = match manifest.revision() {
+            current if !current.starts_with(&digest) => digest,
+            current if edited => format!("{current}+"),
+            current => current.to_owned(),
+        };
+        Ok(Self { manifest: manifest.enabled(sinks, folder, &revision, wish.replace)?, policy, webhook })
+    }
+
+    pub(crate) fn disabled(&self, folder: &str) -> Result<Self, Error> {
+        let manifest = Manifest::parse(&self.manifest)?.disabled(folder)?;
+        // Flags that are not Stallage's may name these files.
+        let keep = manifest == self.manifest || manifest.contains(folder);
+        Ok(if keep {
+            Self { manifest, ..self.clone() }
+        } else {
+            Self { manifest, policy: None, webhook: None }
+        })
+    }
+
+    /// A unified diff. `paths` are those of the manifest, the policy and the webhook's kubeconfig.
+    pub(crate) fn diff(&self, next: &Self, paths: &[String; 3]) -> String {
+        let pairs = paths.iter().zip(self.contents().into_iter().zip(next.contents()));
+        let diffs = pairs.filter(|(_, (old, new))| old != new).map(|(path, (old, new))| {
+            let name = |content: Option<&str>| content.map_or("/dev/null", |_| path.as_str());
+            let diff = similar::TextDiff::from_lines(old.unwrap_or_default(), new.unwrap_or_default());
+            diff.unified_diff().header(name(old), name(new)).to_string()
+        });
+        diffs.collect()
+    }
+
+    pub(crate) fn contents(&self) -> [Option<&str>; 3] {
+        [Some(&self.manifest), self.policy.as_deref(), self.webhook.as_deref()]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const POD: &str =
+        "kind: Pod\nmetadata:\n  name: a\nspec:\n  containers:\n  - args:\n    - --etcd-servers=a\n";
+
+    #[test]
+    fn what_is_not_named_stays() {
+        let log = Log { max_days: 7, ..Log::at(LogPath::default()) };
+        let both = Sinks { log: Some(log.clone()), webhook: true };
+        let to_file = Wish { log_path: Some(LogPath::default()), ..Wish::default() };
+        assert_eq!(Wish::default().sinks(None).unwrap(), Sinks { log: None, webhook: true });
+        assert!(!to_file.sinks(None).unwrap().webhook);
+        assert_eq!(to_file.sinks(Some(both.clone())).unwrap(), both);
+
+        let no_webhook = Wish { webhook: Some(false), ..Wish::default() };
+        assert_eq!(no_webhook.sinks(Some(both)).unwrap(), Sinks { log: Some(log), webhook: false });
+        assert!(matches!(no_webhook.sinks(None), Err(Error::NoSink)));
+    }
+
+    #[test]
+    fn the_manifest_changes_whenever_a_file_does_and_only_then() {
+        let enable = |files: &Files, policy: Option<&str>| {
+            let wish = Wish { policy: policy.map(str::to_owned), ..Wish::default() };
+            files.enabled(&wish, &wish.sinks(None).unwrap(), Some("kubeconfig".into()), "/audit").unwrap()
+        };
+        let first = enable(&Files { manifest: POD.into(), policy: None, webhook: None }, Some("one"));
+        assert_eq!(enable(&first, Some("one")), first);
+        assert_eq!(enable(&first, None), first);
+        assert_ne!(enable(&first, Some("two")).manifest, first.manifest);
+
+        let edited = Files { policy: Some("by hand".into()), ..first.clone() };
+        assert_ne!(enable(&edited, None).manifest, first.manifest);
+        let repaired = enable(&edited, Some("one"));
+        assert_ne!(repaired.manifest, first.manifest);
+        assert_eq!(enable(&repaired, Some("one")), repaired);
+    }
+}

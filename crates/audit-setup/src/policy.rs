@@ -1,0 +1,171 @@
+//! An audit policy, and which of its rules a request hits.
+
+mod lint;
+mod read;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use serde::Serialize;
+
+pub use self::read::check;
+
+#[derive(Debug, Default)]
+pub struct Policy {
+    rules: Vec<Rule>,
+    omit_stages: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Level {
+    #[default]
+    None,
+    Metadata,
+    Request,
+    RequestResponse,
+}
+
+/// An empty list matches everything.
+#[derive(Debug, Default)]
+struct Rule {
+    line: Option<usize>,
+    level: Level,
+    users: Vec<String>,
+    user_groups: Vec<String>,
+    verbs: Vec<String>,
+    resources: Vec<Resources>,
+    namespaces: Vec<String>,
+    urls: Vec<String>,
+    omit_stages: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+struct Resources {
+    group: String,
+    patterns: Vec<String>,
+    names: Vec<String>,
+}
+
+/// What kube-apiserver knows of a request when it chooses a rule.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub user: &'a str,
+    pub groups: &'a [String],
+    pub verb: &'a str,
+    pub target: Target<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Target<'a> {
+    /// What does not apply is empty.
+    Resource {
+        group: &'a str,
+        resource: &'a str,
+        subresource: &'a str,
+        namespace: &'a str,
+        name: &'a str,
+    },
+    Url(&'a str),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    /// Where the rule starts.
+    pub line: Option<usize>,
+    /// Such as `rules[2].verbs[0]`. Empty for the whole file.
+    pub field: String,
+    pub message: String,
+}
+
+pub struct Report {
+    /// Absent if any finding is an error.
+    pub policy: Option<Policy>,
+    pub findings: Vec<Finding>,
+}
+
+impl Policy {
+    /// The index of the rule that decides, if any, and the level.
+    pub fn decide(&self, request: &Request) -> (Option<usize>, Level) {
+        let index = self.rules.iter().position(|rule| rule.matches(request));
+        (index, index.map_or(Level::None, |index| self.rules[index].level))
+    }
+
+    pub fn line_of(&self, rule: usize) -> Option<usize> {
+        self.rules.get(rule)?.line
+    }
+
+    /// Whether a request that is not a watch leaves an event.
+    pub(crate) fn records(&self, request: &Request) -> bool {
+        self.rules.iter().find(|rule| rule.matches(request)).is_some_and(|rule| {
+            let omitted =
+                |stage: &str| rule.omit_stages.iter().chain(&self.omit_stages).any(|it| it == stage);
+            rule.level != Level::None && !(omitted("RequestReceived") && omitted("ResponseComplete"))
+        })
+    }
+}
+
+impl Rule {
+    fn matches(&self, request: &Request) -> bool {
+        admits(&self.users, request.user)
+            && (self.user_groups.is_empty() || request.groups.iter().any(|it| self.user_groups.contains(it)))
+            && admits(&self.verbs, request.verb)
+            && self.covers(&request.target)
+    }
+
+    fn covers(&self, target: &Target) -> bool {
+        match *target {
+            Target::Url(path) => {
+                let matches =
+                    |url: &String| url.strip_suffix('*').map_or(url == path, |start| path.starts_with(start));
+                !self.names_resources() && (self.urls.is_empty() || self.urls.iter().any(matches))
+            }
+            Target::Resource { group, resource, subresource, namespace, name } => {
+                let matches = |pattern: &String| match pattern.split_once('/') {
+                    None => pattern == "*" || pattern == resource && subresource.is_empty(),
+                    Some((parent, "*")) => parent == resource,
+                    Some((parent, child)) => {
+                        !child.is_empty() && child == subresource && (parent == "*" || parent == resource)
+                    }
+                };
+                let includes = |entry: &Resources| {
+                    entry.group == group
+                        && admits(&entry.names, name)
+                        && (entry.patterns.is_empty() || entry.patterns.iter().any(matches))
+                };
+                self.urls.is_empty()
+                    && admits(&self.namespaces, namespace)
+                    && (self.resources.is_empty() || self.resources.iter().any(includes))
+            }
+        }
+    }
+
+    fn names_resources(&self) -> bool {
+        !self.resources.is_empty() || !self.namespaces.is_empty()
+    }
+}
+
+fn admits(list: &[String], value: &str) -> bool {
+    list.is_empty() || list.iter().any(|item| item == value)
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.severity == Severity::Error { "error: " } else { "warning: " })?;
+        if let Some(line) = self.line {
+            write!(f, "line {line}: ")?;
+        }
+        if !self.field.is_empty() {
+            write!(f, "{}: ", self.field)?;
+        }
+        f.write_str(&self.message)
+    }
+}

@@ -1,0 +1,124 @@
+use super::*;
+use crate::Depth;
+
+fn findings(rules: &str) -> String {
+    let report = check(&format!("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n{rules}"));
+    report.findings.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn errors_name_the_line_the_field_and_the_fix() {
+    for (rules, expected) in [
+        (
+            "- level: None\n# Why.\n- level: Metadata\n  namespace: [a]",
+            "error: line 6: rules[1].namespace: unknown field (did you mean \"namespaces\"?)",
+        ),
+        ("- level: metadata", "not \"metadata\" (did you mean \"Metadata\"?)"),
+        ("- {level: None, namespaces: [no]}", "namespaces[0]: must be a string, but YAML reads it as false"),
+        ("- {level: None, resources: [pods]}", "resources[0]: must be a mapping with the fields group,"),
+        ("- level: None\n---\nrules: []", "ignores all that follows line 5"),
+        (&"- level: None\n".repeat(1001), "from 1 to 1000 rules"),
+        (&"[".repeat(100_000), "not valid YAML"),
+    ] {
+        assert!(findings(rules).contains(expected), "{expected}: {}", findings(rules));
+    }
+}
+
+#[test]
+fn a_rule_is_shadowed_only_if_earlier_ones_take_all_that_it_matches() {
+    for (earlier, later, expected) in [
+        (vec![""], "verbs: [get]", "rules[0]"),
+        (vec!["verbs: [get]", "verbs: [list]"], "verbs: [get, list], users: [a]", "rules[0] and rules[1]"),
+        (vec!["verbs: [get]"], "verbs: [get, list]", ""),
+        (vec!["userGroups: [a]"], "userGroups: [a, b]", ""),
+        (
+            vec!["resources: [{resources: [pods/*]}]"],
+            "resources: [{resources: [pods, pods/log]}]",
+            "rules[0]",
+        ),
+        (vec!["resources: [{resources: [pods]}]"], "resources: [{resources: [pods/*]}]", ""),
+        (
+            vec!["resources: [{group: apps}]"],
+            "resources: [{group: apps, resources: ['*/scale']}]",
+            "rules[0]",
+        ),
+        (
+            vec!["resources: [{resources: [pods], resourceNames: [a]}]"],
+            "resources: [{resources: [pods]}]",
+            "",
+        ),
+        (vec!["resources: [{resources: ['*']}]"], "namespaces: [a]", ""),
+        (vec!["nonResourceURLs: [/health*]"], "nonResourceURLs: [/healthz, /healthz/*]", "rules[0]"),
+        (vec!["nonResourceURLs: [/healthz]"], "nonResourceURLs: [/healthz*]", ""),
+        (vec!["nonResourceURLs: ['*']"], "", ""),
+    ] {
+        let rules: Vec<_> =
+            earlier.iter().chain([&later]).map(|it| format!("- {{level: Metadata, {it}}}")).collect();
+        let found = findings(&rules.join("\n"));
+        let by = found.split_once("shadowed by ").and_then(|(_, rest)| rest.split(',').next());
+        assert_eq!(by.unwrap_or(&found), expected, "{rules:?}");
+    }
+}
+
+#[test]
+fn bodies_with_credentials_are_warned_of_however_they_are_reached() {
+    let guard = "- {level: Metadata, resources: [{resources: [secrets, configmaps]}]}";
+    for (rules, expected) in [
+        (format!("{guard}\n- level: RequestResponse"), vec!["serviceaccounts/token", "tokenreviews"]),
+        ("- {level: Request, namespaces: [a]}".into(), vec!["Secrets", "serviceaccounts/token"]),
+        ("- {level: Request, verbs: [get, list]}".into(), vec![]),
+        ("- {level: RequestResponse, verbs: [list], users: [a]}".into(), vec!["Secrets"]),
+        (
+            "- {level: Request, resources: [{resources: [secrets], resourceNames: [a]}]}".into(),
+            vec!["Secrets"],
+        ),
+        ("- {level: RequestResponse, resources: [{group: apps}]}".into(), vec![]),
+    ] {
+        let found = findings(&rules);
+        assert_eq!(found.lines().count(), expected.len(), "{rules}: {found}");
+        assert!(expected.iter().all(|what| found.contains(what)), "{rules}: {found}");
+    }
+}
+
+#[test]
+fn values_that_match_nothing_are_warned_of() {
+    for (fields, expected) in [
+        ("verbs: ['*']", "verbs has no wildcards"),
+        ("namespaces: [team-*]", "namespaces has no wildcards"),
+        ("verbs: [craete]", "did you mean \"create\"?"),
+        ("resources: [{group: core}]", "the core group is written \"\""),
+        ("resources: [{resources: [Secret]}]", "plural in lower case"),
+    ] {
+        assert!(findings(&format!("- {{level: Metadata, {fields}}}")).contains(expected), "{fields}");
+    }
+}
+
+#[test]
+fn the_recommended_policy_keeps_credentials_and_noise_out_at_every_depth() {
+    for (depth, write) in [
+        (Depth::Metadata, Level::Metadata),
+        (Depth::Request, Level::Request),
+        (Depth::RequestResponse, Level::RequestResponse),
+    ] {
+        let Report { policy, findings } = check(&crate::policy(depth));
+        assert!(findings.is_empty(), "{findings:?}");
+        let policy = policy.unwrap();
+        for (user, verb, group, resource, subresource, expected) in [
+            ("ann", "create", "apps", "deployments", "", write),
+            ("ann", "list", "apps", "deployments", "", Level::Metadata),
+            ("ann", "update", "", "secrets", "", Level::Metadata),
+            ("ann", "create", "", "serviceaccounts", "token", Level::Metadata),
+            ("ann", "create", "authentication.k8s.io", "tokenreviews", "", Level::Metadata),
+            ("ann", "create", "authorization.k8s.io", "subjectaccessreviews", "", Level::Metadata),
+            ("system:kube-scheduler", "update", "coordination.k8s.io", "leases", "", Level::None),
+            ("system:kube-controller-manager", "watch", "", "pods", "", Level::None),
+            ("system:nodes", "patch", "", "pods", "status", Level::None),
+            ("system:nodes", "get", "", "secrets", "", Level::Metadata),
+            ("system:serviceaccounts:kube-system", "delete", "", "pods", "", write),
+        ] {
+            let target = Target::Resource { group, resource, subresource, namespace: "blue", name: "x" };
+            let request = Request { user, groups: &[user.into()], verb, target };
+            assert_eq!(policy.decide(&request).1, expected, "{request:?}");
+        }
+    }
+}

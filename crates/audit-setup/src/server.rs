@@ -1,0 +1,181 @@
+//! This machine's kube-apiserver, as it reports on itself.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use stallage_platform::{Call, Cluster};
+
+use crate::yaml::{holds, list, text};
+use crate::{Error, Policy, Request, Target};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// Nothing has this name. Asking for it is a request that changes nothing, and that a policy may record.
+const PROBE_NAME: &str = "stallage-audit-probe";
+const PROBED: [&str; 3] = ["configmaps", "pods", "secrets"];
+
+pub(crate) struct Server(pub(crate) Cluster);
+
+/// What a new server must show.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Proof {
+    /// A resource whose reading the policy records, if one is known.
+    pub(crate) probe: Option<String>,
+    /// The `HOST:PORT` that must have accepted events.
+    pub(crate) receiver: Option<String>,
+}
+
+/// The server's metrics, which unlike its mirror pod come from the running process.
+pub(crate) struct Metrics(String);
+
+impl Server {
+    /// Connects to `address` with the credentials of `config`.
+    pub(crate) fn at(address: &str, mut config: kube::Config) -> Result<Self, Error> {
+        let unusable = |cause: String| Error::Credentials(format!("cannot connect to {address}: {cause}"));
+        // Every control-plane machine's certificate has the name by which the cluster is reached.
+        let name = config.cluster_url.host().map(|host| host.trim_matches(['[', ']']).to_owned());
+        config.tls_server_name = config.tls_server_name.or(name);
+        config.cluster_url =
+            format!("https://{address}").parse().map_err(|error| unusable(format!("{error}")))?;
+        config.proxy_url = None;
+        Cluster::new(config).map(Self).map_err(|error| unusable(error.to_string()))
+    }
+
+    /// Its metrics if it is ready, or else why it is not.
+    pub(crate) async fn observe(&self) -> Result<Metrics, String> {
+        // The two answers must come from one process, and a server that is on its way out is not ready.
+        promptly(self.0.get("/readyz")).await?;
+        let metrics = Metrics(promptly(self.0.get("/metrics").accept("text/plain")).await?);
+        promptly(self.0.get("/readyz")).await?;
+        Ok(metrics)
+    }
+
+    /// Tells a server that is down from one that the caller may not ask.
+    pub(crate) async fn refuse_bad_credentials(&self) -> Result<(), Error> {
+        match self.0.get("/metrics").accept("text/plain").text().await {
+            Err(error)
+                if matches!(error.code(), Some(401 | 403)) || error.to_string().contains("certificate") =>
+            {
+                Err(Error::Credentials(format!("{error}: pass an administrator's --kubeconfig")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A resource that the caller can read to make `policy` record something.
+    pub(crate) async fn choose_probe(&self, policy: &Policy) -> Result<Option<String>, Error> {
+        let review = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview" });
+        let review: Value =
+            self.0.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review).send().await?;
+        let caller = &review["status"]["userInfo"];
+        let groups: Vec<String> =
+            list(&caller["groups"]).iter().map(|group| text(group).to_owned()).collect();
+        let recorded = PROBED.into_iter().find(|resource| {
+            let target = Target::Resource {
+                group: "",
+                resource,
+                subresource: "",
+                namespace: "kube-system",
+                name: PROBE_NAME,
+            };
+            policy.records(&Request { user: text(&caller["username"]), groups: &groups, verb: "get", target })
+        });
+        Ok(recorded.map(str::to_owned))
+    }
+
+    pub(crate) async fn probe(&self, resource: &str) {
+        promptly(self.0.get(&format!("/api/v1/namespaces/kube-system/{resource}/{PROBE_NAME}"))).await.ok();
+    }
+
+    /// The nodes and APIServices that are not well. An outage of the API can leave some so for a minute.
+    pub(crate) async fn ailing(&self) -> Option<BTreeSet<String>> {
+        let mut names = BTreeSet::new();
+        for (kind, path, condition) in [
+            ("node", "/api/v1/nodes", "Ready"),
+            ("APIService", "/apis/apiregistration.k8s.io/v1/apiservices", "Available"),
+        ] {
+            let objects: Value = self.0.get(path).send().await.ok()?;
+            let ailing = list(&objects["items"]).iter().filter(|object| !holds(object, condition));
+            names.extend(ailing.map(|object| format!("{kind} {}", text(&object["metadata"]["name"]))));
+        }
+        Some(names)
+    }
+}
+
+async fn promptly(call: Call<'_>) -> Result<String, String> {
+    match tokio::time::timeout(CALL_TIMEOUT, call.text()).await {
+        Ok(Ok(body)) => Ok(body),
+        Ok(Err(error)) if error.code() == Some(500) => Err("it fails its readiness checks".into()),
+        Ok(Err(error)) => Err(error.to_string()),
+        Err(_) => Err("it does not answer".into()),
+    }
+}
+
+impl Metrics {
+    /// Seconds since the epoch.
+    pub(crate) fn started(&self) -> f64 {
+        self.sum("process_start_time_seconds", &[])
+    }
+
+    pub(crate) fn is_of(&self, started: Option<f64>) -> bool {
+        // The figure is reckoned from the boot time, which can slip by a second.
+        started.is_some_and(|started| (self.started() - started).abs() < 1.5)
+    }
+
+    pub(crate) fn has_events(&self) -> bool {
+        self.sum("apiserver_audit_event_total", &[]) > 0.0
+    }
+
+    /// What is still missing of `proof`.
+    pub(crate) fn lacks(&self, proof: &Proof) -> Option<String> {
+        if !self.has_events() {
+            return proof.probe.as_ref().map(|_| "it has recorded no event".into());
+        }
+        if self.sum("apiserver_audit_error_total", &["plugin=\"log\""]) > 0.0 {
+            return Some("it cannot write to its audit log".into());
+        }
+        let receiver = proof.receiver.as_ref()?;
+        let host = format!("host=\"{receiver}\"");
+        let accepted = self.sum("rest_client_requests_total", &[&host, "method=\"POST\"", "code=\"2"]) > 0.0;
+        (!accepted).then(|| format!("Stallage at {receiver} has accepted none of its events"))
+    }
+
+    fn sum(&self, name: &str, labels: &[&str]) -> f64 {
+        let series = self.0.lines().filter_map(|line| line.strip_prefix(name));
+        let series =
+            series.filter(|rest| rest.starts_with([' ', '{']) && labels.iter().all(|it| rest.contains(it)));
+        series.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_audits_once_every_sink_has_taken_an_event() {
+        let proof = Proof { probe: Some("pods".into()), receiver: Some("10.96.0.9:443".into()) };
+        let events = "apiserver_audit_event_total 3\n";
+        let posts = |code, host| {
+            format!("rest_client_requests_total{{code=\"{code}\",host=\"{host}\",method=\"POST\"}} 1\n")
+        };
+        let delivered = posts(200, "10.96.0.9:443");
+        for (metrics, expected) in [
+            ("apiserver_audit_event_total 0\n".to_owned(), Some("no event")),
+            (
+                [events, &posts(401, "10.96.0.9:443"), &posts(200, "[::1]:6443")].concat(),
+                Some("accepted none"),
+            ),
+            (
+                [events, &delivered, "apiserver_audit_error_total{plugin=\"log\"} 2\n"].concat(),
+                Some("cannot write"),
+            ),
+            ([events, &delivered].concat(), None),
+        ] {
+            let lack = Metrics(metrics).lacks(&proof);
+            assert_eq!(lack.is_some(), expected.is_some(), "{lack:?}");
+            assert!(lack.unwrap_or_default().contains(expected.unwrap_or_default()), "{expected:?}");
+        }
+    }
+}

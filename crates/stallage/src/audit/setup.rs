@@ -1,0 +1,64 @@
+//! The `stallage audit` commands that switch auditing on.
+
+mod check;
+mod config;
+mod machine;
+mod options;
+mod rollout;
+
+use std::io::{self, Write};
+
+use self::options::Depth;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Print a sound audit policy
+    #[command(after_help = "Examples:
+  stallage audit policy > policy.yaml
+  stallage audit policy --depth metadata")]
+    Policy {
+        /// How much of a write to record
+        #[arg(long, alias = "level", value_enum, ignore_case = true, default_value_t)]
+        depth: Depth,
+    },
+    /// Validate an audit policy, or say which rule a request would hit
+    Check(Box<check::Options>),
+    /// On a control-plane machine: switch auditing on, and roll back if that fails
+    Enable(Box<machine::Enable>),
+    /// On a control-plane machine: take back what `enable` did
+    Disable(Box<machine::Disable>),
+    /// Run `enable` or `disable` on every control-plane node, one at a time
+    Rollout(Box<rollout::Options>),
+    /// Print an installer's configuration, so that auditing outlasts upgrades
+    Config(Box<config::Options>),
+}
+
+pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Policy { depth } => Ok(io::stdout().write_all(depth.policy().as_bytes())?),
+        Command::Check(options) => check::run(&options),
+        Command::Enable(options) => machine::enable(*options).await,
+        Command::Disable(options) => machine::disable(*options).await,
+        Command::Rollout(options) => rollout::run(*options).await,
+        Command::Config(options) => config::run(*options).await,
+    }
+}
+
+/// A closed pipe must not stop a restart halfway.
+fn say(lines: &str) {
+    writeln!(io::stdout(), "{}", printable(lines)).ok();
+}
+
+/// Text from files and logs must not steer the terminal.
+fn printable(text: &str) -> String {
+    text.replace("\r\n", "\n").replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
+}
+
+fn plain(error: stallage_audit_setup::Error) -> anyhow::Error {
+    anyhow::anyhow!(printable(&anyhow::Error::from(error).to_string()))
+}
+
+fn advise_lasting() {
+    say("note: `kubeadm upgrade` rewrites the manifest. On a control-plane machine, \
+         `stallage audit config --for kubeadm` prints what makes this last");
+}

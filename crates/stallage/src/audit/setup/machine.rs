@@ -1,0 +1,118 @@
+//! `stallage audit enable` and `disable`.
+
+use std::path::PathBuf;
+
+use anyhow::bail;
+use stallage_audit_setup::{Machine, Wish};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::options::{Destinations, MANIFEST, Patience, PolicySource};
+use super::{advise_lasting, plain, say};
+use crate::client;
+
+#[derive(clap::Args)]
+#[command(after_help = "With no destination named or in place, events go to Stallage.
+
+Examples:
+  sudo stallage audit enable --dry-run
+  sudo stallage audit enable --log-path /var/log/kubernetes/audit/audit.log
+  sudo stallage audit enable --webhook --policy-configmap kube-system/audit-policy
+  sudo stallage audit enable --undo")]
+pub(crate) struct Enable {
+    #[command(flatten)]
+    place: Place,
+    /// Replace audit flags that were set by other means; `disable` puts them back
+    #[arg(long)]
+    replace: bool,
+    /// Undo a run that was interrupted, instead of finishing it
+    #[arg(long, conflicts_with_all = ["replace", "destinations", "policy_source"])]
+    undo: bool,
+    /// Leave out the advice on upgrades, which a rollout gives once
+    #[arg(long, hide = true)]
+    in_rollout: bool,
+    #[command(flatten)]
+    destinations: Destinations,
+    #[command(flatten)]
+    policy: PolicySource,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Log files and backups stay.
+
+Examples:
+  sudo stallage audit disable --dry-run
+  sudo stallage audit disable")]
+pub(crate) struct Disable {
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+struct Place {
+    /// Only show the diff
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    patience: Patience,
+    /// kube-apiserver's static pod; Stallage keeps its files beside that file's folder
+    #[arg(long, value_name = "FILE", default_value = MANIFEST)]
+    manifest: PathBuf,
+    /// Where the kubelet keeps containers' logs
+    #[arg(long, value_name = "DIR", default_value = "/var/log/pods")]
+    pod_logs: PathBuf,
+    /// An administrator's credentials [default: admin.conf beside the manifests folder, or else as kubectl]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Place {
+    async fn open(self) -> anyhow::Result<Machine> {
+        let mut machine =
+            Machine::open(&self.manifest, &self.pod_logs, self.patience.timeout, self.dry_run, say)
+                .map_err(plain)?;
+        let kubeconfig = self.kubeconfig.or(machine.admin_kubeconfig().filter(|_| self.context.is_none()));
+        let config = client::load(kubeconfig.as_deref(), self.context).await;
+        machine.connect(config.map_err(|error| error.to_string())).map_err(plain)?;
+        Ok(machine)
+    }
+}
+
+pub(super) async fn enable(options: Enable) -> anyhow::Result<()> {
+    let machine = options.place.open().await?;
+    let (source, wish) = (options.policy, Wish { replace: options.replace, ..options.destinations.wish() });
+    // Before the signals are taken, since this may wait on a terminal.
+    let file = source.read(None).await?;
+    guarded(async {
+        if options.undo {
+            return machine.undo().await.map_err(plain);
+        }
+        machine.resume().await.map_err(plain)?;
+        let policy = if source.needs_cluster() { source.read(Some(machine.cluster()?)).await? } else { file };
+        if machine.enable(&Wish { policy, ..wish }).await.map_err(plain)? && !options.in_rollout {
+            advise_lasting();
+        }
+        Ok(())
+    })
+    .await
+}
+
+pub(super) async fn disable(options: Disable) -> anyhow::Result<()> {
+    let machine = options.place.open().await?;
+    guarded(async { machine.disable().await.map(drop).map_err(plain) }).await
+}
+
+/// Carries on when the terminal goes away, which must not leave a broken server with nobody to roll it back.
+async fn guarded(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let _ignored = signal(SignalKind::hangup())?;
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        outcome = work => return outcome,
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    bail!("interrupted: run this again to finish, or `stallage audit enable --undo` to go back")
+}

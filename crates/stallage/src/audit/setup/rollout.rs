@@ -1,0 +1,69 @@
+//! `stallage audit rollout`.
+
+use anyhow::ensure;
+use stallage_audit_setup::{Receiver, Rollout};
+
+use super::options::{Destinations, Patience, PolicySource, vet};
+use super::{advise_lasting, plain, say};
+use crate::client;
+
+#[derive(clap::Args)]
+#[command(after_help = "It stops at the first node that fails, which rolls itself back.
+
+Examples:
+  stallage audit rollout --dry-run
+  stallage audit rollout --webhook --policy policy.yaml
+  stallage audit rollout --disable")]
+pub(crate) struct Options {
+    /// Only list the nodes, and what would run on each
+    #[arg(long)]
+    dry_run: bool,
+    /// Switch auditing off
+    #[arg(long, conflicts_with_all = ["replace", "destinations", "policy_source"])]
+    disable: bool,
+    /// Replace audit flags that were set by other means
+    #[arg(long)]
+    replace: bool,
+    #[command(flatten)]
+    patience: Patience,
+    /// Stallage's image [default: the one that it runs from in this cluster]
+    #[arg(long)]
+    image: Option<String>,
+    /// A Secret in the pod's namespace with which to pull it
+    #[arg(long, value_name = "NAME")]
+    image_pull_secret: Option<String>,
+    /// Where the pod runs, as root and with host paths
+    #[arg(long, short, default_value = "kube-system")]
+    namespace: String,
+    #[command(flatten)]
+    destinations: Destinations,
+    #[command(flatten)]
+    policy: PolicySource,
+    #[command(flatten)]
+    client: client::Options,
+}
+
+pub(super) async fn run(options: Options) -> anyhow::Result<()> {
+    ensure!(options.client.output.is_none(), "a rollout reports its progress as text: leave out --output");
+    let cluster = options.client.connect().await?;
+    let policy = options.policy.read(Some(&cluster)).await?;
+    policy.as_deref().map(vet).transpose()?;
+    if options.destinations.wish().webhook == Some(true) {
+        Receiver::discover(&cluster).await.map_err(plain)?;
+    }
+
+    let (timeout, dry_run) = (options.patience.timeout, options.dry_run);
+    let command = if options.disable { "audit disable" } else { "audit enable --in-rollout" };
+    let mut arguments: Vec<String> = command.split(' ').map(str::to_owned).collect();
+    arguments.push(format!("--timeout={}s", timeout.as_secs()));
+    arguments.extend(options.replace.then(|| "--replace".to_owned()));
+    arguments.extend(options.destinations.arguments());
+    let (namespace, image, pull_secret) = (options.namespace, options.image, options.image_pull_secret);
+    let rollout =
+        Rollout { cluster, namespace, image, pull_secret, arguments, policy, timeout, dry_run, say };
+    rollout.run().await.map_err(plain)?;
+    if !dry_run && !options.disable {
+        advise_lasting();
+    }
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! `audit check` beside kube-apiserver's own verdicts.
+
+use serde_json::{Value, json};
+use stallage_testkit::{Run, until};
+
+use super::machine::Machine;
+use super::{HEAD, audit};
+
+#[derive(Debug, PartialEq)]
+enum Server {
+    Accepts,
+    Warns,
+    Refuses,
+}
+
+#[test]
+fn check_fails_just_what_kube_apiserver_refuses_or_warns_of() {
+    use Server::{Accepts, Refuses, Warns};
+    let machine = Machine::stopped("audit-verdicts");
+    let rule = |fields: &str| format!("{HEAD}rules: [{{level: Metadata, {fields}}}]");
+    let cases = [
+        (audit().run("policy --depth request-response").ok(), Accepts, ""),
+        (rule("verbs: [null, '*'], users: null, nonResourceURLs: ['*', /a*]"), Accepts, ""),
+        ("apiVersion: audit.k8s.io/v1\nmetadata: {name: a}\nrules: [{level: None}]".into(), Accepts, ""),
+        (rule("namespace: [a]"), Warns, "did you mean \"namespaces\""),
+        (rule("resources: [{resource: [pods]}]"), Warns, "did you mean \"resources\""),
+        (rule("level: Request"), Warns, "duplicate"),
+        (format!("{HEAD}rules: []"), Refuses, "from 1 to 1000 rules"),
+        (format!("{HEAD}rules: [{{verbs: [get]}}]"), Refuses, "level: must be one of"),
+        (format!("{HEAD}rules: [{{level: metadata}}]"), Refuses, "did you mean \"Metadata\""),
+        (rule("").replace("/v1", "/v1beta1"), Refuses, "must be audit.k8s.io/v1"),
+        (format!("---\n---\n{}", rule("")), Refuses, "one YAML document"),
+        (rule("omitStages: [Received]"), Refuses, "must be one of RequestReceived"),
+        (rule("omitManagedFields: 'true'"), Refuses, "true or false"),
+        (rule("namespaces: [no]"), Refuses, "put it in quotes"),
+        (rule("namespaces: [a], nonResourceURLs: [/a]"), Refuses, "write two rules"),
+        (rule("nonResourceURLs: [healthz]"), Refuses, "must start with /"),
+        (rule("nonResourceURLs: [/a*b]"), Refuses, "only at its end"),
+        (rule("resources: [{resourceNames: [a]}]"), Refuses, "needs resources"),
+        (rule("resources: [{group: '*'}]"), Refuses, "name each group"),
+        (rule("resources: [{group: apps/v1}]"), Refuses, "without a version"),
+    ];
+    for (policy, expected, reason) in cases {
+        let file = machine.write("policy.yaml", &policy);
+        // It opens the log right after it has read the policy, so this path ends it there.
+        let log = machine
+            .api_server()
+            .arg(format!("--audit-policy-file={file}"))
+            .run("--audit-log-path=/dev/null/log")
+            .stderr;
+        let verdict = if log.contains("loading audit policy file") {
+            Refuses
+        } else if log.contains("Audit policy contains errors") {
+            Warns
+        } else {
+            assert!(log.contains("ensureLogFile"), "{log}");
+            Accepts
+        };
+        assert_eq!(verdict, expected, "{policy}");
+        let outcome = audit().feed("check -", &policy);
+        if verdict == Accepts {
+            assert_eq!(outcome.ok(), "- is valid\n");
+        } else {
+            outcome.refused(reason);
+        }
+    }
+}
+
+#[test]
+fn a_policy_that_records_tokens_passes_with_warnings_unless_strict() {
+    let careless = format!(
+        "{HEAD}rules:\n- {{level: Metadata, resources: [{{resources: [secrets, configmaps]}}]}}\n- level: RequestResponse\n- level: None"
+    );
+    let outcome = audit().feed("check -", &careless);
+    for warning in ["serviceaccounts/token", "tokenreviews", "line 6: rules[2]: is shadowed by"] {
+        assert!(outcome.stderr.contains(warning), "{outcome:?}");
+    }
+    outcome.ok();
+    audit().feed("check --strict -", &careless).refused("--strict is set");
+}
+
+/// Each rule's level differs from that of the next one that its requests would hit.
+pub(super) const INTRICATE: &str = "rules:
+- {level: None, users: [admin], verbs: [list]}
+- {level: Request, namespaces: [x]}
+- {level: RequestResponse, resources: [{resources: [pods/*], resourceNames: [special]}]}
+- {level: Request, userGroups: [devs], resources: [{resources: [pods]}, {group: apps, resources: ['*/scale']}]}
+- {level: RequestResponse, userGroups: ['system:serviceaccounts:ci'], namespaces: ['']}
+- {level: Request, verbs: [delete], resources: [{group: apps}, {resources: ['*']}]}
+- {level: RequestResponse, nonResourceURLs: [/version, /healthz/*]}
+- {level: Metadata, verbs: [get, create]}
+";
+
+/// Makes requests of a server that runs [`INTRICATE`], and compares what it logs with what `check` foretells.
+pub(super) async fn compare_levels(machine: &Machine) {
+    let requests = [
+        ("get", "/api/v1/namespaces/x", "--resource namespaces --name x"),
+        ("create", "/api/v1/namespaces", "--resource namespaces --name x"),
+        ("list", "/api/v1/namespaces/x/pods", "--resource pods -n x"),
+        ("list", "/api/v1/pods", "--resource pods"),
+        ("get", "/api/v1/namespaces/z/pods/special", "--resource pods -n z --name special"),
+        ("get", "/api/v1/namespaces/z/pods/special/log", "--resource pods/log -n z --name special"),
+        ("get", "/api/v1/namespaces/z/pods/a/log", "--resource pods/log -n z --name a"),
+        ("create", "/api/v1/namespaces/z/pods", "--resource pods -n z --name special"),
+        ("get", "/apis/apps/v1/namespaces/z/deployments/a/scale", "--resource deployments.apps/scale -n z"),
+        ("delete", "/apis/apps/v1/namespaces/z/deployments/a", "--resource deployments.apps -n z"),
+        ("delete", "/apis/batch/v1/namespaces/z/jobs/a", "--resource jobs.batch -n z"),
+        ("delete", "/api/v1/namespaces/z/secrets/a", "--resource secrets -n z"),
+        ("get", "/healthz", "--url /healthz"),
+        ("get", "/healthz/ping", "--url /healthz/ping"),
+        ("get", "/version", "--url /version"),
+    ];
+    let mut foretold = Vec::new();
+    for (user, identity) in
+        [("admin", "admin"), ("ann", "ann --group devs"), ("bot", "system:serviceaccount:ci:bot")]
+    {
+        let client = machine.client(user).await;
+        for (verb, path, flags) in requests {
+            let id = format!("{user} {verb} {path}");
+            let client = client.with_header("audit-id", &id);
+            let _ = match verb {
+                "create" => client.post(path, &json!({})).await,
+                "delete" => client.delete(path).await,
+                _ => client.get(path).await,
+            };
+            let line = format!("check - -o json --user {identity} --verb {verb} {flags}");
+            let answer: Value =
+                serde_json::from_str(&audit().feed(&line, &format!("{HEAD}{INTRICATE}")).ok()).unwrap();
+            foretold.push((id, answer["match"]["level"].clone()));
+        }
+    }
+    // A request's first event is written before it is answered.
+    let log = events(machine);
+    for (id, level) in foretold {
+        let event = log.iter().find(|event| event["auditID"] == id);
+        assert_eq!(event.map_or(json!("None"), |event| event["level"].clone()), level, "{id}");
+    }
+}
+
+/// Under the recommended policy, credentials are seen to be used but stay out of the log.
+pub(super) async fn no_credentials_are_logged(machine: &Machine) {
+    let (admin, within) = (machine.client("admin").await, "/api/v1/namespaces/kube-system");
+    let secret = json!({ "metadata": { "name": "key" }, "data": { "key": "b3BlbiBzZXNhbWUh" } });
+    admin.post(&format!("{within}/secrets"), &secret).await.ok();
+    admin.post(&format!("{within}/serviceaccounts"), &json!({ "metadata": { "name": "robot" } })).await.ok();
+    let request = admin.post(&format!("{within}/serviceaccounts/robot/token"), &json!({})).await.ok();
+    let token = request["status"]["token"].as_str().unwrap();
+    admin
+        .post("/apis/authentication.k8s.io/v1/tokenreviews", &json!({ "spec": { "token": token } }))
+        .await
+        .ok();
+
+    let levels = async || {
+        let creates = events(machine)
+            .into_iter()
+            .filter(|it| it["verb"] == "create" && it["user"]["username"] == "admin");
+        let mut levels: Vec<_> =
+            creates.map(|it| format!("{} {}", it["objectRef"]["resource"], it["level"])).collect();
+        levels.sort();
+        levels
+    };
+    let levels = until("four writes are logged", levels, |levels| levels.len() == 4).await;
+    let expected =
+        "secrets Metadata, serviceaccounts Metadata, serviceaccounts RequestResponse, tokenreviews Metadata";
+    assert_eq!(levels.join(", ").replace('"', ""), expected);
+    let log = machine.read("log/audit.log");
+    assert!(!log.contains(token) && !log.contains("b3BlbiBzZXNhbWUh") && !log.contains("/readyz"));
+}
+
+fn events(machine: &Machine) -> Vec<Value> {
+    machine.read("log/audit.log").lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}

@@ -1,0 +1,75 @@
+//! The order of a rollout across several nodes, whose kubelets the test plays.
+
+use serde_json::{Value, json};
+use stallage_testkit::{Client, Run};
+
+use super::machine::Machine;
+
+const POD: &str = "/api/v1/namespaces/kube-system/pods/stallage-audit-rollout";
+
+async fn set_ready(admin: &Client, node: &str, ready: &str) {
+    let status = json!({ "status": { "conditions": [{ "type": "Ready", "status": ready }] } });
+    admin.merge(&format!("/api/v1/nodes/{node}/status"), &status).await.ok();
+}
+
+/// Waits for the pod to come to `node`, and ends it, with an error if one is given.
+async fn end_pod(admin: &Client, node: &str, error: Option<&str>) -> Value {
+    let pod = admin.wait_for(POD, |pod| pod["spec"]["nodeName"] == node).await;
+    let end = json!({ "exitCode": u8::from(error.is_some()), "message": error });
+    let containers = json!([{ "name": "stallage", "state": { "terminated": end } }]);
+    let status = json!({ "phase": error.map_or("Succeeded", |_| "Failed"), "containerStatuses": containers });
+    admin.merge(&format!("{POD}/status"), &json!({ "status": status })).await.ok();
+    pod
+}
+
+#[tokio::test]
+async fn a_rollout_takes_one_node_at_a_time_and_stops_at_the_first_failure() {
+    let machine = Machine::running("audit-rollout").await;
+    let admin = machine.client("admin").await;
+    let rollout = |flags: &'static str| {
+        let mut command = super::audit();
+        command.current_dir(&machine.dir).args(["rollout", "--kubeconfig=admin.conf"]);
+        let run = tokio::task::spawn_blocking(move || command.run(flags));
+        async { run.await.unwrap() }
+    };
+    rollout("").await.refused("no node has the label");
+    for name in ["a", "b", "c", "worker"] {
+        let role = if name == "worker" { "worker" } else { "control-plane" };
+        let labels = json!({ format!("node-role.kubernetes.io/{role}"): "" });
+        admin.post("/api/v1/nodes", &json!({ "metadata": { "name": name, "labels": labels } })).await.ok();
+        set_ready(&admin, name, if name < "c" { "True" } else { "False" }).await;
+    }
+    rollout("--image=stallage").await.refused("node c is not Ready");
+    set_ready(&admin, "c", "True").await;
+    rollout("").await.refused("name its image with --image");
+    rollout("--image=stallage --policy=tokens.csv").await.refused("the policy is not valid");
+    assert_eq!(rollout("--image=stallage --dry-run").await.ok().matches("would run").count(), 3);
+    assert_eq!(admin.get(POD).await.code, 404);
+
+    let failing = rollout("--image=stallage --depth=metadata --log-path=/var/log/audit/a.log");
+    let pod = end_pod(&admin, "a", None).await;
+    let arguments = pod["spec"]["containers"][0]["args"].to_string();
+    assert!(
+        arguments.contains("--log-path=/var/log/audit/a.log") && arguments.contains("--policy="),
+        "{arguments}"
+    );
+    let policy = super::audit().run("policy --depth=metadata").ok();
+    assert_eq!(pod["metadata"]["annotations"]["stallage.dev/audit-policy"], policy);
+    end_pod(&admin, "b", Some("waiting\nerror: no room for the log")).await;
+    failing.await.refused("stopped at node b: no room for the log\nDone: a. Not touched: c");
+    assert_eq!(admin.get(POD).await.code, 404);
+
+    // The pod of an interrupted rollout ends before another starts.
+    let mut earlier = json!({ "metadata": { "name": pod["metadata"]["name"] }, "spec": pod["spec"] });
+    earlier["spec"]["nodeName"] = "c".into();
+    admin.post("/api/v1/namespaces/kube-system/pods", &earlier).await.ok();
+    let passing = rollout("--image=stallage --disable");
+    for node in ["c", "a", "b", "c"] {
+        end_pod(&admin, node, None).await;
+    }
+    let output = passing.await.ok();
+    assert!(
+        output.starts_with("waiting for the pod of an earlier") && output.ends_with("(3 of 3): done\n"),
+        "{output}"
+    );
+}
