@@ -1,5 +1,6 @@
 //! `cargo xtask e2e`: starts the real node of `node.sh`, and runs the scenario on it.
 
+mod audit;
 mod scenario;
 mod webhook;
 

@@ -11,17 +11,17 @@ use stallage_testkit::{Client, Run, follow_readme};
 
 use crate::{VERSION, root};
 
-const HELM: &str = "helm -n stallage-system";
-const KUBECTL: &str = "kubectl -n stallage-system";
+pub(super) const HELM: &str = "helm -n stallage-system";
+pub(super) const KUBECTL: &str = "kubectl -n stallage-system";
 const PODS: &str = "/api/v1/namespaces/stallage-system/pods";
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/stallage-system/leases/stallage";
 
 /// Runs a command without holding up the writes that go on beside it.
-async fn sh(line: String) -> String {
+pub(super) async fn sh(line: String) -> String {
     tokio::task::spawn_blocking(move || Command::new("sh").arg("-ec").arg(line).run("").ok()).await.unwrap()
 }
 
-async fn stage(name: &str, work: impl Future<Output = ()>) {
+pub(super) async fn stage(name: &str, work: impl Future<Output = ()>) {
     let started = Instant::now();
     work.await;
     println!("ok: {name} ({:.0?})", started.elapsed());
@@ -40,6 +40,7 @@ pub(crate) async fn on_node(image: &Path) {
     stage("a rolling upgrade under writes", under_writes(&member, upgrade())).await;
     stage("deleting the leader's pod under writes", under_writes(&member, replace_leader(&admin))).await;
     stage("a cold start from zero replicas", cold_start(&admin, &member)).await;
+    super::audit::switch_on_and_off(&member).await;
     stage("uninstall", uninstall(&admin)).await;
 }
 
