@@ -249,7 +249,11 @@ fn outcome(pod: &Value) -> Option<Result<(), String>> {
         "Failed" => {
             let output = state["terminated"]["message"].as_str().or(status["message"].as_str());
             let output = output.unwrap_or("its pod failed");
-            Some(Err(output.rsplit_once("\nerror: ").map_or(output, |(_, error)| error).trim().to_owned()))
+            Some(Err(format!("\n{output}")
+                .rsplit_once("\nerror: ")
+                .map_or(output, |(_, error)| error)
+                .trim()
+                .to_owned()))
         }
         _ if HOPELESS.contains(&reason) => {
             Some(Err(format!("its pod cannot start: {reason}: {}", text(&state["waiting"]["message"]))))

@@ -88,6 +88,11 @@ impl Server {
         promptly(self.0.get(&format!("/api/v1/namespaces/kube-system/{resource}/{PROBE_NAME}"))).await.ok();
     }
 
+    pub(crate) async fn has_nodes(&self) -> bool {
+        let nodes = self.0.get("/api/v1/nodes").query("limit", "1").send::<Value>().await;
+        nodes.is_ok_and(|nodes| !list(&nodes["items"]).is_empty())
+    }
+
     /// The nodes and APIServices that are not well. An outage of the API can leave some so for a minute.
     pub(crate) async fn ailing(&self) -> Option<BTreeSet<String>> {
         let mut names = BTreeSet::new();

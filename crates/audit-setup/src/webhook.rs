@@ -90,8 +90,11 @@ users:
                 kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
             (config.cluster_url, config.proxy_url) = (format!("https://{}", self.address).parse()?, None);
             let batch = json!({ "apiVersion": "audit.k8s.io/v1", "kind": "EventList", "items": [] });
-            Cluster::new(config)?.create("/audit", &batch).text().await?;
-            Ok(())
+            match Cluster::new(config)?.create("/audit", &batch).text().await {
+                Ok(_) => Ok(()),
+                Err(stallage_platform::Error::Unreachable(cause)) => Err(cause.into()),
+                Err(error) => Err(error.into()),
+            }
         };
         attempt().await.map_err(|cause| {
             Error::Webhook(format!(

@@ -17,6 +17,8 @@ const POLL: Duration = Duration::from_secs(1);
 const REMINDER: Duration = Duration::from_secs(15);
 /// One crash may be etcd's doing, or a port that was still taken.
 const CRASHES: usize = 2;
+/// A node that was marked NotReady takes its pods out of their Services some seconds after it has recovered.
+const CALM: Duration = Duration::from_secs(15);
 const MAX_SETTLING: Duration = Duration::from_mins(2);
 
 #[derive(Serialize, Deserialize)]
@@ -161,12 +163,20 @@ impl Change {
     /// Waits for the rest of the cluster to get over the outage, so that the next one can follow.
     async fn settle(&self, machine: &Machine, server: &Server) {
         let Some(earlier) = &self.ailing else { return };
-        let mut wait = Wait::new(machine, machine.timeout.min(MAX_SETTLING));
-        while let Some(name) = server.ailing().await.and_then(|now| now.difference(earlier).next().cloned()) {
-            if !wait.on(&format!("{name} has not recovered from the restart")).await {
-                return (machine.say)(&format!(
-                    "warning: {name} was well before the restart, and is not yet again"
-                ));
+        let calm = if server.has_nodes().await { CALM } else { Duration::ZERO };
+        let (mut wait, mut upset) = (Wait::new(machine, MAX_SETTLING), Instant::now());
+        loop {
+            let ailing = server.ailing().await.unwrap_or_else(|| ["the API".to_owned()].into());
+            let state = match ailing.difference(earlier).next() {
+                None if upset.elapsed() >= calm => return,
+                None => "the cluster must stay well for a while".to_owned(),
+                Some(name) => {
+                    upset = Instant::now();
+                    format!("{name} has not recovered from the restart")
+                }
+            };
+            if !wait.on(&state).await {
+                return (machine.say)(&format!("warning: stopped waiting, though {state}"));
             }
         }
     }

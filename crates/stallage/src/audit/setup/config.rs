@@ -34,7 +34,7 @@ pub(crate) struct Options {
     #[command(flatten)]
     policy: PolicySource,
     #[command(flatten)]
-    client: client::Options,
+    client: client::Connection,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -46,7 +46,6 @@ enum Installer {
 }
 
 pub(super) async fn run(options: Options) -> anyhow::Result<()> {
-    ensure!(options.client.output.is_none(), "the configuration is YAML with comments: leave out --output");
     let installer = match options.installer {
         Installer::Kubeadm => setup::Installer::Kubeadm,
         Installer::Kops => setup::Installer::Kops,

@@ -1,6 +1,5 @@
 //! `stallage audit rollout`.
 
-use anyhow::ensure;
 use stallage_audit_setup::{Receiver, Rollout};
 
 use super::options::{Destinations, Patience, PolicySource, vet};
@@ -40,11 +39,10 @@ pub(crate) struct Options {
     #[command(flatten)]
     policy: PolicySource,
     #[command(flatten)]
-    client: client::Options,
+    client: client::Connection,
 }
 
 pub(super) async fn run(options: Options) -> anyhow::Result<()> {
-    ensure!(options.client.output.is_none(), "a rollout reports its progress as text: leave out --output");
     let cluster = options.client.connect().await?;
     let policy = options.policy.read(Some(&cluster)).await?;
     policy.as_deref().map(vet).transpose()?;
