@@ -20,6 +20,7 @@ mod fetch;
 mod install;
 mod keyspace;
 mod lanes;
+mod overreach;
 mod provider;
 mod records;
 mod reviewer;
@@ -39,6 +40,7 @@ use stallage_serving::admission::VALIDATE;
 
 pub use crate::install::{Mode, ModeError, manifests};
 use crate::lanes::Lanes;
+pub use crate::overreach::overreach;
 use crate::records::Records;
 use crate::reviewer::SecretsReviewer;
 use crate::sessions::Sessions;
