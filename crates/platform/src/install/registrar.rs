@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use stallage_api::config::GroupResource;
 use tokio::sync::watch;
 
@@ -133,6 +133,11 @@ impl Registrar {
             return Ok(());
         }
         tracing::info!(path, "registering");
+        // An apply adds to a binding's actions, and Deny beside someone else's Warn is invalid.
+        if object["kind"] == "ValidatingAdmissionPolicyBinding" && !live.is_null() {
+            let actions = json!({ "spec": { "validationActions": object["spec"]["validationActions"] } });
+            self.cluster.merge(path, &actions).metadata_only().run().await?;
+        }
         self.cluster.apply(path, &object).metadata_only().run().await
     }
 }
