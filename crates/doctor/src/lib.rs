@@ -1,1 +1,24 @@
-//! Internal to Stallage: what is wrong with a cluster.
+//! What is wrong with a cluster, why, and which command mends it.
+//!
+//! Internal to Stallage: nothing here is a stable interface.
+//!
+//! `survey` reads the cluster with the caller's rights, and changes nothing. Each of the `checks` is a pure
+//! function of what it read. A check that needs something which could not be read is reported as skipped.
+
+pub mod kiosk;
+
+mod checks;
+mod json;
+mod report;
+mod shell;
+mod survey;
+mod trust;
+
+use stallage_platform::Cluster;
+
+pub use self::report::{Finding, Report, Severity, Skipped};
+
+/// Examines the cluster, in 30 seconds at most. `namespace` is Stallage's own, unless its APIService names another.
+pub async fn examine(cluster: &Cluster, namespace: &str) -> Report {
+    checks::judge(&survey::Survey::take(cluster, namespace).await)
+}

@@ -38,7 +38,7 @@ impl Options {
     }
 }
 
-fn dns_label(text: &str) -> Result<String, String> {
+pub(crate) fn dns_label(text: &str) -> Result<String, String> {
     Syntax::DnsLabel.check("", text).map_or_else(|| Ok(text.to_owned()), |error| Err(error.message))
 }
 

@@ -6,6 +6,7 @@ mod client;
 mod convert;
 mod demo;
 mod dev;
+mod doctor;
 mod input;
 mod installation;
 mod manifests;
@@ -49,6 +50,8 @@ enum Command {
     Status(status::Options),
     /// Serve the web console on loopback
     Ui(ui::Options),
+    /// Find what is wrong with a cluster, and print the commands that fix it
+    Doctor(doctor::Options),
     /// Take over a cluster from kiosk, in place
     Migrate(migrate::Options),
     /// Remove what intercepts requests, and keep everything that tenants have
@@ -87,6 +90,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Convert(options) => convert::run(&options),
         Command::Status(options) => runtime.block_on(status::run(options)),
         Command::Ui(options) => runtime.block_on(ui::run(options)),
+        Command::Doctor(options) => runtime.block_on(doctor::run(options)),
         Command::Migrate(options) => runtime.block_on(migrate::run(options)),
         Command::Uninstall(options) => runtime.block_on(uninstall::run(options)),
         Command::Manifests(options) => manifests::run(options),

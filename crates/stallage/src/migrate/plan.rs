@@ -6,10 +6,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stallage_api::config::{Account, AccountQuota, Template};
 use stallage_api::{Validate, keys, schema};
+use stallage_doctor::kiosk::{KIOSK_NAMESPACE, generated_for};
 use stallage_platform::path;
 
 use super::release;
-use super::survey::{KIOSK_NAMESPACE, RBAC, Server, Survey, Tenants, WEBHOOKS, generated_for};
+use super::survey::{RBAC, Server, Survey, Tenants, WEBHOOKS};
 use crate::client::text;
 use crate::steps::{Plan, Step};
 

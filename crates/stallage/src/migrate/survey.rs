@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::bail;
 use serde_json::Value;
 use stallage_api::keys;
+use stallage_doctor::kiosk::{self, generated_for, namespace_behind, runs_kiosk};
 use stallage_platform::install::MANAGED_BY;
 use stallage_platform::{Cluster, Error, path};
 
@@ -14,8 +15,6 @@ const API_SERVICE: &str = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.
 pub(super) const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 pub(super) const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 const CONFIG: &str = "/apis/config.kiosk.sh/v1alpha1";
-/// Left on kiosk's emptied webhook configuration, so that an interrupted run still finds kiosk.
-pub(super) const KIOSK_NAMESPACE: &str = "stallage.dev/kiosk-namespace";
 
 /// Who answers for `tenancy.kiosk.sh`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,10 +52,7 @@ impl Survey {
         webhooks.retain(|configuration| namespace_behind(configuration).is_some());
         let cluster_roles = list(&format!("{RBAC}/clusterroles")).await?;
 
-        let of_release = |key: &str| {
-            let role = cluster_roles.iter().find(|role| role["metadata"]["name"] == "kiosk-edit")?;
-            role["metadata"]["annotations"][format!("meta.helm.sh/release-{key}")].as_str().map(str::to_owned)
-        };
+        let of_release = |field: &str| kiosk::release(&cluster_roles, field).map(str::to_owned);
         let namespace = namespace
             .or_else(|| webhooks.iter().find_map(namespace_behind))
             .or_else(|| of_release("namespace"));
@@ -106,34 +102,6 @@ pub(super) async fn server(cluster: &Cluster) -> Result<Server, Error> {
 
 fn is_stallage_s(object: &Value) -> bool {
     object["metadata"]["labels"][MANAGED_BY.0] == MANAGED_BY.1
-}
-
-/// kiosk's namespace, if this webhook configuration is kiosk's.
-fn namespace_behind(configuration: &Value) -> Option<String> {
-    let mut webhooks = configuration["webhooks"].as_array().into_iter().flatten();
-    let kiosk = webhooks
-        .find(|webhook| ["accountquota.kiosk.sh", "config.kiosk.sh"].contains(&text(webhook, "/name")));
-    let namespace = match kiosk.filter(|_| !is_stallage_s(configuration)) {
-        Some(webhook) => Some(text(webhook, "/clientConfig/service/namespace")),
-        None => configuration["metadata"]["annotations"][KIOSK_NAMESPACE].as_str(),
-    };
-    namespace.map(str::to_owned)
-}
-
-fn runs_kiosk(deployment: &Value) -> bool {
-    let container = &deployment["spec"]["template"]["spec"]["containers"][0];
-    let repository =
-        text(container, "/image").rsplit('/').next().and_then(|name| name.split([':', '@']).next());
-    text(container, "/command/0") == "/kiosk" || repository == Some("kiosk")
-}
-
-/// The name of the Account for which kiosk generated `object`, if it did.
-pub(super) fn generated_for(object: &Value) -> Option<&str> {
-    let owner = &object["metadata"]["ownerReferences"][0];
-    let by_account = owner["kind"] == "Account" && text(owner, "/apiVersion").starts_with("config.kiosk.sh/");
-    let (account, prefix) = (text(owner, "/name"), text(object, "/metadata/generateName"));
-    (by_account && (prefix.starts_with("kiosk-account-") || prefix == format!("{account}-")))
-        .then_some(account)
 }
 
 /// Accounts, and what they have.

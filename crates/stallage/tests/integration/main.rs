@@ -9,6 +9,7 @@ mod chart;
 mod console;
 mod convergence;
 mod dev;
+mod doctor;
 mod policy;
 mod protocol;
 mod quota;

@@ -1,0 +1,79 @@
+//! The checks, each a pure function of the survey.
+
+mod api_services;
+mod audit;
+mod installation;
+mod leftovers;
+mod namespaces;
+mod roles;
+mod secrets;
+mod webhooks;
+
+use stallage_platform::Error;
+
+use crate::report::printable;
+use crate::survey::Survey;
+use crate::{Finding, Report, Severity, Skipped};
+
+/// A check stops at what could not be read. What it found until then stands.
+type Check = for<'a> fn(&'a Survey, &mut Notes) -> Result<(), &'a Error>;
+
+/// Causes come before their effects.
+const CHECKS: [(&str, Check); 15] = [
+    ("reachability", installation::reachability),
+    ("reviews", installation::reviews),
+    ("certificates", installation::certificates),
+    ("leader", installation::leader),
+    ("guards", installation::guards),
+    ("api-services", api_services::check),
+    ("webhook-trust", webhooks::trust),
+    ("webhook-services", webhooks::services),
+    ("webhook-duplicates", webhooks::duplicates),
+    ("webhook-scope", webhooks::scope),
+    ("namespaces", namespaces::check),
+    ("roles", roles::check),
+    ("secret-grants", secrets::check),
+    ("kiosk", leftovers::check),
+    ("audit", audit::check),
+];
+
+/// The findings of one check.
+struct Notes {
+    check: &'static str,
+    findings: Vec<Finding>,
+}
+
+impl Notes {
+    /// `fix` must come from [`crate::shell`], which keeps it printable.
+    fn add(&mut self, severity: Severity, subject: &str, cause: &str, fix: String) {
+        let (subject, cause) = (printable(subject), printable(cause));
+        self.findings.push(Finding { severity, check: self.check, subject, cause, fix });
+    }
+}
+
+pub(crate) fn judge(survey: &Survey) -> Report {
+    if let Err(error) = &survey.lists.cluster {
+        return unreachable(error);
+    }
+    let mut report = Report::default();
+    for (check, run) in CHECKS {
+        let mut notes = Notes { check, findings: Vec::new() };
+        if let Err(error) = run(survey, &mut notes) {
+            report.skipped.push(Skipped { check, reason: printable(&error.to_string()) });
+        }
+        report.findings.extend(notes.findings);
+    }
+    report.findings.sort_by_key(|finding| finding.severity);
+    report
+}
+
+fn unreachable(error: &Error) -> Report {
+    let mut notes = Notes { check: "cluster", findings: Vec::new() };
+    let cause = format!("{error}. Nothing could be checked: correct the kubeconfig's server or credentials");
+    notes.add(Severity::Fault, "kube-apiserver", &cause, "kubectl config view --minify".into());
+    let skip = |(check, _)| Skipped { check, reason: "kube-apiserver does not answer you".into() };
+    Report { findings: notes.findings, skipped: CHECKS.map(skip).into() }
+}
+
+#[cfg(test)]
+mod tests;

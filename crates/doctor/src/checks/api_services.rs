@@ -1,0 +1,72 @@
+//! Aggregated APIs that are dead, or that stand in the way of CRDs.
+
+use serde_json::{Value, json};
+use stallage_platform::Error;
+
+use super::Notes;
+use crate::Severity;
+use crate::json::{condition, is_stallage_s, list, name, text};
+use crate::shell::Target;
+use crate::survey::{Survey, TENANCY_API};
+
+const EFFECT: &str = "Until it answers, no namespace can finish deleting";
+
+pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
+    let Survey { lists, details, .. } = survey;
+    for service in lists.api_services.as_ref()?.iter().filter(|it| it["spec"]["service"].is_object()) {
+        // `reachability` speaks for Stallage's. Its other APIs are named here only if they alone are dead.
+        if is_stallage_s(service) && (name(service) == TENANCY_API || lists.api_probe.is_err()) {
+            continue;
+        }
+        let (subject, target) =
+            (format!("APIService {}", name(service)), Target::new("apiservice", name(service)));
+        let (spec, death) = (&service["spec"], death(survey, service));
+        let backend =
+            format!("Service {}/{}", text(&spec["service"]["namespace"]), text(&spec["service"]["name"]));
+        let definitions: Vec<&Value> =
+            details.contested.iter().flatten().filter(|it| it["spec"]["group"] == spec["group"]).collect();
+
+        if let Some(definition) = definitions.first() {
+            let is_hidden = |version: &Value| version["name"] == spec["version"] && version["served"] == true;
+            let hides = definitions.iter().any(|it| list(&it["spec"]["versions"]).iter().any(is_hidden));
+            let effect = match &death {
+                Some(death) => format!("It is dead: {death}. {EFFECT}"),
+                None if hides => "Their objects cannot be reached in this version".into(),
+                None => "Clients may prefer it to their versions".into(),
+            };
+            let cause = format!(
+                "it sends a version of a group of CRDs, such as {}, to {backend}. {effect}. CRDs need no \
+                 APIService, and deleting this one loses none of their objects",
+                name(definition)
+            );
+            notes.add(
+                Severity::fault_if(hides || death.is_some()),
+                &subject,
+                &cause,
+                target.kubectl("delete"),
+            );
+        } else if let Some(death) = death {
+            let (advice, fix) = if death.contains("x509") {
+                let patch = json!({ "spec": { "caBundle": "" } });
+                ("Save the CA of its server as ca.crt".into(), target.patch_ca(&patch))
+            } else {
+                let advice =
+                    format!("Bring back the server behind {backend}, or delete it if that is gone for good");
+                (advice, target.kubectl("delete"))
+            };
+            notes.add(Severity::Fault, &subject, &format!("it is dead: {death}. {EFFECT}. {advice}"), fix);
+        }
+    }
+    lists.definitions.as_ref()?;
+    details.contested.iter().try_for_each(|definition| definition.as_ref().map(drop))
+}
+
+/// Why requests to `service` fail, if they do.
+pub(super) fn death(survey: &Survey, service: &Value) -> Option<String> {
+    let available = condition(service, "Available");
+    if available["status"] == "False" {
+        return Some(format!("{} ({})", text(&available["message"]), text(&available["reason"])));
+    }
+    let error = survey.details.api_probes.get(name(service))?.as_ref().err()?;
+    (!error.is_definite()).then(|| error.to_string().trim().to_owned())
+}

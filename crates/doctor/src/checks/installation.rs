@@ -1,0 +1,254 @@
+//! Stallage itself: whether kube-apiserver reaches and trusts it, a replica leads, and the guards stand.
+
+use serde_json::Value;
+use stallage_platform::Error;
+
+use super::{Notes, api_services};
+use crate::json::{is_stallage_s, list, name, named, text};
+use crate::shell::{Target, quote};
+use crate::survey::{Survey, TENANCY_API, or_none};
+use crate::{Severity, trust};
+
+/// Each with what tenants can do without it.
+const GUARDS: [(&str, &str); 6] = [
+    ("stallage-namespaces", "relabel their namespaces, and so leave their Account"),
+    ("stallage-objects", "change and delete protected objects"),
+    ("stallage-pod-templates", "have controllers make protected objects for them"),
+    ("stallage-suspended", "write while their Account is suspended"),
+    ("stallage-scale", "scale protected workloads"),
+    ("stallage-instance-status", "write the status of TemplateInstances"),
+];
+/// The webhooks that the survey's two dry runs call.
+const PROBED: [&str; 2] = ["config.kiosk.sh", "accountpolicies.stallage.dev"];
+
+/// Needs no rights: anyone may ask for an API's discovery document.
+pub(super) fn reachability<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
+    let lists = &survey.lists;
+    let service = named(or_none(&lists.api_services), TENANCY_API);
+    let subject = format!("APIService {TENANCY_API}");
+    match &lists.api_probe {
+        // That is kiosk, which has a check of its own.
+        _ if service.is_some_and(|service| !is_stallage_s(service)) => {}
+        Ok(()) => {}
+        Err(error) if error.code() == Some(404) => {
+            let was_installed = or_none(&lists.definitions).iter().any(is_stallage_s);
+            let (severity, cause) = if is_tunnelled(survey) {
+                (
+                    Severity::Warning,
+                    "Spaces are not served, since Stallage runs with --https-tunnel: use a TCP tunnel",
+                )
+            } else if was_installed {
+                (
+                    Severity::Fault,
+                    "Stallage's CRDs are here, but it is not registered, so Spaces are not served",
+                )
+            } else {
+                (Severity::Warning, "Stallage is not installed in this cluster")
+            };
+            notes.add(severity, "Stallage", cause, start(survey));
+        }
+        Err(error) if error.is_definite() => return Err(error),
+        Err(error) => {
+            let why = service.and_then(|service| api_services::death(survey, service));
+            let cause = format!(
+                "kube-apiserver cannot reach Stallage: {}. Spaces are not served, writes under a quota or policy \
+                 fail, and no namespace can finish deleting. {} If it cannot be brought back soon, `stallage \
+                 uninstall` lifts all that",
+                why.unwrap_or_else(|| error.to_string().trim().into()),
+                replicas(survey),
+            );
+            notes.add(Severity::Fault, &subject, &cause, start(survey));
+        }
+    }
+    Ok(())
+}
+
+/// Webhooks take other routes than the API does, and can fail alone.
+pub(super) fn reviews<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
+    let lists = &survey.lists;
+    if lists.api_probe.is_err() && !is_tunnelled(survey) || matches!(lists.is_registered(), Ok(false)) {
+        return Ok(());
+    }
+    for (probe, webhook) in lists.review_probes.iter().zip(PROBED) {
+        let Err(error) = probe else { continue };
+        let message = error.to_string();
+        if message.contains(&format!("failed calling webhook {webhook:?}")) {
+            let (advice, fix) = if message.contains("kubernetes.default.svc") {
+                let upgrade = helm_upgrade(survey, "env.STALLAGE_DIRECT_REVIEWS=true");
+                (
+                    "If this cluster refuses webhooks to Service default/kubernetes, use --direct-reviews",
+                    upgrade,
+                )
+            } else {
+                ("A replica that starts registers its webhooks again", start(survey))
+            };
+            let cause = format!("{message}. Writes that Stallage reviews fail. {advice}");
+            notes.add(Severity::Fault, &format!("Webhook {webhook}"), &cause, fix);
+            // The second route would only repeat it.
+            break;
+        } else if !message.contains(&format!("admission webhook {webhook:?} denied")) {
+            return Err(error);
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn certificates<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
+    let lists = &survey.lists;
+    let own = lists.api_services.as_ref()?.iter().chain(lists.configurations.as_ref()?);
+    let mut flawed = Vec::new();
+    for object in own.filter(|object| is_stallage_s(object) && !is_tunnelled(survey)) {
+        let clients = list(&object["webhooks"]).iter().map(|webhook| &webhook["clientConfig"]);
+        let mut slots =
+            clients.chain(object.get("spec")).filter(|slot| !super::webhooks::is_api_server(slot));
+        let flaw = slots.find_map(|slot| trust::flaw(text(&slot["caBundle"]), survey.now));
+        flawed.extend(flaw.map(|flaw| (object, flaw)));
+    }
+    // They all carry the same bundle, so the worst speaks for the rest.
+    if let Some((object, (severity, flaw))) = flawed.iter().min_by_key(|(_, (severity, _))| *severity) {
+        let subject = format!("{} {}", object["kind"].as_str().unwrap_or("APIService"), name(object));
+        let injected = text(&object["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]);
+        let (advice, fix) = match injected.split_once('/') {
+            Some((namespace, certificate)) => (
+                "cert-manager injects it: see that its cainjector runs, and that the Certificate is Ready",
+                Target::within(namespace, "certificate", certificate).kubectl("describe"),
+            ),
+            None => (
+                "A replica that starts renews its own CA, or reads --cert-dir, and registers that",
+                start(survey),
+            ),
+        };
+        notes.add(
+            *severity,
+            &subject,
+            &format!("it {flaw}, and kube-apiserver needs one to trust Stallage. {advice}"),
+            fix,
+        );
+    } else if let Some(error) =
+        lists.api_probe.as_ref().err().filter(|error| error.to_string().contains("x509"))
+    {
+        let cause = format!(
+            "kube-apiserver does not accept it: {}. One that you supply must be current, signed by ca.crt, and \
+             for the name <service>.<namespace>.svc",
+            error.to_string().trim()
+        );
+        notes.add(Severity::Fault, "Stallage's serving certificate", &cause, start(survey));
+    }
+    Ok(())
+}
+
+pub(super) fn leader<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
+    if !survey.lists.is_registered()? {
+        return Ok(());
+    }
+    let leadership = survey.details.leadership.as_ref()?;
+    let spec = &leadership.lease["spec"];
+    let why = match text(&spec["holderIdentity"]) {
+        "" if spec.is_null() => "it does not exist".into(),
+        "" => "no replica holds it".into(),
+        "stallage-uninstall" => "`stallage uninstall` has stopped the replicas that ran".into(),
+        _ if leadership.renewed => return Ok(()),
+        holder => format!("{holder} has not renewed it since {}", text(&spec["renewTime"])),
+    };
+    let cause = format!("{why}. With no leader, drift is not repaired and freed quota is not released");
+    notes.add(Severity::Fault, &format!("Lease {}/stallage", survey.lists.namespace), &cause, start(survey));
+    Ok(())
+}
+
+pub(super) fn guards<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
+    let lists = &survey.lists;
+    if !lists.is_registered()? {
+        return Ok(());
+    }
+    let (policies, bindings) = (lists.policies.as_ref()?, lists.policy_bindings.as_ref()?);
+    for (guard, freedom) in GUARDS {
+        let denies = |binding: &Value| {
+            binding["spec"]["policyName"] == guard
+                && list(&binding["spec"]["validationActions"]).contains(&"Deny".into())
+        };
+        let why = match named(policies, guard) {
+            None => "it is missing",
+            Some(policy) if policy["spec"]["failurePolicy"] == "Ignore" => "its failurePolicy is Ignore",
+            Some(_) if !bindings.iter().any(denies) => "no binding makes it deny",
+            Some(_) => continue,
+        };
+        let cause = format!("{why}, so tenants can {freedom}. A replica that starts puts it back");
+        notes.add(Severity::Fault, &format!("ValidatingAdmissionPolicy {guard}"), &cause, start(survey));
+    }
+    Ok(())
+}
+
+/// With `--https-tunnel` there is no APIService, and webhooks call a URL that needs no CA.
+fn is_tunnelled(survey: &Survey) -> bool {
+    let configuration = named(or_none(&survey.lists.configurations), "stallage-accounts");
+    let client = &configuration.unwrap_or(&Value::Null)["webhooks"][0]["clientConfig"];
+    client["url"].is_string()
+        && client["caBundle"].is_null()
+        && named(or_none(&survey.lists.api_services), TENANCY_API).is_none()
+}
+
+fn deployment(survey: &Survey) -> Option<&Value> {
+    or_none(&survey.details.deployments).iter().find(|deployment| {
+        let containers = list(&deployment["spec"]["template"]["spec"]["containers"]);
+        containers.iter().any(|container| container["name"] == "stallage")
+    })
+}
+
+/// Where kube-apiserver calls a Stallage that runs outside the cluster.
+fn external_url(survey: &Survey) -> Option<String> {
+    let service = named(or_none(&survey.lists.api_services), TENANCY_API).filter(|it| is_stallage_s(it))?;
+    let reference = &service["spec"]["service"];
+    let backend = survey.details.backend(reference)?.as_ref().ok()?;
+    Some(format!("https://{}:{}", backend.service["spec"]["externalName"].as_str()?, reference["port"]))
+}
+
+/// One sentence on where to look.
+fn replicas(survey: &Survey) -> String {
+    match (deployment(survey), external_url(survey)) {
+        (_, Some(url)) => format!("It runs outside the cluster, at {url}."),
+        (Some(deployment), _) => match deployment["status"]["readyReplicas"].as_u64().unwrap_or(0) {
+            0 => format!("Deployment {} has no ready replica: its pods' logs say why.", name(deployment)),
+            _ => "A replica is ready, so look for a NetworkPolicy or firewall before its port.".into(),
+        },
+        (None, None) if survey.details.deployments.is_err() => "An administrator can see why.".into(),
+        (None, None) => format!("Namespace {} has no Deployment of it.", survey.lists.namespace),
+    }
+}
+
+/// The command that starts a replica afresh, which registers everything again.
+pub(super) fn start(survey: &Survey) -> String {
+    let namespace = quote(&survey.lists.namespace);
+    match (deployment(survey), external_url(survey)) {
+        (_, Some(url)) => format!("stallage serve -n {namespace} --external-url {}", quote(&url)),
+        (Some(deployment), _) => {
+            let target = Target::within(&survey.lists.namespace, "deployment", name(deployment));
+            target.kubectl(if deployment["spec"]["replicas"] == 0 {
+                "scale --replicas=2"
+            } else {
+                "rollout restart"
+            })
+        }
+        (None, None) if survey.details.deployments.is_err() => {
+            format!("kubectl rollout restart deployment -n {namespace} -l app.kubernetes.io/name=stallage")
+        }
+        (None, None) => format!(
+            "helm upgrade --install stallage charts/stallage -n {namespace} --create-namespace --set image=\"${{IMAGE:?}}\""
+        ),
+    }
+}
+
+/// The command that changes one of the chart's values.
+pub(super) fn helm_upgrade(survey: &Survey, setting: &str) -> String {
+    let release =
+        deployment(survey).and_then(|it| it["metadata"]["labels"]["app.kubernetes.io/instance"].as_str());
+    let (release, namespace) = (quote(release.unwrap_or("stallage")), quote(&survey.lists.namespace));
+    format!("helm upgrade {release} charts/stallage -n {namespace} --reuse-values --set {setting}")
+}
+
+/// The command that shows what the replicas have logged.
+pub(super) fn logs(survey: &Survey) -> String {
+    format!(
+        "kubectl logs -n {} -l app.kubernetes.io/name=stallage --tail=200",
+        quote(&survey.lists.namespace)
+    )
+}

@@ -1,0 +1,113 @@
+//! Namespaces that do not finish deleting, and what each waits for.
+
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+use stallage_platform::Error;
+
+use super::Notes;
+use crate::Severity;
+use crate::json::{condition, is_stallage_s, list, name, text, time};
+use crate::shell::{Target, quote};
+use crate::survey::{Remains, Survey, or_none};
+
+/// Until then a deletion may only be slow: a pod has 30 seconds to stop.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(1);
+const RELEASE: &str =
+    "A finalizer waits for its controller: bring that back, or release the object without its clean-up";
+
+pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
+    for namespace in survey.lists.terminating.as_ref()? {
+        let since = time(&namespace["metadata"]["deletionTimestamp"]).unwrap_or(survey.now);
+        let overdue = survey.now.duration_since(since) >= PATIENCE;
+        let remains = survey.details.remains.get(name(namespace)).map_or(&[][..], Vec::as_slice);
+        let found = dead_api(survey, namespace).map(|found| (true, found)).or_else(|| {
+            let found = if remains.is_empty() { own_finalizers(namespace) } else { held(namespace, remains) };
+            Some((overdue, found.or_else(|| overdue.then(|| unfinished(namespace, remains)))?))
+        });
+        if let Some((broken, (why, fix))) = found {
+            let cause = format!("Terminating since {since}, because {why}");
+            notes.add(Severity::fault_if(broken), &format!("Namespace {}", name(namespace)), &cause, fix);
+        }
+    }
+    Ok(())
+}
+
+/// The message of a condition that holds.
+fn complaint<'a>(namespace: &'a Value, kind: &str) -> Option<&'a str> {
+    Some(condition(namespace, kind)).filter(|it| it["status"] == "True").map(|it| text(&it["message"]))
+}
+
+/// The condition outlasts its cause until the controller tries again, so the APIService must still be dead.
+fn dead_api(survey: &Survey, namespace: &Value) -> Option<(String, String)> {
+    let message = complaint(namespace, "NamespaceDeletionDiscoveryFailure")?;
+    let service = or_none(&survey.lists.api_services).iter().find(|service| {
+        let version = format!(" {}/{}:", text(&service["spec"]["group"]), text(&service["spec"]["version"]));
+        message.contains(&version) && super::api_services::death(survey, service).is_some()
+    })?;
+    let why = format!("APIService {} is dead, and Kubernetes waits for every API", name(service));
+    if is_stallage_s(service) {
+        return Some((why, super::installation::start(survey)));
+    }
+    let why = format!("{why}. Bring back its server, or delete it if that is gone for good");
+    Some((why, Target::new("apiservice", name(service)).kubectl("delete")))
+}
+
+fn joined(finalizers: &Value) -> String {
+    list(finalizers).iter().map(text).collect::<Vec<_>>().join(", ")
+}
+
+fn held(namespace: &Value, remains: &[Remains]) -> Option<(String, String)> {
+    let (mut holders, mut fixes) = (Vec::new(), Vec::new());
+    for Remains { resource, objects } in remains {
+        for object in objects.iter().filter(|object| !list(&object["metadata"]["finalizers"]).is_empty()) {
+            holders.push(format!(
+                "{resource}/{} is held by {}",
+                name(object),
+                joined(&object["metadata"]["finalizers"])
+            ));
+            let target = Target::within(name(namespace), resource, name(object));
+            fixes.push(target.merge(&json!({ "metadata": { "finalizers": null } })));
+        }
+    }
+    (!holders.is_empty()).then(|| (format!("{}. {RELEASE}", holders.join("; ")), fixes.join(" && ")))
+}
+
+/// Only once it is known to be empty: finalizing it earlier would leave its contents behind.
+fn own_finalizers(namespace: &Value) -> Option<(String, String)> {
+    let (own, spec) = (&namespace["metadata"]["finalizers"], &namespace["spec"]["finalizers"]);
+    if list(spec).contains(&"kubernetes".into()) {
+        return None;
+    }
+    let why = |finalizers| format!("it is empty, but held by {}. {RELEASE}", joined(finalizers));
+    if !list(spec).is_empty() {
+        let released = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": {
+            "name": name(namespace), "labels": namespace["metadata"]["labels"], "finalizers": own,
+        } });
+        let path = quote(&format!("/api/v1/namespaces/{}/finalize", name(namespace)));
+        return Some((
+            why(spec),
+            format!("echo {} | kubectl replace --raw {path} -f -", quote(&released.to_string())),
+        ));
+    }
+    let release =
+        Target::new("namespace", name(namespace)).merge(&json!({ "metadata": { "finalizers": null } }));
+    (!list(own).is_empty()).then(|| (why(own), release))
+}
+
+fn unfinished(namespace: &Value, remains: &[Remains]) -> (String, String) {
+    if remains.iter().any(|it| it.resource == "pods" && !it.objects.is_empty()) {
+        let why =
+            "its pods have not stopped. If their node is gone for good, delete them without waiting for it";
+        return (why.into(), format!("kubectl delete pods --all --force -n {}", quote(name(namespace))));
+    }
+    let complaints: Vec<&str> = list(&namespace["status"]["conditions"])
+        .iter()
+        .filter_map(|it| complaint(namespace, text(&it["type"])))
+        .collect();
+    if complaints.is_empty() {
+        let why = "kube-controller-manager has not started on it: see that it runs";
+        return (why.into(), "kubectl get lease/kube-controller-manager -n kube-system -o yaml".into());
+    }
+    let why = format!("Kubernetes cannot empty it: {}", complaints.join("; "));
+    (why, Target::new("namespace", name(namespace)).kubectl("describe"))
+}

@@ -1,0 +1,139 @@
+//! Rights across the cluster that no tenant should hold.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use stallage_platform::Error;
+
+use super::Notes;
+use crate::Severity;
+use crate::json::{covers, list, name, text};
+use crate::shell::Target;
+use crate::survey::Survey;
+
+const WRITE: &[&str] = &["create", "update", "patch"];
+const EVERYONE: [&str; 3] = ["system:authenticated", "system:unauthenticated", "system:serviceaccounts"];
+
+struct Danger {
+    groups: &'static [&'static str],
+    resource: &'static str,
+    verbs: &'static [&'static str],
+    words: &'static str,
+}
+
+const DANGERS: [Danger; 3] = [
+    Danger {
+        groups: &["config.kiosk.sh"],
+        resource: "templates",
+        verbs: WRITE,
+        words: "write Templates, and so create anything with Stallage's rights",
+    },
+    Danger {
+        groups: &["config.kiosk.sh", "tenancy.kiosk.sh"],
+        resource: "accounts",
+        verbs: WRITE,
+        words: "write Accounts, and so grant themselves any role",
+    },
+    Danger {
+        groups: &[""],
+        resource: "namespaces",
+        verbs: &["get", "list", "watch"],
+        words: "read all namespaces, and so see every team's Spaces",
+    },
+];
+
+impl Danger {
+    /// Reading a namespace by name is a choice of an administrator's. Writing any one Template is enough.
+    fn is_granted_by(&self, rule: &Value) -> bool {
+        covers(&rule["apiGroups"], self.groups)
+            && covers(&rule["resources"], &[self.resource])
+            && covers(&rule["verbs"], self.verbs)
+            && (self.verbs == WRITE || list(&rule["resourceNames"]).is_empty())
+    }
+}
+
+/// Who counts as a tenant.
+struct Tenants<'a> {
+    /// The Account of each subject that one names.
+    named: BTreeMap<String, &'a str>,
+    /// The Account of each Space.
+    owners: BTreeMap<&'a str, &'a str>,
+}
+
+impl<'a> Tenants<'a> {
+    fn new(accounts: &'a [Value], owners: BTreeMap<&'a str, &'a str>) -> Self {
+        let mut named = BTreeMap::new();
+        for account in accounts {
+            let holders = std::iter::once(&account["spec"]).chain(list(&account["spec"]["roleBindings"]));
+            let subjects = holders.flat_map(|holder| list(&holder["subjects"]));
+            named.extend(subjects.map(|subject| (spelt(subject), name(account))));
+        }
+        Self { named, owners }
+    }
+
+    /// `subject` in words, if it is a tenant.
+    fn describe(&self, subject: &Value) -> Option<String> {
+        let spelt = spelt(subject);
+        if is_everyone(subject) {
+            return Some(format!("everyone in {spelt}"));
+        }
+        let space = ["User system:serviceaccount:", "Group system:serviceaccounts:"]
+            .iter()
+            .find_map(|prefix| spelt.strip_prefix(prefix)?.split(':').next());
+        let account = self.named.get(&spelt).or_else(|| self.owners.get(space?))?;
+        Some(format!("{spelt} (of Account {account})"))
+    }
+}
+
+/// One spelling for a ServiceAccount and for the user that it signs in as.
+fn spelt(subject: &Value) -> String {
+    match (text(&subject["kind"]), text(&subject["name"])) {
+        ("ServiceAccount", name) => {
+            format!("User system:serviceaccount:{}:{name}", text(&subject["namespace"]))
+        }
+        (kind, name) => format!("{kind} {name}"),
+    }
+}
+
+fn is_everyone(subject: &Value) -> bool {
+    subject["kind"] == "Group" && EVERYONE.contains(&text(&subject["name"]))
+}
+
+pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
+    let lists = &survey.lists;
+    let roles: BTreeMap<&str, &[Value]> =
+        lists.cluster_roles.as_ref()?.iter().map(|role| (name(role), list(&role["rules"]))).collect();
+    let tenants = Tenants::new(lists.accounts.as_ref()?, lists.owners()?);
+    for binding in lists.cluster_bindings.as_ref()? {
+        let role = text(&binding["roleRef"]["name"]);
+        let rules = roles.get(role).copied().unwrap_or_default();
+        let dangers = DANGERS.iter().filter(|danger| rules.iter().any(|rule| danger.is_granted_by(rule)));
+        let dangers: Vec<&str> = dangers.map(|danger| danger.words).collect();
+        // Kubernetes' own binding of its administrators would come back, and they need none.
+        let is_tenant =
+            |subject: &&Value| subject["name"] != "system:masters" && tenants.describe(subject).is_some();
+        let (holders, others): (Vec<&Value>, Vec<&Value>) =
+            list(&binding["subjects"]).iter().partition(is_tenant);
+        if dangers.is_empty() || holders.is_empty() {
+            continue;
+        }
+        // An administrator may well be a member of an Account too.
+        let is_person =
+            |subject: &&Value| !is_everyone(subject) && !spelt(subject).contains(" system:serviceaccount");
+        let meant = role == "cluster-admin" && holders.iter().all(is_person);
+        let holders: Vec<String> = holders.iter().filter_map(|subject| tenants.describe(subject)).collect();
+        let cause = format!(
+            "ClusterRole {role} lets {} {}. Take that from the role, or the role from them",
+            holders.join(", "),
+            dangers.join("; ")
+        );
+        let target = Target::new("clusterrolebinding", name(binding));
+        let fix = if others.is_empty() {
+            target.kubectl("delete")
+        } else {
+            target.merge(&json!({ "subjects": others }))
+        };
+        notes.add(Severity::fault_if(!meant), &format!("ClusterRoleBinding {}", name(binding)), &cause, fix);
+    }
+    Ok(())
+}

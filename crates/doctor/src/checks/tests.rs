@@ -1,0 +1,183 @@
+//! The judgements that would take too long, or too odd a cluster, to provoke for real.
+
+use serde_json::{Value, json};
+use stallage_platform::Error;
+
+use super::judge;
+use crate::Severity::{self, Fault, Warning};
+use crate::survey::{AUDIT_API, Details, Lists, Remains, Survey};
+
+const NOW: &str = "2030-01-01T12:00:00Z";
+
+fn survey() -> Survey {
+    let namespace = |name: &str, account: &str| json!({ "metadata": { "name": name, "labels": { "kubernetes.io/metadata.name": name, "kiosk.sh/account": account } } });
+    let none = || Ok(Vec::new());
+    let lists = Lists {
+        cluster: Ok(()),
+        namespace: "stallage-system".into(),
+        api_probe: Ok(()),
+        review_probes: [Ok(()), Ok(())],
+        api_services: none(),
+        definitions: none(),
+        configurations: none(),
+        policies: none(),
+        policy_bindings: none(),
+        namespaces: Ok(vec![
+            namespace("kube-system", "blue"),
+            namespace("blue-web", "blue"),
+            namespace("tools", ""),
+        ]),
+        terminating: none(),
+        cluster_roles: none(),
+        cluster_bindings: none(),
+        accounts: Ok(vec![json!({ "metadata": { "name": "blue" }, "spec": {
+            "subjects": [{ "kind": "User", "name": "ann" }],
+            "roleBindings": [{ "subjects": [{ "kind": "Group", "name": "auditors" }] }],
+        } })]),
+    };
+    Survey { now: NOW.parse().unwrap(), lists, details: Details::default() }
+}
+
+fn verdict(survey: &Survey, check: &str) -> Option<Severity> {
+    judge(survey).findings.iter().find(|finding| finding.check == check).map(|finding| finding.severity)
+}
+
+/// `base`, with the fields of `changes` replaced.
+fn with(mut base: Value, changes: &Value) -> Value {
+    base.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    base
+}
+
+fn rules(group: &str, resource: &str, operation: &str) -> Value {
+    json!([{ "apiGroups": [group], "resources": [resource], "operations": [operation] }])
+}
+
+#[test]
+fn only_a_webhook_that_can_stop_the_cluster_s_recovery_is_too_wide() {
+    let outside =
+        json!({ "key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system"] });
+    for (changes, expected) in [
+        (json!({}), Some(Fault)),
+        (json!({ "rules": rules("*", "*/*", "*") }), Some(Fault)),
+        (json!({ "rules": rules("apps", "deployments", "UPDATE") }), Some(Warning)),
+        (json!({ "rules": rules("cert-manager.io", "*", "*") }), None),
+        (json!({ "rules": rules("", "pods/exec", "CONNECT") }), None),
+        (json!({ "failurePolicy": "Ignore" }), None),
+        (json!({ "objectSelector": { "matchLabels": { "inject": "true" } } }), None),
+        (
+            json!({ "objectSelector": { "matchExpressions": [{ "key": "skip", "operator": "DoesNotExist" }] } }),
+            Some(Fault),
+        ),
+        (json!({ "namespaceSelector": { "matchExpressions": [outside] } }), None),
+        (json!({ "matchConditions": [{ "expression": "request.namespace != 'kube-system'" }] }), None),
+    ] {
+        let mut survey = survey();
+        let entry = with(json!({ "name": "a.example.com", "rules": rules("", "pods", "CREATE") }), &changes);
+        survey.lists.configurations = Ok(vec![json!({ "webhooks": [entry] })]);
+        assert_eq!(verdict(&survey, "webhook-scope"), expected, "{changes}");
+    }
+}
+
+#[test]
+fn duplicates_match_the_same_requests_under_one_name_or_at_one_server() {
+    let first = json!({ "name": "a.example.com", "clientConfig": { "url": "https://a" }, "rules": rules("", "pods", "CREATE") });
+    for (changes, expected) in [
+        (json!({ "name": "b.example.com" }), Some(Warning)),
+        (json!({ "clientConfig": { "url": "https://b" } }), Some(Warning)),
+        (json!({ "name": "b.example.com", "clientConfig": { "url": "https://b" } }), None),
+        (json!({ "namespaceSelector": { "matchLabels": { "team": "red" } } }), None),
+    ] {
+        let mut survey = survey();
+        let entries = [first.clone(), with(first.clone(), &changes)];
+        survey.lists.configurations = Ok(entries.map(|entry| json!({ "webhooks": [entry] })).into());
+        assert_eq!(verdict(&survey, "webhook-duplicates"), expected, "{changes}");
+    }
+}
+
+#[test]
+fn only_a_tenant_s_rights_are_judged() {
+    let rule = |group: &str, resource: &str, verb: &str| json!({ "apiGroups": [group], "resources": [resource], "verbs": [verb] });
+    let subject = |kind: &str, name: &str| json!({ "kind": kind, "name": name });
+    let robot = |namespace: &str| json!({ "kind": "ServiceAccount", "name": "ci", "namespace": namespace });
+    let (ann, list) = (subject("User", "ann"), rule("", "namespaces", "list"));
+    for (role, rule, subject, expected) in [
+        ("a", list.clone(), ann.clone(), Some(Fault)),
+        ("a", list.clone(), subject("Group", "ann"), None),
+        ("a", list.clone(), subject("Group", "auditors"), Some(Fault)),
+        ("a", list.clone(), subject("Group", "system:serviceaccounts:blue-web"), Some(Fault)),
+        ("a", list.clone(), robot("blue-web"), Some(Fault)),
+        ("a", list.clone(), robot("kube-system"), None),
+        ("a", list.clone(), robot("tools"), None),
+        ("a", with(list, &json!({ "resourceNames": ["shared"] })), ann.clone(), None),
+        ("a", rule("config.kiosk.sh", "templates", "list"), ann.clone(), None),
+        ("a", rule("config.kiosk.sh", "*", "patch"), ann.clone(), Some(Fault)),
+        ("a", rule("tenancy.kiosk.sh", "accounts", "update"), ann.clone(), Some(Fault)),
+        ("cluster-admin", rule("*", "*", "*"), ann, Some(Warning)),
+        ("cluster-admin", rule("*", "*", "*"), robot("blue-web"), Some(Fault)),
+    ] {
+        let mut survey = survey();
+        survey.lists.cluster_roles = Ok(vec![json!({ "metadata": { "name": role }, "rules": [rule] })]);
+        survey.lists.cluster_bindings =
+            Ok(vec![json!({ "roleRef": { "name": role }, "subjects": [subject] })]);
+        assert_eq!(verdict(&survey, "roles"), expected, "{subject} with {rule}");
+    }
+}
+
+#[test]
+fn a_slow_deletion_becomes_a_fault_after_a_minute() {
+    let (recent, old) = ("2030-01-01T11:59:30Z", "2030-01-01T11:58:00Z");
+    for (since, finalizers, expected) in [
+        (recent, json!([]), None),
+        (recent, json!(["example.com/hold"]), Some((Warning, "kubectl patch pods/web -n old"))),
+        (old, json!(["example.com/hold"]), Some((Fault, "kubectl patch pods/web -n old"))),
+        (old, json!([]), Some((Fault, "kubectl delete pods --all --force -n old"))),
+    ] {
+        let mut survey = survey();
+        survey.lists.terminating =
+            Ok(vec![json!({ "metadata": { "name": "old", "deletionTimestamp": since } })]);
+        let objects = vec![json!({ "metadata": { "name": "web", "finalizers": finalizers } })];
+        survey.details.remains.insert("old".into(), vec![Remains { resource: "pods".into(), objects }]);
+        let findings = judge(&survey).findings;
+        let found = findings.first().map(|it| (it.severity, it.fix.split(" --type").next().unwrap()));
+        assert_eq!(found, expected, "{since} {finalizers}");
+    }
+}
+
+#[test]
+fn silence_and_dropped_events_have_different_fixes() {
+    for (warnings, expected) in [
+        (json!(null), None),
+        (json!(["no audit event has arrived since noon"]), Some("stallage audit rollout")),
+        (json!(["audit events may be missing"]), Some("kubectl logs")),
+    ] {
+        let mut survey = survey();
+        let labels = json!({ "app.kubernetes.io/managed-by": "stallage" });
+        survey.lists.api_services = Ok(vec![json!({ "metadata": { "name": AUDIT_API, "labels": labels } })]);
+        survey.details.last_events = Ok(json!({ "warnings": warnings }));
+        let findings = judge(&survey).findings;
+        let fix = findings.iter().find(|it| it.check == "audit").and_then(|it| it.fix.split(" -n ").next());
+        assert_eq!(fix, expected, "{warnings}");
+    }
+}
+
+#[test]
+fn what_cannot_be_read_skips_only_the_checks_that_need_it() {
+    let mut survey = survey();
+    survey.lists.cluster_roles = Err(Error::Unreachable("no reply".into()));
+    let skipped: Vec<_> = judge(&survey).skipped.iter().map(|skipped| skipped.check).collect();
+    assert_eq!(skipped, ["roles", "kiosk"]);
+}
+
+#[test]
+fn every_check_has_its_section_in_the_runbook() {
+    let runbook = include_str!("../../../../docs/runbook.md");
+    for (check, _) in super::CHECKS {
+        assert!(runbook.contains(&format!("`{check}`")), "{check}");
+    }
+}
+
+/// The console awaits it in a handler.
+#[expect(dead_code, reason = "it only has to compile")]
+fn an_examination_can_move_between_threads(cluster: &stallage_platform::Cluster) -> impl Send {
+    crate::examine(cluster, "")
+}

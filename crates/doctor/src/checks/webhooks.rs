@@ -1,0 +1,241 @@
+//! Other programs' webhook configurations.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use stallage_platform::Error;
+
+use super::Notes;
+use crate::json::{covers, is_stallage_s, list, name, text};
+use crate::shell::Target;
+use crate::survey::{Backend, Survey};
+use crate::{Severity, kiosk, trust};
+
+/// What a cluster must be able to write in order to start its own programs again.
+const VITAL: [(&str, &[&str]); 5] = [
+    ("", &["pods", "configmaps", "secrets", "serviceaccounts", "services", "endpoints"]),
+    ("apps", &["deployments", "replicasets", "daemonsets", "statefulsets"]),
+    ("coordination.k8s.io", &["leases"]),
+    ("discovery.k8s.io", &["endpointslices"]),
+    ("rbac.authorization.k8s.io", &["roles", "rolebindings"]),
+];
+
+/// One entry of a configuration.
+#[derive(Clone, Copy)]
+struct Webhook<'a> {
+    configuration: &'a Value,
+    entry: &'a Value,
+}
+
+impl<'a> Webhook<'a> {
+    /// Oldest first. Stallage's and kiosk's have checks of their own.
+    fn all(survey: &'a Survey) -> Result<Vec<Self>, &'a Error> {
+        let mut configurations: Vec<&Value> = survey.lists.configurations.as_ref()?.iter().collect();
+        configurations.retain(|it| !is_stallage_s(it) && kiosk::namespace_behind(it).is_none());
+        configurations.sort_by_key(|it| text(&it["metadata"]["creationTimestamp"]));
+        let entries = |configuration: &'a Value| {
+            list(&configuration["webhooks"]).iter().map(move |entry| Self { configuration, entry })
+        };
+        Ok(configurations.into_iter().flat_map(entries).collect())
+    }
+
+    fn name(self) -> &'a str {
+        text(&self.entry["name"])
+    }
+
+    fn client(self) -> &'a Value {
+        &self.entry["clientConfig"]
+    }
+
+    fn fails_closed(self) -> bool {
+        self.entry["failurePolicy"] != "Ignore"
+    }
+
+    fn effect(self) -> &'static str {
+        if self.fails_closed() { "every request that it matches fails" } else { "it is silently skipped" }
+    }
+
+    fn target(self) -> Target {
+        Target::new(text(&self.configuration["kind"]), name(self.configuration))
+    }
+
+    /// A strategic patch of this entry alone.
+    fn change(self, field: &str, value: &Value) -> Value {
+        json!({ "webhooks": [{ "name": self.name(), field: value }] })
+    }
+
+    fn removal(self) -> String {
+        match list(&self.configuration["webhooks"]) {
+            [_] => self.target().kubectl("delete"),
+            _ => self.target().patch(&self.change("$patch", &"delete".into())),
+        }
+    }
+
+    fn note(self, notes: &mut Notes, severity: Severity, predicate: &str, fix: String) {
+        let subject = format!("{} {}", text(&self.configuration["kind"]), name(self.configuration));
+        notes.add(severity, &subject, &format!("webhook {} {predicate}", self.name()), fix);
+    }
+}
+
+/// kube-apiserver calls Service `default/kubernetes` over its own loopback, with no CA and no endpoint.
+pub(super) fn is_api_server(client: &Value) -> bool {
+    client["service"]["namespace"] == "default" && client["service"]["name"] == "kubernetes"
+}
+
+pub(super) fn trust<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
+    for webhook in Webhook::all(survey)?.into_iter().filter(|webhook| !is_api_server(webhook.client())) {
+        let bundle = text(&webhook.client()["caBundle"]);
+        let Some((severity, flaw)) = trust::flaw(bundle, survey.now) else { continue };
+        let (severity, effect) = match severity {
+            _ if bundle.is_empty() && webhook.client()["url"].is_string() => {
+                (Severity::Warning, ", so it works only if its URL has a public certificate".into())
+            }
+            Severity::Fault => (severity, format!(", so {}", webhook.effect())),
+            Severity::Warning => (severity, format!(", and then {}", webhook.effect())),
+        };
+        let advice = match webhook.configuration["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]
+            .as_str()
+        {
+            Some(certificate) => {
+                format!("cert-manager should inject that of Certificate {certificate}. Until it does, save")
+            }
+            None => "Save".into(),
+        };
+        let fix = webhook.target().patch_ca(&webhook.change("clientConfig", &json!({ "caBundle": "" })));
+        webhook.note(
+            notes,
+            severity,
+            &format!("{flaw}{effect}. {advice} the CA of its server as ca.crt"),
+            fix,
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn services<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
+    let mut outcome = Ok(());
+    for webhook in Webhook::all(survey)?.into_iter().filter(|webhook| !is_api_server(webhook.client())) {
+        let reference = &webhook.client()["service"];
+        let (severity, flaw) = match survey.details.backend(reference) {
+            Some(Ok(backend)) if backend.service.is_null() => (Severity::Fault, "does not exist"),
+            // Its pods may only be restarting.
+            Some(Ok(backend)) if !leads_somewhere(backend) => (Severity::Warning, "has no ready endpoint"),
+            Some(Ok(_)) | None => continue,
+            Some(Err(error)) => {
+                outcome = Err(error);
+                continue;
+            }
+        };
+        let predicate = format!(
+            "calls Service {}/{}, which {flaw}, so {}. Bring back its server, or remove the webhook if that is \
+             gone for good",
+            text(&reference["namespace"]),
+            text(&reference["name"]),
+            webhook.effect()
+        );
+        webhook.note(notes, severity, &predicate, webhook.removal());
+    }
+    outcome
+}
+
+fn leads_somewhere(Backend { service, slices }: &Backend) -> bool {
+    let mut endpoints = slices.iter().flat_map(|slice| list(&slice["endpoints"]));
+    service["spec"]["type"] == "ExternalName" || endpoints.any(|it| it["conditions"]["ready"] != false)
+}
+
+/// Two installations of one operator have the same names, and a renamed one the same server.
+pub(super) fn duplicates<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
+    let mut by_match: BTreeMap<String, Vec<Webhook<'_>>> = BTreeMap::new();
+    for webhook in Webhook::all(survey)?.into_iter().filter(|it| !list(&it.entry["rules"]).is_empty()) {
+        let matched =
+            ["rules", "namespaceSelector", "objectSelector", "matchConditions"].map(|it| &webhook.entry[it]);
+        let earlier =
+            by_match.entry(json!([webhook.configuration["kind"], matched]).to_string()).or_default();
+        let same_server = |other: &Webhook<'_>| {
+            ["service", "url"].iter().all(|it| other.client()[it] == webhook.client()[it])
+        };
+        if let Some(first) = earlier.iter().find(|other| other.name() == webhook.name() || same_server(other))
+        {
+            let effect = if same_server(first) {
+                "each is sent to one server twice"
+            } else {
+                "two installations act on each other's objects. Give each a namespaceSelector, or remove one"
+            };
+            let predicate = format!(
+                "is a duplicate of {} in {}: they match the same requests, so {effect}",
+                first.name(),
+                name(first.configuration)
+            );
+            webhook.note(notes, Severity::Warning, &predicate, webhook.removal());
+        }
+        earlier.push(webhook);
+    }
+    Ok(())
+}
+
+pub(super) fn scope<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
+    let (lists, webhooks) = (&survey.lists, Webhook::all(survey)?);
+    let system: Vec<&Value> =
+        lists.namespaces.as_ref()?.iter().filter(|it| lists.is_system(name(it))).collect();
+    for webhook in webhooks.into_iter().filter(|webhook| webhook.fails_closed()) {
+        let (entry, vital) = (webhook.entry, vital_resources(webhook.entry));
+        // Objects must opt in to it.
+        if vital.is_empty() || !selects(&entry["objectSelector"], &Value::Null) {
+            continue;
+        }
+        // CEL is not evaluated here. A condition that names a namespace is taken to exempt it.
+        let conditions = entry["matchConditions"].to_string();
+        let is_exempt = |namespace: &str| {
+            conditions.contains(namespace) || namespace.starts_with("kube-") && conditions.contains("kube-")
+        };
+        let covered: Vec<&str> = system
+            .iter()
+            .filter(|it| {
+                selects(&entry["namespaceSelector"], &it["metadata"]["labels"]) && !is_exempt(name(it))
+            })
+            .map(|it| name(it))
+            .collect();
+        // Nothing runs in the other two, and only kubelets' Leases are written there.
+        let runs_programs = |namespace: &&str| !["kube-public", "kube-node-lease"].contains(namespace);
+        let stops_nodes = covered.contains(&"kube-node-lease") && vital.contains(&"leases");
+        if !covered.iter().any(runs_programs) && !stops_nodes {
+            continue;
+        }
+        let mut expressions = list(&entry["namespaceSelector"]["matchExpressions"]).to_vec();
+        expressions
+            .push(json!({ "key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": covered }));
+        let predicate = format!(
+            "fails closed on {} in the system namespaces {}. While its server is down, what that server needs in \
+             order to come back cannot be written",
+            vital.join(", "),
+            covered.join(", ")
+        );
+        let fix = webhook.change("namespaceSelector", &json!({ "matchExpressions": expressions }));
+        let deadlocks = vital.contains(&"pods") && covered.contains(&"kube-system");
+        webhook.note(notes, Severity::fault_if(deadlocks), &predicate, webhook.target().patch(&fix));
+    }
+    Ok(())
+}
+
+fn vital_resources(entry: &Value) -> Vec<&'static str> {
+    let matches = |group: &str, resource: &str| {
+        list(&entry["rules"]).iter().any(|rule| {
+            rule["scope"] != "Cluster"
+                && covers(&rule["operations"], &["CREATE", "UPDATE"])
+                && covers(&rule["apiGroups"], &[group])
+                && covers(&rule["resources"], &[resource, "*/*"])
+        })
+    };
+    let all =
+        VITAL.iter().flat_map(|(group, resources)| resources.iter().map(move |resource| (*group, *resource)));
+    all.filter(|(group, resource)| matches(group, resource)).map(|(_, resource)| resource).collect()
+}
+
+fn selects(selector: &Value, labels: &Value) -> bool {
+    let labels = BTreeMap::<String, String>::deserialize(labels).unwrap_or_default();
+    let selector = LabelSelector::deserialize(selector).unwrap_or_default();
+    Selector::try_from(selector).is_ok_and(|selector| selector.matches(&labels))
+}

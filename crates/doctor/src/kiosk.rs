@@ -1,0 +1,42 @@
+//! Recognising kiosk's objects, for the check on leftovers and for `stallage migrate`.
+
+use serde_json::Value;
+
+use crate::json::{is_stallage_s, list, text};
+
+/// Left on kiosk's emptied webhook configuration, so that an interrupted migration still finds kiosk.
+pub const KIOSK_NAMESPACE: &str = "stallage.dev/kiosk-namespace";
+
+/// kiosk's namespace, if this webhook configuration is kiosk's.
+pub fn namespace_behind(configuration: &Value) -> Option<String> {
+    let kiosk = list(&configuration["webhooks"])
+        .iter()
+        .find(|webhook| ["accountquota.kiosk.sh", "config.kiosk.sh"].contains(&text(&webhook["name"])));
+    let namespace = match kiosk.filter(|_| !is_stallage_s(configuration)) {
+        Some(webhook) => Some(text(&webhook["clientConfig"]["service"]["namespace"])),
+        None => configuration["metadata"]["annotations"][KIOSK_NAMESPACE].as_str(),
+    };
+    namespace.map(str::to_owned)
+}
+
+pub fn runs_kiosk(deployment: &Value) -> bool {
+    let container = &deployment["spec"]["template"]["spec"]["containers"][0];
+    let repository =
+        text(&container["image"]).rsplit('/').next().and_then(|name| name.split([':', '@']).next());
+    container["command"][0] == "/kiosk" || repository == Some("kiosk")
+}
+
+/// The name of the Account for which kiosk generated `object`, if it did.
+pub fn generated_for(object: &Value) -> Option<&str> {
+    let owner = &object["metadata"]["ownerReferences"][0];
+    let by_account = owner["kind"] == "Account" && text(&owner["apiVersion"]).starts_with("config.kiosk.sh/");
+    let (account, prefix) = (text(&owner["name"]), text(&object["metadata"]["generateName"]));
+    (by_account && (prefix.starts_with("kiosk-account-") || prefix == format!("{account}-")))
+        .then_some(account)
+}
+
+/// The `name` or `namespace` of the Helm release that installed kiosk.
+pub fn release<'a>(cluster_roles: &'a [Value], field: &str) -> Option<&'a str> {
+    let role = crate::json::named(cluster_roles, "kiosk-edit")?;
+    role["metadata"]["annotations"][format!("meta.helm.sh/release-{field}")].as_str()
+}

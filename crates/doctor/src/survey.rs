@@ -1,0 +1,185 @@
+//! Reading the cluster: first the lists, then what they refer to. The only writes are dry runs.
+
+mod details;
+mod reader;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+    ValidatingWebhookConfiguration,
+};
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
+use kube::Resource;
+use serde_json::{Value, json};
+use stallage_api::config::Account;
+use stallage_api::policy::AccountPolicy;
+use stallage_api::{keys, tenancy};
+use stallage_platform::{Cluster, Error, path};
+
+pub(crate) use self::details::{Backend, Details, KioskHome, Remains};
+use self::reader::{Only, Reader};
+use crate::json::{is_stallage_s, list, name, named, text};
+
+pub(crate) const TENANCY_API: &str = "v1alpha1.tenancy.kiosk.sh";
+pub(crate) const AUDIT_API: &str = "v1alpha1.audit.stallage.dev";
+
+const API_SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
+const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
+/// What was read, or why it could not be.
+pub(crate) type Seen<T> = Result<T, Error>;
+
+pub(crate) struct Survey {
+    pub(crate) now: Timestamp,
+    pub(crate) lists: Lists,
+    pub(crate) details: Details,
+}
+
+impl Survey {
+    pub(crate) async fn take(cluster: &Cluster, namespace: &str) -> Self {
+        let lists = Box::pin(Lists::take(&Reader::new(cluster), namespace)).await;
+        let details = match lists.cluster {
+            Ok(()) => Box::pin(Details::take(&Reader::new(cluster), &lists)).await,
+            Err(_) => Details::default(),
+        };
+        Self { now: Timestamp::now(), lists, details }
+    }
+}
+
+pub(crate) struct Lists {
+    /// Whether kube-apiserver answers the caller at all.
+    pub(crate) cluster: Seen<()>,
+    /// Stallage's own.
+    pub(crate) namespace: String,
+    /// The outcome of a request that kube-apiserver passes on to Stallage's API.
+    pub(crate) api_probe: Seen<()>,
+    /// The outcomes of dry runs that call Stallage's webhooks: directly, and through the front proxy.
+    pub(crate) review_probes: [Seen<()>; 2],
+    pub(crate) api_services: Seen<Vec<Value>>,
+    /// Metadata of the CRDs.
+    pub(crate) definitions: Seen<Vec<Value>>,
+    /// Webhook configurations of both kinds, each with its `kind`.
+    pub(crate) configurations: Seen<Vec<Value>>,
+    pub(crate) policies: Seen<Vec<Value>>,
+    pub(crate) policy_bindings: Seen<Vec<Value>>,
+    /// Metadata.
+    pub(crate) namespaces: Seen<Vec<Value>>,
+    pub(crate) terminating: Seen<Vec<Value>>,
+    pub(crate) cluster_roles: Seen<Vec<Value>>,
+    pub(crate) cluster_bindings: Seen<Vec<Value>>,
+    pub(crate) accounts: Seen<Vec<Value>>,
+}
+
+impl Lists {
+    async fn take(reader: &Reader<'_>, namespace: &str) -> Self {
+        let (namespaces, tenancy) =
+            (path::all::<Namespace>(), path::group_version(tenancy::GROUP, tenancy::VERSION));
+        let probes = async {
+            tokio::join!(
+                reader.in_time(reader.cluster.get("/api").run()),
+                reader.in_time(reader.cluster.get(&tenancy).run()),
+                try_to_create::<Account>(reader),
+                try_to_create::<AccountPolicy>(reader),
+            )
+        };
+        let (
+            (cluster, api_probe, direct, proxied),
+            api_services,
+            definitions,
+            mutating,
+            validating,
+            policies,
+            policy_bindings,
+            namespaces,
+            terminating,
+            cluster_roles,
+            cluster_bindings,
+            accounts,
+        ) = tokio::join!(
+            probes,
+            reader.objects(API_SERVICES, Only::All),
+            reader.metadata(DEFINITIONS, Only::All),
+            all::<MutatingWebhookConfiguration>(reader),
+            all::<ValidatingWebhookConfiguration>(reader),
+            all::<ValidatingAdmissionPolicy>(reader),
+            all::<ValidatingAdmissionPolicyBinding>(reader),
+            reader.metadata(&namespaces, Only::All),
+            reader.objects(&namespaces, Only::Fields("status.phase=Terminating")),
+            all::<ClusterRole>(reader),
+            all::<ClusterRoleBinding>(reader),
+            all::<Account>(reader),
+        );
+        let own = named(or_none(&api_services), TENANCY_API).filter(|service| is_stallage_s(service));
+        Self {
+            namespace: own
+                .and_then(|own| own["spec"]["service"]["namespace"].as_str())
+                .unwrap_or(namespace)
+                .into(),
+            review_probes: [direct, proxied],
+            configurations: mutating.and_then(|mutating| Ok([mutating, validating?].concat())),
+            cluster,
+            api_probe,
+            api_services,
+            definitions,
+            policies,
+            policy_bindings,
+            namespaces,
+            terminating,
+            cluster_roles,
+            cluster_bindings,
+            accounts,
+        }
+    }
+
+    /// Whether kube-apiserver sends anything to Stallage.
+    pub(crate) fn is_registered(&self) -> Result<bool, &Error> {
+        Ok(self.api_services.as_ref()?.iter().chain(self.configurations.as_ref()?).any(is_stallage_s))
+    }
+
+    /// Whether External Secrets Operator syncs, and Stallage only admits. Only then are there PushSecrets to fence.
+    pub(crate) fn secrets_are_external(&self) -> Result<bool, &Error> {
+        let fence = named(self.configurations.as_ref()?, "stallage-secrets").unwrap_or(&Value::Null);
+        Ok(list(&fence["webhooks"][0]["rules"][0]["resources"]).contains(&"pushsecrets".into()))
+    }
+
+    /// The name of each Space's Account.
+    pub(crate) fn owners(&self) -> Result<BTreeMap<&str, &str>, &Error> {
+        let labelled = self
+            .namespaces
+            .as_ref()?
+            .iter()
+            .map(|it| (name(it), text(&it["metadata"]["labels"][keys::ACCOUNT])));
+        Ok(labelled
+            .filter(|(name, account)| !account.is_empty() && *name != "default" && !self.is_system(name))
+            .collect())
+    }
+
+    /// Whether `namespace` is Kubernetes' own, or Stallage's.
+    pub(crate) fn is_system(&self, namespace: &str) -> bool {
+        namespace.starts_with("kube-") || namespace == self.namespace
+    }
+}
+
+/// For a use that another check's being skipped need not stop.
+pub(crate) fn or_none(seen: &Seen<Vec<Value>>) -> &[Value] {
+    seen.as_deref().unwrap_or_default()
+}
+
+/// The items of a list of a built-in kind lack their `kind`, which this adds.
+async fn all<K: Resource<DynamicType = ()>>(reader: &Reader<'_>) -> Seen<Vec<Value>> {
+    let mut objects = reader.objects(&path::all::<K>(), Only::All).await?;
+    for object in objects.iter_mut().filter_map(Value::as_object_mut) {
+        object.insert("kind".into(), K::kind(&()).into());
+    }
+    Ok(objects)
+}
+
+async fn try_to_create<K: Resource<DynamicType = ()>>(reader: &Reader<'_>) -> Seen<()> {
+    let metadata = json!({ "generateName": "stallage-doctor-" });
+    let object =
+        json!({ "apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": metadata, "spec": {} });
+    reader.in_time(reader.cluster.create(&path::all::<K>(), &object).dry_run(true).run()).await
+}

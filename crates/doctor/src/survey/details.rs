@@ -1,0 +1,277 @@
+//! What the lists refer to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use serde_json::Value;
+use stallage_api::config::GroupResource;
+use stallage_api::secrets;
+use stallage_platform::path;
+
+use super::reader::{Only, Reader};
+use super::{AUDIT_API, DEFINITIONS, Lists, Seen, or_none};
+use crate::json::{condition, list, name, named, text, time};
+use crate::kiosk;
+
+/// How many of the oldest terminating namespaces are looked into, and how many objects of a kind in each.
+const MAX_TERMINATING: usize = 50;
+const MAX_REMAINS: usize = 5;
+/// A leader renews every two seconds.
+const RENEWAL: Duration = Duration::from_secs(3);
+
+pub(crate) struct Details {
+    /// The outcome of a request to each aggregated API that is said to be available, by its APIService's name.
+    pub(crate) api_probes: BTreeMap<String, Seen<()>>,
+    /// The whole CRDs of groups that an aggregated API claims too.
+    pub(crate) contested: Vec<Seen<Value>>,
+    /// The Services of webhooks and aggregated APIs, by namespace and name.
+    pub(crate) backends: BTreeMap<(String, String), Seen<Backend>>,
+    /// By namespace.
+    pub(crate) remains: BTreeMap<String, Vec<Remains>>,
+    /// Those in Stallage's namespace.
+    pub(crate) deployments: Seen<Vec<Value>>,
+    pub(crate) leadership: Seen<Leadership>,
+    /// By each namespace that kiosk may have run in.
+    pub(crate) kiosk: BTreeMap<String, Seen<KioskHome>>,
+    /// A list of the newest AuditEvent.
+    pub(crate) last_events: Seen<Value>,
+    /// ExternalSecrets and stores of both kinds, if External Secrets Operator syncs them.
+    pub(crate) secrets: Seen<Vec<Value>>,
+}
+
+pub(crate) struct Backend {
+    /// Null if it does not exist.
+    pub(crate) service: Value,
+    pub(crate) slices: Vec<Value>,
+}
+
+/// What is left of one resource in a terminating namespace.
+pub(crate) struct Remains {
+    pub(crate) resource: String,
+    /// Metadata of the first few. Empty if they cannot be listed.
+    pub(crate) objects: Vec<Value>,
+}
+
+#[derive(Default)]
+pub(crate) struct Leadership {
+    /// Null if it does not exist.
+    pub(crate) lease: Value,
+    pub(crate) renewed: bool,
+}
+
+pub(crate) struct KioskHome {
+    pub(crate) deployments: Vec<Value>,
+    /// Metadata.
+    pub(crate) secrets: Vec<Value>,
+    /// Metadata.
+    pub(crate) config_maps: Vec<Value>,
+}
+
+impl Default for Details {
+    fn default() -> Self {
+        Self {
+            api_probes: BTreeMap::new(),
+            contested: Vec::new(),
+            backends: BTreeMap::new(),
+            remains: BTreeMap::new(),
+            deployments: Ok(Vec::new()),
+            leadership: Ok(Leadership::default()),
+            kiosk: BTreeMap::new(),
+            last_events: Ok(Value::Null),
+            secrets: Ok(Vec::new()),
+        }
+    }
+}
+
+impl Details {
+    pub(super) async fn take(reader: &Reader<'_>, lists: &Lists) -> Self {
+        let aggregated: Vec<&Value> =
+            or_none(&lists.api_services).iter().filter(|it| it["spec"]["service"].is_object()).collect();
+        let deployments = path::within::<Deployment>(&lists.namespace);
+        let (leadership, deployments, last_events, kiosk, secrets, backends, contested, api_probes, remains) = tokio::join!(
+            leadership(reader, lists),
+            reader.objects(&deployments, Only::All),
+            last_events(reader, lists),
+            kiosk_homes(reader, lists),
+            operator_s_objects(reader, lists),
+            backends(reader, lists, &aggregated),
+            contested(reader, lists, &aggregated),
+            api_probes(reader, &aggregated),
+            remains(reader, lists),
+        );
+        Self {
+            api_probes,
+            contested,
+            backends,
+            remains,
+            deployments,
+            leadership,
+            kiosk,
+            last_events,
+            secrets,
+        }
+    }
+
+    /// What stands behind the `service` of a webhook or an APIService.
+    pub(crate) fn backend(&self, reference: &Value) -> Option<&Seen<Backend>> {
+        self.backends.get(&(text(&reference["namespace"]).into(), text(&reference["name"]).into()))
+    }
+}
+
+/// kube-apiserver's own probe does not verify the certificate, so `Available` alone proves little.
+async fn api_probes(reader: &Reader<'_>, aggregated: &[&Value]) -> BTreeMap<String, Seen<()>> {
+    let mut probes = Vec::new();
+    for service in aggregated.iter().filter(|service| condition(service, "Available")["status"] == "True") {
+        let path = path::group_version(text(&service["spec"]["group"]), text(&service["spec"]["version"]));
+        probes.push(async move {
+            (name(service).to_owned(), reader.in_time(reader.cluster.get(&path).run()).await)
+        });
+    }
+    join_all(probes).await.into_iter().collect()
+}
+
+async fn contested(reader: &Reader<'_>, lists: &Lists, aggregated: &[&Value]) -> Vec<Seen<Value>> {
+    let mut reads = Vec::new();
+    for definition in or_none(&lists.definitions) {
+        let group = GroupResource::from(name(definition)).group;
+        if aggregated.iter().any(|service| service["spec"]["group"] == group) {
+            reads.push(async move { reader.object(&path::item(DEFINITIONS, name(definition))).await });
+        }
+    }
+    join_all(reads).await
+}
+
+async fn backends(
+    reader: &Reader<'_>,
+    lists: &Lists,
+    aggregated: &[&Value],
+) -> BTreeMap<(String, String), Seen<Backend>> {
+    let references: BTreeSet<(String, String)> = or_none(&lists.configurations)
+        .iter()
+        .flat_map(|configuration| list(&configuration["webhooks"]))
+        .map(|webhook| &webhook["clientConfig"]["service"])
+        .chain(aggregated.iter().map(|service| &service["spec"]["service"]))
+        .filter(|reference| reference.is_object())
+        .map(|reference| (text(&reference["namespace"]).into(), text(&reference["name"]).into()))
+        .collect();
+    let reads = references.into_iter().map(|(namespace, name)| async move {
+        let backend = backend(reader, &namespace, &name).await;
+        ((namespace, name), backend)
+    });
+    join_all(reads).await.into_iter().collect()
+}
+
+async fn backend(reader: &Reader<'_>, namespace: &str, name: &str) -> Seen<Backend> {
+    let service = reader.object(&path::item(&path::within::<Service>(namespace), name)).await?;
+    if service.is_null() {
+        return Ok(Backend { service, slices: Vec::new() });
+    }
+    let selector = format!("kubernetes.io/service-name={name}");
+    let slices = reader.objects(&path::within::<EndpointSlice>(namespace), Only::Labels(&selector)).await?;
+    Ok(Backend { service, slices })
+}
+
+async fn remains(reader: &Reader<'_>, lists: &Lists) -> BTreeMap<String, Vec<Remains>> {
+    let mut namespaces: Vec<&Value> = or_none(&lists.terminating).iter().collect();
+    namespaces.sort_by_key(|namespace| time(&namespace["metadata"]["deletionTimestamp"]));
+    let mut reads = Vec::new();
+    for namespace in namespaces.into_iter().take(MAX_TERMINATING) {
+        reads.push(async move {
+            let mut remains = Vec::new();
+            for resource in remaining_resources(namespace) {
+                let objects = sample(reader, name(namespace), &resource).await.unwrap_or_default();
+                remains.push(Remains { resource, objects });
+            }
+            (name(namespace).to_owned(), remains)
+        });
+    }
+    join_all(reads).await.into_iter().collect()
+}
+
+/// Reads "Some resources are remaining: pods. has 2 resource instances, jobs.batch has 1 resource instances".
+fn remaining_resources(namespace: &Value) -> Vec<String> {
+    let message = text(&condition(namespace, "NamespaceContentRemaining")["message"]);
+    let counts = message.split_once(": ").map_or("", |(_, counts)| counts).split(", ");
+    counts.filter_map(|count| Some(count.split_once(" has ")?.0.trim_end_matches('.').to_owned())).collect()
+}
+
+async fn sample(reader: &Reader<'_>, namespace: &str, resource: &str) -> Seen<Vec<Value>> {
+    let resource = GroupResource::from(resource);
+    match reader.in_time(reader.cluster.discover(&resource)).await? {
+        Some((version, _)) => {
+            reader.sample(&path::collection(&resource, &version, namespace), MAX_REMAINS).await
+        }
+        None => Ok(Vec::new()),
+    }
+}
+
+/// A Lease that looks stale is read again, since this machine's clock may differ from the leader's.
+async fn leadership(reader: &Reader<'_>, lists: &Lists) -> Seen<Leadership> {
+    if matches!(lists.is_registered(), Ok(false)) {
+        return Ok(Leadership::default());
+    }
+    let path = path::item(&path::within::<Lease>(&lists.namespace), "stallage");
+    let first = reader.object(&path).await?;
+    let spec = &first["spec"];
+    let duration = SignedDuration::from_secs(spec["leaseDurationSeconds"].as_i64().unwrap_or(0));
+    let is_fresh = |renewed| Timestamp::now().duration_since(renewed).abs() < duration;
+    if spec["holderIdentity"].is_string() && time(&spec["renewTime"]).is_some_and(is_fresh) {
+        return Ok(Leadership { lease: first, renewed: true });
+    }
+    tokio::time::sleep(RENEWAL).await;
+    let lease = reader.object(&path).await?;
+    Ok(Leadership { renewed: lease["spec"]["renewTime"] != first["spec"]["renewTime"], lease })
+}
+
+async fn kiosk_homes(reader: &Reader<'_>, lists: &Lists) -> BTreeMap<String, Seen<KioskHome>> {
+    let binding = named(or_none(&lists.cluster_bindings), "kiosk").unwrap_or(&Value::Null);
+    let named = [
+        Some("kiosk"),
+        kiosk::release(or_none(&lists.cluster_roles), "namespace"),
+        binding["subjects"][0]["namespace"].as_str(),
+    ];
+    let mut namespaces: BTreeSet<String> = named.into_iter().flatten().map(str::to_owned).collect();
+    namespaces.extend(or_none(&lists.configurations).iter().filter_map(kiosk::namespace_behind));
+    namespaces.remove("");
+    let reads = namespaces.into_iter().map(|namespace| async move {
+        let home = kiosk_home(reader, &namespace).await;
+        (namespace, home)
+    });
+    join_all(reads).await.into_iter().collect()
+}
+
+async fn kiosk_home(reader: &Reader<'_>, namespace: &str) -> Seen<KioskHome> {
+    Ok(KioskHome {
+        deployments: reader.objects(&path::within::<Deployment>(namespace), Only::All).await?,
+        secrets: reader.metadata(&path::within::<Secret>(namespace), Only::All).await?,
+        config_maps: reader.metadata(&path::within::<ConfigMap>(namespace), Only::All).await?,
+    })
+}
+
+async fn last_events(reader: &Reader<'_>, lists: &Lists) -> Seen<Value> {
+    if named(or_none(&lists.api_services), AUDIT_API).is_none() {
+        return Ok(Value::Null);
+    }
+    let events = reader.cluster.get("/apis/audit.stallage.dev/v1alpha1/auditevents");
+    reader.in_time(events.query("limit", "1").send()).await
+}
+
+async fn operator_s_objects(reader: &Reader<'_>, lists: &Lists) -> Seen<Vec<Value>> {
+    let mut objects = Vec::new();
+    if !matches!(lists.secrets_are_external(), Ok(true)) {
+        return Ok(objects);
+    }
+    for resource in ["externalsecrets", "secretstores", "clustersecretstores"] {
+        let resource = GroupResource { group: secrets::GROUP.into(), resource: resource.into() };
+        if let Some((version, _)) = reader.in_time(reader.cluster.discover(&resource)).await? {
+            objects.extend(reader.objects(&path::collection(&resource, &version, ""), Only::All).await?);
+        }
+    }
+    Ok(objects)
+}

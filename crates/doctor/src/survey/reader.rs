@@ -1,0 +1,99 @@
+//! Calls that end by a deadline, a few at a time.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use stallage_platform::{Call, Cluster, Error};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
+
+use super::Seen;
+
+/// Longer than Stallage's webhooks may take, so that kube-apiserver can say why one failed.
+const PATIENCE: Duration = Duration::from_secs(15);
+const CALLS_IN_FLIGHT: usize = 24;
+const PAGE: &str = "1000";
+const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+pub(super) struct Reader<'a> {
+    pub(super) cluster: &'a Cluster,
+    deadline: Instant,
+    slots: Semaphore,
+}
+
+/// A filter on a list.
+#[derive(Clone, Copy)]
+pub(super) enum Only<'a> {
+    All,
+    Labels(&'a str),
+    Fields(&'a str),
+}
+
+impl<'a> Reader<'a> {
+    /// All of its calls share one deadline.
+    pub(super) fn new(cluster: &'a Cluster) -> Self {
+        Self { cluster, deadline: Instant::now() + PATIENCE, slots: Semaphore::new(CALLS_IN_FLIGHT) }
+    }
+
+    pub(super) async fn in_time<T>(&self, call: impl Future<Output = Seen<T>>) -> Seen<T> {
+        let in_turn = async {
+            let _slot = self.slots.acquire().await;
+            call.await
+        };
+        let late = |_| Err(Error::Unreachable(format!("no reply within {PATIENCE:?}")));
+        timeout_at(self.deadline, Box::pin(in_turn)).await.unwrap_or_else(late)
+    }
+
+    /// Null if there is no such object.
+    pub(super) async fn object(&self, path: &str) -> Seen<Value> {
+        Ok(self.in_time(self.cluster.get(path).optional()).await?.unwrap_or_default())
+    }
+
+    /// A kind that is not installed has no objects.
+    pub(super) async fn objects(&self, path: &str, only: Only<'_>) -> Seen<Vec<Value>> {
+        self.pages(path, only, "application/json").await
+    }
+
+    /// [`Self::objects`], with nothing but their metadata.
+    pub(super) async fn metadata(&self, path: &str, only: Only<'_>) -> Seen<Vec<Value>> {
+        self.pages(path, only, METADATA_LIST).await
+    }
+
+    /// The metadata of the first few objects.
+    pub(super) async fn sample(&self, path: &str, limit: usize) -> Seen<Vec<Value>> {
+        let call = self.cluster.get(path).accept(METADATA_LIST).query("limit", limit.to_string());
+        Ok(self.page(call).await?.0)
+    }
+
+    async fn pages(&self, path: &str, only: Only<'_>, accept: &'static str) -> Seen<Vec<Value>> {
+        let (parameter, selector) = match only {
+            Only::All => ("labelSelector", ""),
+            Only::Labels(selector) => ("labelSelector", selector),
+            Only::Fields(selector) => ("fieldSelector", selector),
+        };
+        let (mut objects, mut token) = (Vec::new(), String::new());
+        loop {
+            let call = self.cluster.get(path).accept(accept).query(parameter, selector);
+            let (items, next) = self.page(call.query("limit", PAGE).query("continue", token)).await?;
+            objects.extend(items);
+            if next.is_empty() {
+                return Ok(objects);
+            }
+            token = next;
+        }
+    }
+
+    /// The items, and the token of the next page.
+    async fn page(&self, call: Call<'_>) -> Seen<(Vec<Value>, String)> {
+        let mut page: Value = self.in_time(call.optional()).await?.unwrap_or_default();
+        let Some(Value::Array(mut items)) = page.get_mut("items").map(Value::take) else {
+            return Ok((Vec::new(), String::new()));
+        };
+        // They take more memory than all the rest.
+        for fields in items.iter_mut().filter_map(|item| item.pointer_mut("/metadata/managedFields")) {
+            fields.take();
+        }
+        Ok((items, crate::json::text(&page["metadata"]["continue"]).to_owned()))
+    }
+}

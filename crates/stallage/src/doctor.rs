@@ -1,0 +1,35 @@
+//! `stallage doctor`.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::ensure;
+use stallage_doctor::Severity;
+
+use crate::client;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "It changes nothing, and works while Stallage is down. The exit status is 1 if it finds a \
+    fault, and 0 for warnings.\nThe commands that it prints act on your current context.\n\n\
+    Examples:\n  stallage doctor\n  stallage doctor -o json | jq -r '.findings[].fix'"
+)]
+pub(crate) struct Options {
+    /// Stallage's own namespace, if it has no APIService that says
+    #[arg(long, short, default_value = "stallage-system", value_parser = crate::installation::dns_label)]
+    namespace: String,
+    #[command(flatten)]
+    client: client::Options,
+}
+
+pub(crate) async fn run(Options { namespace, client }: Options) -> anyhow::Result<()> {
+    let report = stallage_doctor::examine(&client.connect().await?, &namespace).await;
+    let colour =
+        io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let printed = match client.output {
+        Some(format) => format.print(&report),
+        None => report.write(&mut io::stdout().lock(), colour).map_err(Into::into),
+    };
+    // Judged first, so that a closed pipe does not hide a fault from a script.
+    ensure!(report.count(Severity::Fault) == 0, "the cluster has faults");
+    printed
+}

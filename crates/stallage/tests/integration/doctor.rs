@@ -1,0 +1,141 @@
+//! `stallage doctor`: each fault is created, found, and where a command can do it, mended with the printed fix.
+
+mod cluster;
+mod installation;
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use stallage_sandbox::free_port;
+use stallage_testkit::{Client, Outcome, Rig, Run, until};
+
+use crate::{PROGRAM, own_rig, scratch};
+
+const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
+const API_SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
+const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
+/// A cluster to break.
+struct Patient {
+    rig: Rig,
+    admin: Client,
+}
+
+#[derive(Debug)]
+struct Finding {
+    severity: String,
+    cause: String,
+    fix: String,
+}
+
+impl Patient {
+    async fn new(name: &str, replicas: usize, arguments: &[&str]) -> Self {
+        let rig = own_rig(name, replicas, arguments);
+        Self { admin: rig.admin().await, rig }
+    }
+
+    /// The report, after checking that the exit status agrees with it.
+    fn examine(&self, flags: &str) -> Value {
+        let outcome = self.rig.stallage().run(&format!("doctor -o json {flags}"));
+        let report: Value = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome:#?}"));
+        let has_fault = items(&report["findings"]).iter().any(|finding| finding["severity"] == "fault");
+        assert_eq!(outcome.code, Some(has_fault.into()), "{outcome:#?}");
+        report
+    }
+
+    /// Waits until `check` says `words` about `subject`.
+    async fn finds(&self, check: &str, subject: &str, words: &str) -> Finding {
+        let pick = |report: &Value| {
+            let text = |finding: &Value, field: &str| finding[field].as_str().unwrap().to_owned();
+            let about = items(&report["findings"])
+                .iter()
+                .filter(|it| it["check"] == check && it["subject"] == subject);
+            about
+                .map(|it| Finding {
+                    severity: text(it, "severity"),
+                    cause: text(it, "cause"),
+                    fix: text(it, "fix"),
+                })
+                .find(|finding| finding.cause.contains(words))
+        };
+        let what = format!("{check} says {words:?} about {subject}");
+        pick(&until(&what, async || self.examine(""), |report| pick(report).is_some()).await).unwrap()
+    }
+
+    async fn finds_fault(&self, check: &str, subject: &str, words: &str) -> Finding {
+        let finding = self.finds(check, subject, words).await;
+        assert_eq!(finding.severity, "fault", "{finding:?}");
+        finding
+    }
+
+    /// Pastes the fix into a shell.
+    fn run(&self, Finding { fix, .. }: &Finding) {
+        let (kubectl, helm) = (self.rig.kubectl(), self.rig.helm());
+        let folders = [kubectl.get_program(), helm.get_program(), PROGRAM.as_ref()]
+            .map(|program| std::path::Path::new(program).parent().unwrap().to_owned());
+        let inherited = std::env::var_os("PATH").unwrap();
+        let path =
+            std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&inherited))).unwrap();
+        let mut shell = Command::new("bash");
+        shell.env_clear().envs(helm.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        shell.env("PATH", path).current_dir(self.rig.dir()).args(["-c", fix]).run("").ok();
+    }
+
+    /// Waits until nothing is left but the warning about audit.
+    async fn recovers(&self) {
+        let is_well = |report: &Value| {
+            items(&report["findings"]).iter().all(|finding| finding["check"] == "audit")
+                && report["skipped"] == json!([])
+        };
+        until("the cluster is well", async || self.examine(""), is_well).await;
+    }
+
+    async fn is_cured_by(&self, finding: &Finding) {
+        self.run(finding);
+        self.recovers().await;
+    }
+
+    /// Installs a CRD of `external-secrets.io`, as the operator would.
+    async fn define(&self, kind: &str, scope: &str) {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema =
+            json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+        let spec = json!({
+            "group": "external-secrets.io", "scope": scope, "names": { "kind": kind, "plural": plural },
+            "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }],
+        });
+        let metadata = json!({ "name": format!("{plural}.external-secrets.io") });
+        self.admin.post(DEFINITIONS, &json!({ "metadata": metadata, "spec": spec })).await.ok();
+        self.admin.wait_for_code(&format!("/apis/external-secrets.io/v1/{plural}"), 200).await;
+    }
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().unwrap()
+}
+
+/// A CA that is valid from 2020 until the start of `year`, as PEM.
+fn authority(year: i32) -> String {
+    let mut params = rcgen::CertificateParams::default();
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    (params.not_before, params.not_after) =
+        (rcgen::date_time_ymd(2020, 1, 1), rcgen::date_time_ymd(year, 1, 1));
+    params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().pem()
+}
+
+#[test]
+fn a_cluster_that_does_not_answer_is_a_fault() {
+    let (path, server) =
+        (scratch("doctor-kubeconfig"), format!("https://127.0.0.1:{}", free_port().unwrap()));
+    let kubeconfig = json!({
+        "current-context": "a", "contexts": [{ "name": "a", "context": { "cluster": "a" } }],
+        "clusters": [{ "name": "a", "cluster": { "server": server, "insecure-skip-tls-verify": true } }],
+    });
+    fs::write(&path, kubeconfig.to_string()).unwrap();
+    let Outcome { code, stdout, .. } =
+        Command::new(PROGRAM).env_clear().env("KUBECONFIG", path).run("doctor");
+    assert_eq!(code, Some(1));
+    assert!(stdout.starts_with("FAULT   kube-apiserver (cluster)\n  cause: cannot reach"), "{stdout}");
+    assert!(stdout.contains("SKIPPED guards"), "{stdout}");
+}

@@ -1,0 +1,270 @@
+//! Faults around a Stallage that works.
+
+use std::fs;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Value, json};
+use stallage_testkit::Run;
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, RBAC, binding, named, user};
+
+use super::{ADMISSION, API_SERVICES, Patient, authority, items};
+
+const SECRETS: &str = "/apis/external-secrets.io/v1";
+
+/// These share one cluster, one after the other.
+#[tokio::test]
+async fn each_fault_in_a_cluster_is_found_and_its_fix_mends_it() {
+    let mut patient = Patient::new("doctor-cluster", 0, &[]).await;
+    for (kind, scope) in
+        [("ExternalSecret", "Namespaced"), ("SecretStore", "Namespaced"), ("ClusterSecretStore", "Cluster")]
+    {
+        patient.define(kind, scope).await;
+    }
+    let absent = patient.finds("reachability", "Stallage", "is not installed").await;
+    assert!(absent.severity == "warning" && absent.fix.starts_with("helm upgrade --install"), "{absent:?}");
+    assert_eq!(items(&patient.examine("")["findings"]).len(), 1);
+
+    patient.rig.add_replica();
+    patient.rig.tenant("blue", &json!({}), &["blue-web"]).await;
+    a_fresh_cluster_has_only_a_warning(&patient);
+    a_tenant_is_told_what_it_may_not_check(&patient);
+    webhooks(&patient).await;
+    roles(&patient).await;
+    secrets(&patient).await;
+    finalizers(&patient).await;
+    api_services(&patient).await;
+    kiosk(&patient).await;
+}
+
+fn a_fresh_cluster_has_only_a_warning(patient: &Patient) {
+    let text = patient.rig.stallage().run("doctor").ok();
+    assert!(text.starts_with("WARNING Audit trail (audit)\n  cause: audit is off"), "{text}");
+    assert!(text.ends_with("\n0 faults, 1 warning\n") && !text.contains('\x1b'), "{text}");
+    let yaml: Value = serde_saphyr::from_str(&patient.rig.stallage().run("doctor -o yaml").ok()).unwrap();
+    assert_eq!(yaml, patient.examine(""));
+}
+
+fn a_tenant_is_told_what_it_may_not_check(patient: &Patient) {
+    let report = patient.examine("--as blue");
+    assert_eq!(report["findings"], json!([]));
+    let skipped = items(&report["skipped"]);
+    assert!(
+        skipped.iter().all(|it| it["reason"].as_str().unwrap().contains(r#"User "blue" cannot"#)),
+        "{report:#}"
+    );
+    let has = |check: &str| skipped.iter().any(|it| it["check"] == check);
+    assert!(has("roles") && has("guards") && !has("reachability"), "{report:#}");
+}
+
+async fn webhooks(patient: &Patient) {
+    let Patient { admin, rig } = patient;
+    let collection = format!("{ADMISSION}/validatingwebhookconfigurations");
+    let service = json!({ "metadata": { "name": "hook" }, "spec": { "type": "ExternalName", "externalName": "localhost" } });
+    admin.post(&format!("{NAMESPACES}/default/services"), &service).await.ok();
+    let idle = json!({ "metadata": { "name": "idle" }, "spec": { "ports": [{ "port": 443 }] } });
+    admin.post(&format!("{NAMESPACES}/default/services"), &idle).await.ok();
+    let valid = authority(2200);
+    fs::write(rig.dir().join("ca.crt"), &valid).unwrap();
+    // Nothing here writes what these match, so none is ever called.
+    let entry = |name: &str, service: &str, ca: &str, resource: &str| {
+        json!({
+            "name": format!("{name}.example.com"), "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "clientConfig": { "service": { "namespace": "default", "name": service }, "caBundle": BASE64_STANDARD.encode(ca) },
+            "rules": [{ "apiGroups": [""], "apiVersions": ["v1"], "resources": [resource], "operations": ["CREATE"] }],
+        })
+    };
+    let (sound, expired) = (entry("sound", "hook", &valid, "podtemplates"), authority(2021));
+    let cases = [
+        ("no-ca", vec![entry("a", "hook", "", "limitranges")], "webhook-trust", "has no CA", "fault"),
+        (
+            "old-ca",
+            vec![entry("b", "hook", &expired, "resourcequotas")],
+            "webhook-trust",
+            "expired at 2021",
+            "fault",
+        ),
+        (
+            "gone",
+            vec![sound.clone(), entry("c", "gone", &valid, "limitranges")],
+            "webhook-services",
+            "default/gone, which does not exist",
+            "fault",
+        ),
+        (
+            "idle",
+            vec![entry("d", "idle", &valid, "limitranges")],
+            "webhook-services",
+            "no ready endpoint",
+            "warning",
+        ),
+        ("twin", vec![sound], "webhook-duplicates", "duplicate of sound.example.com in gone", "warning"),
+        ("wide", vec![entry("e", "hook", &valid, "pods")], "webhook-scope", "kube-system", "fault"),
+    ];
+    let mut findings = Vec::new();
+    for (name, entries, check, words, severity) in cases {
+        admin.post(&collection, &json!({ "metadata": { "name": name }, "webhooks": entries })).await.ok();
+        let finding = patient.finds(check, &format!("ValidatingWebhookConfiguration {name}"), words).await;
+        assert_eq!(finding.severity, severity, "{finding:?}");
+        findings.push(finding);
+    }
+    findings.iter().for_each(|finding| patient.run(finding));
+    patient.recovers().await;
+    let kept = admin.get(&format!("{collection}/gone")).await.ok();
+    assert_eq!(items(&kept["webhooks"]).len(), 1, "the sound entry stays");
+}
+
+async fn roles(patient: &Patient) {
+    let (admin, bindings) = (&patient.admin, format!("{RBAC}/clusterrolebindings"));
+    let rule = json!({ "apiGroups": ["config.kiosk.sh"], "resources": ["templates"], "verbs": ["*"] });
+    let writer = json!({ "metadata": { "name": "writer" }, "rules": [rule] });
+    admin.post(&format!("{RBAC}/clusterroles"), &writer).await.ok();
+    let everyone = json!({ "kind": "Group", "name": "system:authenticated" });
+    // RBAC takes nearly any name.
+    admin.post(&bindings, &binding("--all it's $(false)\u{1b}[2J", "writer", &everyone)).await.ok();
+    let subject = r"ClusterRoleBinding --all it's $(false)\u{1b}[2J";
+    let finding =
+        patient.finds_fault("roles", subject, "everyone in Group system:authenticated write Templates").await;
+    let text = patient.rig.stallage().run("doctor").stdout;
+    assert!(text.contains(subject) && !text.contains('\x1b'), "{text}");
+    patient.is_cured_by(&finding).await;
+
+    let mut viewers = binding("viewers", "view", &user("blue"));
+    viewers["subjects"] = json!([user("blue"), user("operations")]);
+    admin.post(&bindings, &viewers).await.ok();
+    let words = "User blue (of Account blue) read all namespaces";
+    patient.is_cured_by(&patient.finds_fault("roles", "ClusterRoleBinding viewers", words).await).await;
+    assert_eq!(admin.get(&format!("{bindings}/viewers")).await.ok()["subjects"], json!([user("operations")]));
+}
+
+async fn secrets(patient: &Patient) {
+    let (admin, account) = (&patient.admin, format!("{ACCOUNTS}/blue"));
+    let create = async |collection: &str, kind: &str, name: &str, spec: Value| {
+        let object = json!({ "apiVersion": "external-secrets.io/v1", "kind": kind, "metadata": { "name": name }, "spec": spec });
+        admin.post(&format!("{SECRETS}/{collection}"), &object).await.ok();
+    };
+    let grant =
+        async |secrets: Value| admin.merge(&account, &json!({ "spec": { "secrets": secrets } })).await.ok();
+    let server = "https://vault.example.com";
+    let provider = json!({ "provider": { "vault": {
+        "server": server, "path": "kv", "auth": { "tokenSecretRef": { "name": "token", "key": "token" } },
+    } } });
+    grant(json!({ "stores": [{ "name": "vault" }], "endpoints": [server] })).await;
+    create("clustersecretstores", "ClusterSecretStore", "vault", provider.clone()).await;
+    create("namespaces/blue-web/secretstores", "SecretStore", "own", provider).await;
+    for (name, key) in [("kept", "kv/data/blue/db"), ("wide", "red/db")] {
+        let store = json!({ "kind": "ClusterSecretStore", "name": "vault" });
+        let spec = json!({ "secretStoreRef": store, "dataFrom": [{ "extract": { "key": key } }] });
+        create("namespaces/blue-web/externalsecrets", "ExternalSecret", name, spec).await;
+    }
+    patient.recovers().await;
+
+    grant(json!({ "stores": [{ "name": "vault", "keyPrefixes": ["blue/"] }], "endpoints": null })).await;
+    patient.run(&patient.finds_fault("secret-grants", "SecretStore blue-web/own", "may not reach").await);
+    let narrowed =
+        patient.finds_fault("secret-grants", "ExternalSecret blue-web/wide", "outside the prefixes").await;
+    patient.is_cured_by(&narrowed).await;
+    grant(Value::Null).await;
+    let withdrawn =
+        patient.finds_fault("secret-grants", "ExternalSecret blue-web/kept", "is not granted").await;
+    patient.is_cured_by(&withdrawn).await;
+}
+
+async fn finalizers(patient: &Patient) {
+    let (admin, hold) = (&patient.admin, json!(["example.com/hold"]));
+    for namespace in [
+        named("by-content"),
+        json!({ "metadata": { "name": "by-metadata", "finalizers": hold } }),
+        json!({ "metadata": { "name": "by-spec" }, "spec": { "finalizers": hold } }),
+    ] {
+        admin.post(NAMESPACES, &namespace).await.ok();
+    }
+    let held = json!({ "metadata": { "name": "held", "finalizers": hold } });
+    admin.post(&format!("{NAMESPACES}/by-content/configmaps"), &held).await.ok();
+    let cases = [
+        ("by-content", "configmaps/held is held by example.com/hold"),
+        ("by-metadata", "empty, but held by example.com/hold"),
+        ("by-spec", "empty, but held by example.com/hold"),
+    ];
+    for (name, _) in cases {
+        admin.delete(&format!("{NAMESPACES}/{name}")).await.ok();
+    }
+    for (name, words) in cases {
+        patient.run(&patient.finds("namespaces", &format!("Namespace {name}"), words).await);
+    }
+    for (name, _) in cases {
+        admin.wait_for_code(&format!("{NAMESPACES}/{name}"), 404).await;
+    }
+}
+
+async fn api_services(patient: &Patient) {
+    let admin = &patient.admin;
+    let register = async |version: &str, group: &str, service: Value| {
+        let spec = json!({ "group": group, "version": version, "groupPriorityMinimum": 100, "versionPriority": 1, "service": service });
+        let metadata = json!({ "name": format!("{version}.{group}") });
+        admin.post(API_SERVICES, &json!({ "metadata": metadata, "spec": spec })).await.ok();
+    };
+    let gone = json!({ "namespace": "default", "name": "gone" });
+    register("v1", "metrics.example.com", gone.clone()).await;
+    register("v1alpha1", "external-secrets.io", gone).await;
+    let dead =
+        patient.finds_fault("api-services", "APIService v1.metrics.example.com", "ServiceNotFound").await;
+    let over =
+        patient.finds_fault("api-services", "APIService v1alpha1.external-secrets.io", "group of CRDs").await;
+    patient.run(&over);
+
+    admin.post(NAMESPACES, &named("by-api")).await.ok();
+    admin.delete(&format!("{NAMESPACES}/by-api")).await.ok();
+    let stuck = patient.finds_fault("namespaces", "Namespace by-api", "v1.metrics.example.com is dead").await;
+    assert_eq!(stuck.fix, dead.fix);
+    patient.run(&stuck);
+    admin.wait_for_code(&format!("{NAMESPACES}/by-api"), 404).await;
+    patient.recovers().await;
+}
+
+const KIOSK: &str = "
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: kiosk}
+spec:
+  selector: {matchLabels: {app: kiosk}}
+  template:
+    metadata: {labels: {app: kiosk}}
+    spec: {containers: [{name: kiosk, image: registry.example.com/kiosk:0.2}]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: kiosk}
+webhooks:
+- {name: accountquota.kiosk.sh, clientConfig: {service: {name: kiosk, namespace: kiosk}}, admissionReviewVersions: [v1], sideEffects: None}
+";
+
+async fn kiosk(patient: &Patient) {
+    let Patient { admin, rig } = patient;
+    // Its Deployment's pod would be sent to the webhooks above.
+    rig.kubectl().run("delete validatingwebhookconfiguration wide").ok();
+    let chart = rig.dir().join("kiosk");
+    fs::create_dir_all(chart.join("templates")).unwrap();
+    fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: kiosk, version: 0.2.0}").unwrap();
+    fs::write(chart.join("templates/all.yaml"), KIOSK).unwrap();
+    rig.helm().current_dir(rig.dir()).run("install kiosk ./kiosk -n kiosk --create-namespace").ok();
+    admin.post(&format!("{NAMESPACES}/kiosk/secrets"), &named("kiosk-webhook-cert")).await.ok();
+    let robot = json!({ "kind": "ServiceAccount", "namespace": "kiosk", "name": "serviceaccount" });
+    admin.post(&format!("{RBAC}/clusterrolebindings"), &binding("kiosk", "cluster-admin", &robot)).await.ok();
+    let uid = admin.get(&format!("{ACCOUNTS}/blue")).await.ok()["metadata"]["uid"].take();
+    let owner =
+        json!({ "apiVersion": "config.kiosk.sh/v1alpha1", "kind": "Account", "name": "blue", "uid": uid });
+    let metadata = json!({ "name": "kiosk-account-blue-x", "generateName": "kiosk-account-blue-", "ownerReferences": [owner] });
+    admin.post(&format!("{RBAC}/clusterroles"), &json!({ "metadata": metadata })).await.ok();
+
+    let findings = [
+        patient.finds_fault("kiosk", "ValidatingWebhookConfiguration kiosk", "refuse them all").await,
+        patient.finds_fault("kiosk", "Deployment kiosk/kiosk", "still runs").await,
+        patient.finds("kiosk", "ClusterRole kiosk-account-blue-x", "kiosk generated").await,
+        patient.finds("kiosk", "ClusterRoleBinding kiosk", "cluster-admin").await,
+        patient.finds("kiosk", "Helm release kiosk/kiosk", "still installed").await,
+        patient.finds("kiosk", "Secret kiosk/kiosk-webhook-cert", "leaves it behind").await,
+    ];
+    findings.iter().for_each(|finding| patient.run(finding));
+    patient.recovers().await;
+}

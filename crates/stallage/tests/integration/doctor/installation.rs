@@ -1,0 +1,117 @@
+//! Faults of Stallage's own. A leader would mend most of them at once, so the replica first loses the lead.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Value, json};
+use stallage_testkit::Run;
+use stallage_testkit::objects::NAMESPACES;
+
+use super::{ADMISSION, API_SERVICES, Patient, authority, items};
+
+const TENANCY: &str = "v1alpha1.tenancy.kiosk.sh";
+const LEASE: &str = "Lease stallage-system/stallage";
+
+/// These share one cluster, one after the other.
+#[tokio::test]
+async fn each_fault_of_stallage_s_own_is_found_and_a_fresh_replica_mends_it() {
+    let patient = Patient::new("doctor-installation", 1, &[]).await;
+    patient.recovers().await;
+    depose_the_leader(&patient).await;
+    guards(&patient).await;
+    reviews(&patient).await;
+    certificates(&patient).await;
+    patient.rig.restart(0);
+    patient.recovers().await;
+
+    outage(&patient).await;
+    patient.rig.stallage().run("uninstall").ok();
+    let finding = patient.finds_fault("reachability", "Stallage", "it is not registered").await;
+    assert_eq!(finding.fix, "kubectl scale --replicas=2 deployment/stallage -n stallage-system");
+    patient.run(&finding);
+    let finding = patient.finds_fault("reachability", "Stallage", "it is not registered").await;
+    assert_eq!(finding.fix, "kubectl rollout restart deployment/stallage -n stallage-system");
+    patient.run(&finding);
+}
+
+async fn depose_the_leader(patient: &Patient) {
+    let lease = "/apis/coordination.k8s.io/v1/namespaces/stallage-system/leases/stallage";
+    patient.admin.merge(lease, &json!({ "spec": { "holderIdentity": "stallage-uninstall" } })).await.ok();
+    let finding = patient.finds_fault("leader", LEASE, "has stopped the replicas").await;
+    let port = patient.rig.replica(0).ports.tls;
+    assert_eq!(
+        finding.fix,
+        format!("stallage serve -n stallage-system --external-url https://127.0.0.1:{port}")
+    );
+    stallage_testkit::eventually("it stands down", async || patient.rig.metric(0, "stallage_leader") < 1.0)
+        .await;
+}
+
+/// Goes by what is registered, so that a new guard cannot be left out of the check.
+async fn guards(patient: &Patient) {
+    let (policies, bindings) = (
+        format!("{ADMISSION}/validatingadmissionpolicies"),
+        format!("{ADMISSION}/validatingadmissionpolicybindings"),
+    );
+    let mut guards = patient.admin.get(&policies).await.names();
+    guards.retain(|name| name != "stallage-probe");
+    let mut expected = Vec::new();
+    for (index, guard) in guards.iter().enumerate() {
+        let (reply, words) = if index == 0 {
+            let weaken = json!({ "spec": { "validationActions": ["Warn"] } });
+            (patient.admin.merge(&format!("{bindings}/{guard}"), &weaken).await, "no binding makes it deny")
+        } else {
+            (patient.admin.delete(&format!("{policies}/{guard}")).await, "it is missing")
+        };
+        reply.ok();
+        expected.push((format!("ValidatingAdmissionPolicy {guard}"), words));
+    }
+    assert!(expected.len() > 1);
+    let report = patient.examine("");
+    for (subject, words) in expected {
+        let says = |it: &Value| it["subject"] == subject && it["cause"].as_str().unwrap().contains(words);
+        assert!(items(&report["findings"]).iter().any(says), "{subject}: {report:#}");
+    }
+}
+
+async fn reviews(patient: &Patient) {
+    let path = format!("{ADMISSION}/validatingwebhookconfigurations/stallage-accountpolicies");
+    let astray =
+        json!([{ "op": "replace", "path": "/webhooks/0/clientConfig/service/path", "value": "/astray" }]);
+    patient.admin.patch("json-patch+json", &path, &astray).await.ok();
+    patient.finds_fault("reviews", "Webhook accountpolicies.stallage.dev", "failed calling webhook").await;
+}
+
+async fn certificates(patient: &Patient) {
+    let (path, subject) = (format!("{API_SERVICES}/{TENANCY}"), format!("APIService {TENANCY}"));
+    let trust = async |year| {
+        let patch = json!({ "spec": { "caBundle": BASE64_STANDARD.encode(authority(year)) } });
+        patient.admin.merge(&path, &patch).await.ok();
+    };
+    trust(2200).await;
+    patient.finds_fault("certificates", "Stallage's serving certificate", "x509").await;
+    trust(2021).await;
+    patient.finds_fault("certificates", &subject, "expired at 2021").await;
+}
+
+async fn outage(patient: &Patient) {
+    patient.rig.replica(0).process.kill();
+    let finding =
+        patient.finds_fault("reachability", &format!("APIService {TENANCY}"), "cannot reach Stallage").await;
+    assert!(
+        finding.cause.contains("outside the cluster") && finding.fix.starts_with("stallage serve"),
+        "{finding:?}"
+    );
+    assert_eq!(patient.examine("--as anyone")["findings"][0]["check"], "reachability");
+    patient.finds_fault("leader", LEASE, "has not renewed it").await;
+
+    // From here on it looks as the chart leaves it.
+    let labels = json!({ "app": "stallage" });
+    let pod = json!({ "containers": [{ "name": "stallage", "image": "registry.example.com/stallage:1" }] });
+    let spec = json!({
+        "replicas": 0, "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": pod },
+    });
+    let deployments = "/apis/apps/v1/namespaces/stallage-system/deployments";
+    patient.admin.post(deployments, &json!({ "metadata": { "name": "stallage" }, "spec": spec })).await.ok();
+    patient.admin.delete(&format!("{NAMESPACES}/stallage-system/services/stallage-external")).await.ok();
+    patient.finds_fault("reachability", &format!("APIService {TENANCY}"), "has no ready replica").await;
+}
