@@ -10,6 +10,7 @@ mod console;
 mod convergence;
 mod dev;
 mod doctor;
+mod isolation;
 mod policy;
 mod protocol;
 mod quota;

@@ -1,0 +1,148 @@
+//! Every tenant role against every kind, verb and subresource that Stallage serves or guards: `isolation/matrix.txt`.
+
+mod cluster;
+mod request;
+mod table;
+
+use std::collections::BTreeSet;
+
+use futures::StreamExt;
+use serde_json::Value;
+use stallage_testkit::{Client, Reply};
+
+use self::cluster::{OTHER, OWN, SUSPENDED, UNOWNED};
+use self::request::Request;
+use self::table::Row;
+use crate::own_rig;
+
+/// The users, in the order of a cell's letters, each with its own Space. The stranger has none.
+const ROLES: [(&str, &str); 8] = [
+    ("blue-member", OWN),
+    ("blue-admin", OWN),
+    ("blue-edit", OWN),
+    ("blue-view", OWN),
+    ("system:serviceaccount:blue:root", OWN),
+    ("system:serviceaccount:blue:default", OWN),
+    ("grey-member", SUSPENDED),
+    ("stranger", OWN),
+];
+
+/// The first that fits counts. A capital in the matrix also accepts `s`, since guards are tried in no fixed order.
+const REASONS: [(char, u16, &str); 13] = [
+    ('m', 403, "being no member of it"),
+    ('u', 403, "only members of its Account can"),
+    ('d', 403, "cannot delete its namespace"),
+    ('a', 400, "you are a member of no Account"),
+    ('f', 403, "is not granted ClusterSecretStore"),
+    ('n', 403, "'stallage-namespaces' denied"),
+    ('p', 403, "'stallage-objects' denied"),
+    ('t', 403, "'stallage-pod-templates' denied"),
+    ('k', 403, "'stallage-scale' denied"),
+    ('i', 403, "'stallage-instance-status' denied"),
+    ('s', 403, "'stallage-suspended' denied"),
+    ('s', 403, "is suspended"),
+    // RBAC
+    ('r', 403, "\" in API group \""),
+];
+
+#[tokio::test]
+async fn a_tenant_sees_and_touches_only_its_own() {
+    let rig = own_rig("isolation", 1, &[]);
+    let (admin, rows) = (rig.admin().await, table::rows());
+    cluster::populate(&rig, &admin).await;
+    let mut faults = gaps(&admin, &rows).await;
+
+    let cells = rows
+        .iter()
+        .flat_map(|row| (0..3).flat_map(move |place| (0..ROLES.len()).map(move |role| (row, place, role))));
+    let (watches, others): (Vec<_>, Vec<_>) = cells.partition(|(row, ..)| row.verb == "watch");
+    // A watch that is allowed lasts a second, and costs nothing meanwhile.
+    for (cells, at_once) in [(watches, 64), (others, 8)] {
+        let checks = futures::stream::iter(cells).map(|(row, place, role)| check(&admin, row, place, role));
+        faults.extend(checks.buffer_unordered(at_once).collect::<Vec<_>>().await.into_iter().flatten());
+    }
+    faults.extend(lists_across_the_cluster(&admin, &rows).await);
+    faults.sort();
+    assert!(faults.is_empty(), "{} faults:\n{}", faults.len(), faults.join("\n"));
+}
+
+async fn check(admin: &Client, row: &Row, place: usize, role: usize) -> Option<String> {
+    let ((user, home), cell) = (ROLES[role], row.cells[place]);
+    assert!([1, ROLES.len()].contains(&cell.len()), "{row:?}");
+    let expected = cell.chars().cycle().nth(role).unwrap();
+    let place = [home, OTHER, UNOWNED][place];
+    let request = Request::new(row, place, admin);
+    let reply = request.send(&admin.as_user(user)).await;
+    let found = if reply.is_ok() && request.is_withheld_in(&reply) { '-' } else { letter(&reply) };
+    let Row { api, resource, object, change, verb, .. } = row;
+    let agrees = found == expected.to_ascii_lowercase() || expected.is_uppercase() && found == 's';
+    (!agrees).then(|| {
+        let why = format!("{} {}", reply.code, reply.message().chars().take(300).collect::<String>());
+        format!("{api} {resource} {object} {change} {verb} in {place} as {user}: expected {expected}, got {found}: {why}")
+    })
+}
+
+fn letter(reply: &Reply) -> char {
+    // Admission has let it through to a kubelet, of which there is none.
+    if reply.is_ok() || reply.message().contains("does not have a host assigned") {
+        return '+';
+    }
+    if reply.code == 404 && reply.body["details"]["name"].is_string() {
+        return '-';
+    }
+    let reason =
+        REASONS.iter().find(|(_, code, words)| reply.code == *code && reply.message().contains(words));
+    reason.map_or('?', |(letter, ..)| *letter)
+}
+
+/// Outside the views, no tenant lists anything without naming a namespace or an object.
+async fn lists_across_the_cluster(admin: &Client, rows: &[Row]) -> Vec<String> {
+    let listed = rows.iter().filter(|row| row.verb == "list" && !row.api.contains("tenancy.kiosk.sh"));
+    let mut faults = Vec::new();
+    for path in listed.map(|row| format!("{}/{}", row.api, row.resource)).collect::<BTreeSet<_>>() {
+        for (user, _) in ROLES {
+            let reply = admin.as_user(user).get(&path).await;
+            faults.extend((letter(&reply) != 'r').then(|| format!("{path} as {user}: {}", reply.code)));
+        }
+    }
+    faults
+}
+
+/// What Stallage has registered, and the matrix says nothing about.
+async fn gaps(admin: &Client, rows: &[Row]) -> Vec<String> {
+    let own = async |path: &str| {
+        admin.get(&format!("{path}?labelSelector=app.kubernetes.io/managed-by%3Dstallage")).await.names()
+    };
+    let items = |list: &Value| list.as_array().unwrap().clone();
+    let mut names = own("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await;
+    names.extend(own("/apis/apiregistration.k8s.io/v1/apiservices").await);
+    let groups: BTreeSet<&str> = names.iter().map(|name| name.split_once('.').unwrap().1).collect();
+    assert!(groups.contains("tenancy.kiosk.sh") && groups.contains("stallage.dev"), "{groups:?}");
+
+    let mut gaps = Vec::new();
+    for group in groups {
+        for version in items(&admin.get(&format!("/apis/{group}")).await.ok()["versions"]) {
+            let api = format!("/apis/{}", version["groupVersion"].as_str().unwrap());
+            for resource in items(&admin.get(&api).await.ok()["resources"]) {
+                for verb in items(&resource["verbs"]) {
+                    if !rows
+                        .iter()
+                        .any(|row| row.api == api && resource["name"] == row.resource && verb == row.verb)
+                    {
+                        gaps.push(format!("the matrix lacks {verb} on {} in {api}", resource["name"]));
+                    }
+                }
+            }
+        }
+    }
+    for guard in own("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies").await {
+        let letter =
+            REASONS.iter().find(|(.., words)| words.contains(&format!("'{guard}'"))).map(|reason| reason.0);
+        if guard != "stallage-probe"
+            && !letter.is_some_and(|letter| rows.iter().any(|row| row.cells[0].contains(letter)))
+        {
+            gaps.push(format!("the matrix never meets the guard {guard}"));
+        }
+    }
+    gaps
+}

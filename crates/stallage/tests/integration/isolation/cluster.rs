@@ -1,0 +1,57 @@
+//! The cluster that the matrix is about: three teams, and a namespace that is nobody's.
+
+use serde_json::json;
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, RBAC, named};
+use stallage_testkit::{Client, Rig, Run};
+
+pub(super) const OWN: &str = "blue";
+pub(super) const SUSPENDED: &str = "grey";
+pub(super) const OTHER: &str = "red";
+pub(super) const UNOWNED: &str = "tools";
+
+const BASE: &str = "
+apiVersion: config.kiosk.sh/v1alpha1
+kind: Template
+metadata: {name: base}
+resources:
+  manifests:
+  - {apiVersion: v1, kind: ConfigMap, metadata: {name: managed}}
+  - apiVersion: apps/v1
+    kind: Deployment
+    metadata: {name: managed}
+    spec:
+      replicas: 0
+      selector: {matchLabels: {app: managed}}
+      template:
+        metadata: {labels: {app: managed}}
+        spec: {containers: [{name: app, image: registry.example.com/app:1}]}
+";
+
+/// Returns once everything is in force, so that no request of the matrix needs a second try.
+pub(super) async fn populate(rig: &Rig, admin: &Client) {
+    rig.kubectl().feed("create -f -", BASE).ok();
+    admin.post(NAMESPACES, &named(UNOWNED)).await.ok();
+    for team in [OWN, SUSPENDED, OTHER] {
+        rig.kubectl().feed("create -f -", &include_str!("team.yaml").replace("TEAM", team)).ok();
+        let contents = include_str!("space.yaml").replace("TEAM", team);
+        rig.kubectl().feed(&format!("create -n {team} -f -"), &contents).ok();
+    }
+    let suspend = json!({ "spec": { "suspended": true, "space": { "clusterRole": "kiosk-space-admin" } } });
+    admin.merge(&format!("{ACCOUNTS}/{SUSPENDED}"), &suspend).await.ok();
+
+    for team in [OWN, SUSPENDED, OTHER] {
+        let (member, space) = (admin.as_user(&format!("{team}-member")), format!("{NAMESPACES}/{team}"));
+        member.wait_for_code(&format!("/apis/stallage.dev/v1alpha1/accountpolicies/{team}"), 200).await;
+        member.wait_for_code(&format!("{space}/configmaps/own"), 200).await;
+        member
+            .wait_for(&space, |it| it["metadata"]["annotations"]["stallage.dev/protected-scale"].is_string())
+            .await;
+        for role in ["admin", "edit", "view"] {
+            admin.as_user(&format!("{team}-{role}")).wait_for_code(&space, 200).await;
+        }
+    }
+    let (space, bindings) =
+        (format!("{NAMESPACES}/{SUSPENDED}"), format!("{RBAC}/namespaces/{SUSPENDED}/rolebindings"));
+    admin.wait_for(&space, |it| it["metadata"]["labels"]["stallage.dev/suspended"].is_string()).await;
+    admin.wait_for_code(&format!("{bindings}/stallage:members:admin"), 404).await;
+}
