@@ -34,7 +34,7 @@ pub(crate) async fn run(Options { account, namespace, client }: Options) -> anyh
     }
 }
 
-fn wants_colour() -> bool {
+pub(crate) fn wants_colour() -> bool {
     io::stdout().is_terminal()
         && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
         && env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")
