@@ -10,10 +10,11 @@ use futures::StreamExt;
 use serde_json::Value;
 use stallage_testkit::{Client, Reply};
 
+pub(crate) use self::cluster::record_an_event;
 use self::cluster::{OTHER, OWN, SUSPENDED, UNOWNED};
 use self::request::Request;
 use self::table::Row;
-use crate::own_rig;
+use crate::{own_rig, scratch};
 
 /// The users, in the order of a cell's letters, each with its own Space. The stranger has none.
 const ROLES: [(&str, &str); 8] = [
@@ -47,7 +48,8 @@ const REASONS: [(char, u16, &str); 13] = [
 
 #[tokio::test]
 async fn a_tenant_sees_and_touches_only_its_own() {
-    let rig = own_rig("isolation", 1, &[]);
+    let store = format!("--audit-store=sqlite:{}", scratch("isolation/trail.db").display());
+    let rig = own_rig("isolation", 1, &[&store]);
     let (admin, rows) = (rig.admin().await, table::rows());
     cluster::populate(&rig, &admin).await;
     let mut faults = gaps(&admin, &rows).await;
@@ -71,7 +73,7 @@ async fn check(admin: &Client, row: &Row, place: usize, role: usize) -> Option<S
     assert!([1, ROLES.len()].contains(&cell.len()), "{row:?}");
     let expected = cell.chars().cycle().nth(role).unwrap();
     let place = [home, OTHER, UNOWNED][place];
-    let request = Request::new(row, place, admin);
+    let request = Request::new(row, place, admin).await;
     let reply = request.send(&admin.as_user(user)).await;
     let found = if reply.is_ok() && request.is_withheld_in(&reply) { '-' } else { letter(&reply) };
     let Row { api, resource, object, change, verb, .. } = row;
@@ -97,7 +99,7 @@ fn letter(reply: &Reply) -> char {
 
 /// Outside the views, no tenant lists anything without naming a namespace or an object.
 async fn lists_across_the_cluster(admin: &Client, rows: &[Row]) -> Vec<String> {
-    let listed = rows.iter().filter(|row| row.verb == "list" && !row.api.contains("tenancy.kiosk.sh"));
+    let listed = rows.iter().filter(|row| row.verb == "list" && !row.is_filtered());
     let mut faults = Vec::new();
     for path in listed.map(|row| format!("{}/{}", row.api, row.resource)).collect::<BTreeSet<_>>() {
         for (user, _) in ROLES {

@@ -1,5 +1,6 @@
 //! The cluster that the matrix is about: three teams, and a namespace that is nobody's.
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, RBAC, named};
 use stallage_testkit::{Client, Rig, Run};
@@ -54,4 +55,19 @@ pub(super) async fn populate(rig: &Rig, admin: &Client) {
         (format!("{NAMESPACES}/{SUSPENDED}"), format!("{RBAC}/namespaces/{SUSPENDED}/rolebindings"));
     admin.wait_for(&space, |it| it["metadata"]["labels"]["stallage.dev/suspended"].is_string()).await;
     admin.wait_for_code(&format!("{bindings}/stallage:members:admin"), 404).await;
+    for namespace in [OWN, SUSPENDED, OTHER, UNOWNED] {
+        record_an_event(rig, namespace).await;
+    }
+}
+
+/// Sends one audit event, as kube-apiserver would.
+pub(crate) async fn record_an_event(rig: &Rig, namespace: &str) {
+    let now = format!("{:.6}", Timestamp::now());
+    let event = json!({
+        "level": "Metadata", "auditID": namespace, "stage": "ResponseComplete", "verb": "delete",
+        "user": { "username": "ann" }, "objectRef": { "resource": "pods", "namespace": namespace, "name": "web" },
+        "requestReceivedTimestamp": now, "stageTimestamp": now,
+    });
+    let batch = json!({ "apiVersion": "audit.k8s.io/v1", "kind": "EventList", "items": [event] });
+    assert_eq!(rig.api_server_at(0).post("/audit", &batch).await.ok()["stored"], 1);
 }

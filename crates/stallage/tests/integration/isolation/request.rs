@@ -17,25 +17,25 @@ pub(super) struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub(super) fn new(row: &'a Row, place: &str, admin: &'a Client) -> Self {
+    pub(super) async fn new(row: &'a Row, place: &str, admin: &'a Client) -> Self {
         let (resource, subresource) = row.resource.split_once('/').unwrap_or((row.resource, ""));
         let (collection, name) = match row.object {
             "TEAM" => (format!("{}/{resource}", row.api), place.to_owned()),
+            "EVENT" => {
+                let events = format!("{}/namespaces/{place}/{resource}", row.api);
+                let name = admin.get(&events).await.names().remove(0);
+                (if row.change == "everywhere" { format!("{}/{resource}", row.api) } else { events }, name)
+            }
             name => (format!("{}/namespaces/{place}/{resource}", row.api), name.to_owned()),
         };
         let path = format!("{collection}/{name}/{subresource}").trim_end_matches('/').to_owned();
         Self { row, admin, collection, name, path }
     }
 
-    /// A view answers everyone and filters. RBAC allows a list by the name that it selects, or not at all.
-    fn is_filtered(&self) -> bool {
-        self.row.api.contains("tenancy.kiosk.sh")
-    }
-
     pub(super) async fn send(&self, caller: &Client) -> Reply {
         let Self { collection, name, path, .. } = self;
         let (only, write) = (format!("fieldSelector=metadata.name%3D{name}"), format!("{path}?dryRun=All"));
-        let read = if self.is_filtered() { "" } else { &only };
+        let read = if self.row.is_filtered() { "" } else { &only };
         match self.row.verb.as_str() {
             "get" => caller.get(path).await,
             "list" => caller.get(&format!("{collection}?{read}")).await,
@@ -71,7 +71,7 @@ impl<'a> Request<'a> {
     pub(super) fn is_withheld_in(&self, reply: &Reply) -> bool {
         // A watch of several events is no JSON document.
         let text = reply.body.as_str().map_or_else(|| reply.body.to_string(), str::to_owned);
-        let lists = self.row.verb == "list" || self.row.verb == "watch" && self.is_filtered();
+        let lists = self.row.verb == "list" || self.row.verb == "watch" && self.row.is_filtered();
         lists && !text.contains(&format!(r#""name":"{}""#, self.name))
     }
 

@@ -10,11 +10,18 @@ pub(super) struct Row {
     /// As RBAC spells it, so it may end in a subresource.
     pub(super) resource: &'static str,
     pub(super) object: &'static str,
-    /// What a write changes, if not an annotation.
+    /// What a write changes, if not an annotation. On a list, `everywhere` leaves out the namespace.
     pub(super) change: &'static str,
     pub(super) verb: String,
     /// For each place, a letter for each role.
     pub(super) cells: [&'static str; 3],
+}
+
+impl Row {
+    /// A view answers everyone and filters. RBAC allows a list by the name that it selects, or not at all.
+    pub(super) fn is_filtered(&self) -> bool {
+        ["tenancy.kiosk.sh", "audit.stallage.dev"].iter().any(|group| self.api.contains(group))
+    }
 }
 
 pub(super) fn rows() -> Vec<Row> {
