@@ -141,8 +141,8 @@ impl Lists {
 
     /// Whether External Secrets Operator syncs, and Stallage only admits. Only then are there PushSecrets to fence.
     pub(crate) fn secrets_are_external(&self) -> Result<bool, &Error> {
-        let fence = named(self.configurations.as_ref()?, "stallage-secrets").unwrap_or(&Value::Null);
-        Ok(list(&fence["webhooks"][0]["rules"][0]["resources"]).contains(&"pushsecrets".into()))
+        let mut fences = self.configurations.as_ref()?.iter().filter(|it| name(it) == "stallage-secrets");
+        Ok(fences.any(|it| list(&it["webhooks"][0]["rules"][0]["resources"]).contains(&"pushsecrets".into())))
     }
 
     /// The name of each Space's Account.

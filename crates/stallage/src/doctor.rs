@@ -1,11 +1,12 @@
 //! `stallage doctor`.
 
-use std::io::{self, IsTerminal};
+use std::io;
 
 use anyhow::ensure;
 use stallage_doctor::Severity;
 
 use crate::client;
+use crate::status::wants_colour;
 
 #[derive(clap::Args)]
 #[command(
@@ -23,11 +24,9 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(Options { namespace, client }: Options) -> anyhow::Result<()> {
     let report = stallage_doctor::examine(&client.connect().await?, &namespace).await;
-    let colour =
-        io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let printed = match client.output {
         Some(format) => format.print(&report),
-        None => report.write(&mut io::stdout().lock(), colour).map_err(Into::into),
+        None => report.write(&mut io::stdout().lock(), wants_colour()).map_err(Into::into),
     };
     // Judged first, so that a closed pipe does not hide a fault from a script.
     ensure!(report.count(Severity::Fault) == 0, "the cluster has faults");

@@ -15,8 +15,8 @@ pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a
         return Ok(());
     }
     if named(survey.lists.api_services.as_ref()?, AUDIT_API).is_none() {
-        let cause = "audit is off, so nobody can see who did what in a Space. It is on once `serve` has an --audit-store";
-        let fix = installation::helm_upgrade(survey, "audit.store=postgres");
+        let cause = "audit is off, so nobody can see who did what in a Space. It is on once `serve` has an --audit-store, such as postgres://USER@HOST/DATABASE";
+        let fix = installation::helm_upgrade(survey, r#"audit.store="${POSTGRES_URL:?}""#);
         notes.add(Severity::Warning, SUBJECT, cause, fix);
         return Ok(());
     }
@@ -24,7 +24,7 @@ pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a
     for warning in list(&survey.details.last_events.as_ref()?["warnings"]).iter().map(text) {
         if warning.starts_with("no audit event") {
             let cause = format!("audit is silent: {warning}");
-            notes.add(Severity::Warning, SUBJECT, &cause, "stallage audit rollout".into());
+            notes.add(Severity::Warning, SUBJECT, &cause, "stallage audit rollout --webhook".into());
         } else {
             notes.add(Severity::Warning, SUBJECT, warning, installation::logs(survey));
         }

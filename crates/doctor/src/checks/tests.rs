@@ -147,7 +147,7 @@ fn a_slow_deletion_becomes_a_fault_after_a_minute() {
 fn silence_and_dropped_events_have_different_fixes() {
     for (warnings, expected) in [
         (json!(null), None),
-        (json!(["no audit event has arrived since noon"]), Some("stallage audit rollout")),
+        (json!(["no audit event has arrived since noon"]), Some("stallage audit rollout --webhook")),
         (json!(["audit events may be missing"]), Some("kubectl logs")),
     ] {
         let mut survey = survey();

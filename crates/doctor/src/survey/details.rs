@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::Value;
 use stallage_api::config::GroupResource;
-use stallage_api::secrets;
+use stallage_api::{audit, secrets};
 use stallage_platform::path;
 
 use super::reader::{Only, Reader};
@@ -258,7 +258,7 @@ async fn last_events(reader: &Reader<'_>, lists: &Lists) -> Seen<Value> {
     if named(or_none(&lists.api_services), AUDIT_API).is_none() {
         return Ok(Value::Null);
     }
-    let events = reader.cluster.get("/apis/audit.stallage.dev/v1alpha1/auditevents");
+    let events = reader.cluster.get(audit::EVENTS);
     reader.in_time(events.query("limit", "1").send()).await
 }
 

@@ -4,6 +4,7 @@ mod cluster;
 mod installation;
 
 use std::fs;
+use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -125,17 +126,21 @@ fn authority(year: i32) -> String {
 }
 
 #[test]
-fn a_cluster_that_does_not_answer_is_a_fault() {
-    let (path, server) =
-        (scratch("doctor-kubeconfig"), format!("https://127.0.0.1:{}", free_port().unwrap()));
-    let kubeconfig = json!({
-        "current-context": "a", "contexts": [{ "name": "a", "context": { "cluster": "a" } }],
-        "clusters": [{ "name": "a", "cluster": { "server": server, "insecure-skip-tls-verify": true } }],
-    });
-    fs::write(&path, kubeconfig.to_string()).unwrap();
-    let Outcome { code, stdout, .. } =
-        Command::new(PROGRAM).env_clear().env("KUBECONFIG", path).run("doctor");
-    assert_eq!(code, Some(1));
-    assert!(stdout.starts_with("FAULT   kube-apiserver (cluster)\n  cause: cannot reach"), "{stdout}");
-    assert!(stdout.contains("SKIPPED guards"), "{stdout}");
+fn a_server_that_is_gone_or_never_answers_is_a_fault() {
+    let mute = TcpListener::bind("127.0.0.1:0").unwrap();
+    for (port, cause) in
+        [(free_port().unwrap(), "refused"), (mute.local_addr().unwrap().port(), "no reply within 15s")]
+    {
+        let (path, server) = (scratch("doctor-kubeconfig"), format!("https://127.0.0.1:{port}"));
+        let kubeconfig = json!({
+            "current-context": "a", "contexts": [{ "name": "a", "context": { "cluster": "a" } }],
+            "clusters": [{ "name": "a", "cluster": { "server": server, "insecure-skip-tls-verify": true } }],
+        });
+        fs::write(&path, kubeconfig.to_string()).unwrap();
+        let Outcome { code, stdout, .. } =
+            Command::new(PROGRAM).env_clear().env("KUBECONFIG", path).run("doctor");
+        assert_eq!(code, Some(1));
+        assert!(stdout.starts_with("FAULT   kube-apiserver (cluster)\n  cause: cannot reach"), "{stdout}");
+        assert!(stdout.contains(cause) && stdout.contains("SKIPPED guards"), "{stdout}");
+    }
 }

@@ -7,6 +7,8 @@ use stallage_testkit::Run;
 use stallage_testkit::objects::NAMESPACES;
 
 use super::{ADMISSION, API_SERVICES, Patient, authority, items};
+use crate::isolation::record_an_event;
+use crate::scratch;
 
 const TENANCY: &str = "v1alpha1.tenancy.kiosk.sh";
 const LEASE: &str = "Lease stallage-system/stallage";
@@ -14,11 +16,18 @@ const LEASE: &str = "Lease stallage-system/stallage";
 /// These share one cluster, one after the other.
 #[tokio::test]
 async fn each_fault_of_stallage_s_own_is_found_and_a_fresh_replica_mends_it() {
-    let patient = Patient::new("doctor-installation", 1, &[]).await;
+    let store = format!("--audit-store=sqlite:{}", scratch("doctor-installation/trail.db").display());
+    let patient = Patient::new("doctor-installation", 1, &[&store]).await;
     patient.recovers().await;
+    let silent = patient.finds("audit", "Audit trail", "audit is silent").await;
+    assert_eq!((&*silent.severity, &*silent.fix), ("warning", "stallage audit rollout --webhook"));
+    record_an_event(&patient.rig, "default").await;
+    assert_eq!(patient.rig.stallage().run("doctor").ok(), "0 faults, 0 warnings\n");
+
     depose_the_leader(&patient).await;
     guards(&patient).await;
     reviews(&patient).await;
+    another_server(&patient).await;
     certificates(&patient).await;
     patient.rig.restart(0);
     patient.recovers().await;
@@ -79,6 +88,15 @@ async fn reviews(patient: &Patient) {
         json!([{ "op": "replace", "path": "/webhooks/0/clientConfig/service/path", "value": "/astray" }]);
     patient.admin.patch("json-patch+json", &path, &astray).await.ok();
     patient.finds_fault("reviews", "Webhook accountpolicies.stallage.dev", "failed calling webhook").await;
+}
+
+/// Whoever serves the group without Stallage's label is taken for kiosk.
+async fn another_server(patient: &Patient) {
+    let label = |value: &str| json!({ "metadata": { "labels": { "app.kubernetes.io/managed-by": value } } });
+    let path = format!("{API_SERVICES}/{TENANCY}");
+    patient.admin.merge(&path, &label("Helm")).await.ok();
+    patient.run(&patient.finds("kiosk", &format!("APIService {TENANCY}"), "kiosk serves this cluster").await);
+    patient.admin.merge(&path, &label("stallage")).await.ok();
 }
 
 async fn certificates(patient: &Patient) {
