@@ -39,7 +39,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     let interrupted = signals::interruption()?;
     let probes = Probes::serve(options.health_probe_bind_address, options.metrics_bind_address)?;
     let (delay, closing) = (Duration::from_secs(options.shutdown_delay), CancellationToken::new());
-    let Some(serving) = interrupted.run_until_cancelled(start(options, &closing)).await else {
+    let Some(serving) = interrupted.run_until_cancelled(Box::pin(start(options, &closing))).await else {
         return Ok(());
     };
     let Serving { platform, controllers, listening, reporting } = serving?;
