@@ -56,6 +56,9 @@ pub(crate) async fn run(Options { dry_run, namespace, client }: Options) -> anyh
     }
     if !done.steps.is_empty() {
         done.notes.push("without Stallage, quotas, limits, policies and suspensions are not enforced; access stays as it is".into());
+        done.notes.push(
+            "Secrets stay as they are, and ExternalSecrets are no longer fenced or synced by Stallage".into(),
+        );
         done.notes.push("stop any replica that still runs: one that starts again registers again".into());
     }
     done.conclude(client.output)
