@@ -60,15 +60,14 @@ impl Fence {
                 return Ok(());
             }
             address
-        } else if let Some(remote) =
-            provider.kubernetes.as_ref().filter(|it| !kubernetes::is_home(&it.server.url))
-        {
-            parse_address(&remote.server.url)?
+        } else if let Some(remote) = &provider.kubernetes {
+            parse_address(kubernetes::canonical(&remote.server.url))?
         } else {
             return Ok(());
         };
         let Some(account) = &self.account else { return Ok(()) };
-        let mut allowed = self.grants.endpoints.iter().filter_map(|endpoint| Url::parse(endpoint).ok());
+        let mut allowed =
+            self.grants.endpoints.iter().filter_map(|it| Url::parse(kubernetes::canonical(it)).ok());
         if allowed.any(|endpoint| endpoint.origin() == address.origin()) {
             return Ok(());
         }

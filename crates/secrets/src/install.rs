@@ -1,13 +1,21 @@
 //! The modes, and what each registers in the cluster.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
+use async_trait::async_trait;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
 use serde_json::{Value, json};
 use stallage_api::keys;
 use stallage_api::secrets::{ClusterSecretStore, ExternalSecret, GROUP, SecretStore, definition};
 use stallage_platform::install::{Installation, MANAGED_BY};
-use stallage_platform::{Cluster, Error, path};
+use stallage_platform::{Cluster, Controller, Error, Next, Queue, Reconciler, Term, path};
 
+use crate::finalizers;
+
+const WEBHOOKS: &str = "stallage-secrets";
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const RESOURCES: [&str; 3] = ["externalsecrets", "secretstores", "clustersecretstores"];
 
@@ -69,7 +77,7 @@ impl Mode {
 /// What secrets need registered in the cluster. [`Mode::Auto`] counts as builtin.
 pub fn manifests(installation: &Installation, mode: Mode) -> Vec<Value> {
     let mut configuration = installation.validation_of::<ExternalSecret>();
-    configuration["metadata"]["name"] = "stallage-secrets".into();
+    configuration["metadata"]["name"] = WEBHOOKS.into();
     let webhook = &mut configuration["webhooks"][0];
     let mut objects = match mode {
         Mode::Off => return Vec::new(),
@@ -79,6 +87,7 @@ pub fn manifests(installation: &Installation, mode: Mode) -> Vec<Value> {
                 definition::<ExternalSecret>(),
                 definition::<SecretStore>(),
                 definition::<ClusterSecretStore>(),
+                presetting(installation),
             ]
         }
         // The kinds are the operator's, so nothing outside the Spaces may wait on Stallage.
@@ -100,6 +109,46 @@ pub fn manifests(installation: &Installation, mode: Mode) -> Vec<Value> {
         role("edit", &["edit", "admin"], &write),
     ]);
     objects
+}
+
+/// It fails open, since a sync sets the finalizers too.
+fn presetting(installation: &Installation) -> Value {
+    let mut configuration = installation.validation_at::<ExternalSecret>(finalizers::ENDPOINT);
+    (configuration["kind"], configuration["metadata"]["name"]) =
+        ("MutatingWebhookConfiguration".into(), WEBHOOKS.into());
+    let webhook = &mut configuration["webhooks"][0];
+    webhook["rules"][0]["operations"] = json!(["CREATE"]);
+    (webhook["failurePolicy"], webhook["timeoutSeconds"]) = ("Ignore".into(), 2.into());
+    webhook["matchConditions"] = json!([]);
+    configuration
+}
+
+/// The controller that removes the webhooks of an earlier mode. CRDs and roles stay, as they do on uninstalling.
+pub(crate) fn sweeper(cluster: &Cluster, mode: Mode) -> Controller {
+    let mut paths = vec![path::of::<MutatingWebhookConfiguration>(WEBHOOKS)];
+    paths.extend((mode == Mode::Off).then(|| path::of::<ValidatingWebhookConfiguration>(WEBHOOKS)));
+    Controller::new(
+        "secrets-mode",
+        1,
+        Queue::default(),
+        Arc::new(Sweeper { cluster: cluster.clone(), paths }),
+    )
+}
+
+struct Sweeper {
+    cluster: Cluster,
+    paths: Vec<String>,
+}
+
+#[async_trait]
+impl Reconciler for Sweeper {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        self.paths.clone()
+    }
+
+    async fn reconcile(&self, path: &str) -> Result<Next, Error> {
+        self.cluster.delete(path, &json!({})).optional::<Value>().await.map(|_| Next::OnChange)
+    }
 }
 
 fn role(name: &str, aggregated_to: &[&str], verbs: &[&str]) -> Value {

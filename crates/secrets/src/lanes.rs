@@ -13,9 +13,6 @@ use crate::fence::Fence;
 const SYNCS: usize = 16;
 /// Fewer, so that under a backlog the Secrets come first and their status follows.
 const REPORTS: usize = 2;
-/// A hundred calls a second, after a burst of 2,000.
-const CALL_COST: Duration = Duration::from_millis(10);
-const BURST: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub(crate) struct Lanes(Mutex<HashMap<String, Arc<Lane>>>);
@@ -26,7 +23,9 @@ impl Lanes {
         let name = fence.account.clone().unwrap_or_else(|| format!("/{namespace}"));
         let mut lanes = self.0.lock();
         if !lanes.contains_key(&name) {
-            lanes.retain(|_, lane| Arc::strong_count(lane) > 1 || *lane.paid_until.lock() > Instant::now());
+            lanes.retain(|_, lane| {
+                Arc::strong_count(lane) > 1 || lane.calls.is_drawn() || lane.events.is_drawn()
+            });
         }
         lanes.entry(name).or_default().clone()
     }
@@ -38,7 +37,8 @@ pub(crate) struct Lane {
     pub(crate) reports: Semaphore,
     /// Templates take a thread each.
     pub(crate) rendering: Semaphore,
-    paid_until: Mutex<Instant>,
+    calls: Budget,
+    events: Budget,
 }
 
 impl Default for Lane {
@@ -47,24 +47,54 @@ impl Default for Lane {
             syncs: Semaphore::new(SYNCS),
             reports: Semaphore::new(REPORTS),
             rendering: Semaphore::new(1),
-            paid_until: Mutex::new(Instant::now()),
+            calls: Budget::new(Duration::from_millis(10), 2000),
+            events: Budget::new(Duration::from_secs(1), 25),
         }
     }
 }
 
 impl Lane {
-    /// Waits until the budget allows one more call to a store.
+    /// Waits until the budget allows one more call to a store, or one more repair.
     pub(crate) async fn spend(&self) {
-        let wait = self.charge(Instant::now());
+        let wait = self.calls.charge(Instant::now());
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
         }
     }
 
+    /// Whether a first success gets an Event. A thousand of them at once tell no one anything.
+    pub(crate) fn may_announce(&self) -> bool {
+        self.events.try_charge(Instant::now())
+    }
+}
+
+/// One use in each `cost` of time, after a burst.
+struct Budget {
+    cost: Duration,
+    credit: Duration,
+    paid_until: Mutex<Instant>,
+}
+
+impl Budget {
+    fn new(cost: Duration, burst: u32) -> Self {
+        Self { cost, credit: cost * burst, paid_until: Mutex::new(Instant::now()) }
+    }
+
+    /// Returns how long this use must wait.
     fn charge(&self, now: Instant) -> Duration {
         let mut paid_until = self.paid_until.lock();
-        *paid_until = now.max(*paid_until) + CALL_COST;
-        paid_until.saturating_duration_since(now + BURST)
+        *paid_until = now.max(*paid_until) + self.cost;
+        paid_until.saturating_duration_since(now + self.credit)
+    }
+
+    /// Charges only a use that need not wait.
+    fn try_charge(&self, now: Instant) -> bool {
+        let is_covered = *self.paid_until.lock() + self.cost <= now + self.credit;
+        is_covered && self.charge(now).is_zero()
+    }
+
+    fn is_drawn(&self) -> bool {
+        *self.paid_until.lock() > Instant::now()
     }
 }
 
@@ -75,8 +105,15 @@ mod tests {
     #[test]
     fn calls_beyond_the_burst_wait_and_the_budget_comes_back() {
         let (lane, now) = (Lane::default(), Instant::now());
-        let waits: Vec<Duration> = (0..2100).map(|_| lane.charge(now)).collect();
+        let waits: Vec<Duration> = (0..2100).map(|_| lane.calls.charge(now)).collect();
         assert_eq!([waits[1999], waits[2099]], [Duration::ZERO, Duration::from_secs(1)]);
-        assert_eq!(lane.charge(now + Duration::from_secs(2)), Duration::ZERO);
+        assert_eq!(lane.calls.charge(now + Duration::from_secs(2)), Duration::ZERO);
+    }
+
+    #[test]
+    fn events_that_are_dropped_cost_nothing() {
+        let (lane, now) = (Lane::default(), Instant::now());
+        let allowed = |at| (0..1000).filter(|_| lane.events.try_charge(at)).count();
+        assert_eq!([allowed(now), allowed(now + Duration::from_secs(3))], [25, 3]);
     }
 }

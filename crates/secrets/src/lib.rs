@@ -9,20 +9,23 @@
 //! | Keep an Account to its grants     | `fence`, `keyspace`               | `reviewer`, `fetch`    |
 //! | Read a store                      |                                   | `provider`, `sessions` |
 //! | Turn values into a Secret         | `values`, `template`, `content`   | `fetch`                |
-//! | Write it, and notice drift        | `claim`                           | `writer`               |
-//! | Choose when, and tell users       | `triggers`, `schedule`, `lanes`   | `syncer`, `validator`  |
+//! | Write it, and notice drift        | `claim`, `finalizers`             | `writer`               |
+//! | Choose when                       | `triggers`, `schedule`, `lanes`   | `syncer`, `validator`  |
+//! | Tell users                        |                                   | `report`, `validator`  |
 
 mod claim;
 mod content;
 mod failure;
 mod fence;
 mod fetch;
+mod finalizers;
 mod install;
 mod keyspace;
 mod lanes;
 mod overreach;
 mod provider;
 mod records;
+mod report;
 mod reviewer;
 mod schedule;
 mod sessions;
@@ -64,19 +67,23 @@ struct Shared {
 /// Starts this replica's part.
 pub async fn start(platform: &Arc<Platform>, Settings { mode, api_server }: Settings) -> Capability {
     tracing::info!(?mode, "external secrets");
-    let shared = match mode {
-        Mode::Off => return Capability::default(),
-        Mode::External => None,
-        Mode::Auto | Mode::Builtin => Some(Arc::new(Shared {
-            platform: platform.clone(),
-            records: Records::start(&platform.cluster).await,
-            sessions: Sessions::new(platform.cluster.clone(), api_server.into()),
-            lanes: Lanes::default(),
-        })),
-    };
-    let controllers =
-        shared.iter().flat_map(|shared| [validator::controller(shared), syncer::controller(shared)]);
-    let controllers = controllers.collect();
-    let reviewer = SecretsReviewer { platform: platform.clone(), builtin: shared };
-    Capability { reviewers: vec![(VALIDATE, Arc::new(reviewer))], controllers, ..Capability::default() }
+    let reviewer = |builtin| Arc::new(SecretsReviewer { platform: platform.clone(), builtin });
+    let mut capability = Capability::default();
+    if matches!(mode, Mode::External | Mode::Off) {
+        if mode == Mode::External {
+            capability.reviewers.push((VALIDATE, reviewer(None)));
+        }
+        capability.controllers.push(install::sweeper(&platform.cluster, mode));
+        return capability;
+    }
+    let shared = Arc::new(Shared {
+        platform: platform.clone(),
+        records: Box::pin(Records::start(&platform.cluster)).await,
+        sessions: Sessions::new(platform.cluster.clone(), api_server.into()),
+        lanes: Lanes::default(),
+    });
+    capability.controllers = vec![validator::controller(&shared), syncer::controller(&shared)];
+    capability.reviewers =
+        vec![(VALIDATE, reviewer(Some(shared))), (finalizers::ENDPOINT, Arc::new(finalizers::Presetter))];
+    capability
 }

@@ -2,6 +2,7 @@
 //!
 //! The fence reads untyped JSON, so that it also holds for External Secrets Operator's wider schema.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -61,6 +62,14 @@ impl Reviewer for SecretsReviewer {
 }
 
 impl SecretsReviewer {
+    /// Whether another controller may sync what reads the store with this key, so that nothing judges it again.
+    fn is_last_check(&self, store: &str) -> bool {
+        self.builtin.as_ref().is_none_or(|shared| {
+            let records = &shared.records;
+            records.operator_runs(&self.platform) || records.store(store).is_some_and(|it| it.is_foreign())
+        })
+    }
+
     fn faults(&self, review: &Review<'_>, spec: &Value, in_space: bool) -> Vec<FieldError> {
         let namespace = Some(review.namespace.as_str()).filter(|namespace| !namespace.is_empty());
         let faults = match (review.resource.resource.as_str(), self.builtin.is_some()) {
@@ -70,10 +79,7 @@ impl SecretsReviewer {
                 secrets::decode::<SecretStoreSpec>("spec", spec).map(|spec| spec.faults(namespace))
             }
             // What Stallage does not understand, it cannot fence.
-            ("secretstores", false) if in_space => {
-                secrets::decode::<Provider>("spec.provider", &spec["provider"])
-                    .map(|provider| provider.faults(namespace))
-            }
+            ("secretstores", false) if in_space => provider(spec).map(|provider| provider.faults(namespace)),
             _ => Ok(Vec::new()),
         };
         faults.unwrap_or_else(|fault| vec![fault])
@@ -88,8 +94,7 @@ impl SecretsReviewer {
     ) -> Result<(), Failure> {
         match review.resource.resource.as_str() {
             "secretstores" => {
-                let provider = secrets::decode("spec.provider", &spec["provider"]);
-                fence.check_server(&provider.map_err(|fault| Failure::invalid(fault.to_string()))?)
+                fence.check_server(&provider(spec).map_err(|fault| Failure::invalid(fault.to_string()))?)
             }
             "pushsecrets" => {
                 check_generator(&spec["selector"]["generatorRef"])?;
@@ -102,14 +107,20 @@ impl SecretsReviewer {
             }
             "externalsecrets" => {
                 check_target(spec)?;
-                if self.builtin.is_none() {
-                    self.check_existing_target(review, spec).await?;
+                // One store of another controller makes the whole ExternalSecret that controller's.
+                let stores: BTreeSet<_> = entries(spec)
+                    .iter()
+                    .map(|(_, entry)| store_key(&review.namespace, store_of(spec, entry)))
+                    .collect();
+                let is_last = stores.iter().any(|store| self.is_last_check(store));
+                if is_last {
+                    self.check_operator_s_target(review, spec).await?;
                 }
                 let mut known: Vec<(&str, Option<Keyspace>)> = Vec::new();
                 for (field, entry) in entries(spec) {
                     check_generator(&entry["sourceRef"]["generatorRef"])
                         .map_err(|failure| failure.at(&field))?;
-                    let Some(store) = cluster_store(spec, entry) else { continue };
+                    let Some(store) = cluster_store(store_of(spec, entry)) else { continue };
                     let keyspace = if let Some((_, keyspace)) = known.iter().find(|(name, _)| *name == store)
                     {
                         keyspace.clone()
@@ -119,45 +130,13 @@ impl SecretsReviewer {
                         known.push((store, keyspace.clone()));
                         keyspace
                     };
-                    self.check_entry(entry, fence, store, keyspace).map_err(|failure| failure.at(&field))?;
+                    check_entry(entry, fence, store, keyspace, is_last)
+                        .map_err(|failure| failure.at(&field))?;
                 }
                 Ok(())
             }
             _ => Ok(()),
         }
-    }
-
-    fn check_entry(
-        &self,
-        entry: &Value,
-        fence: &Fence,
-        store: &str,
-        keyspace: Option<Keyspace>,
-    ) -> Result<(), Failure> {
-        let exists = keyspace.is_some();
-        let keys = fence.keys(store, keyspace.unwrap_or(Keyspace::Plain))?;
-        let only_chance = self.builtin.is_none() && keys.is_fenced();
-        if only_chance && !exists {
-            return Err(Failure::invalid(format!(
-                "ClusterSecretStore {store} does not exist yet: create it first"
-            )));
-        }
-        // In v1alpha1, an entry of dataFrom is a reference itself.
-        for remote in
-            [&entry["remoteRef"], &entry["extract"], entry].into_iter().filter(|it| it["key"].is_string())
-        {
-            keys.admit(text(&remote["key"]), text(&remote["version"]))?;
-        }
-        if entry["find"].is_object() {
-            if only_chance {
-                return Err(Failure::invalid(format!(
-                    "External Secrets Operator would not keep a find within the prefixes granted in \
-                     ClusterSecretStore {store}: name each key with data or extract"
-                )));
-            }
-            keys.roots(text(&entry["find"]["path"]))?;
-        }
-        Ok(())
     }
 
     /// `None` if there is no such ClusterSecretStore.
@@ -176,16 +155,26 @@ impl SecretsReviewer {
     }
 
     /// The operator passes the guards, and would overwrite what a tenant may not.
-    async fn check_existing_target(&self, review: &Review<'_>, spec: &Value) -> Result<(), Failure> {
+    async fn check_operator_s_target(&self, review: &Review<'_>, spec: &Value) -> Result<(), Failure> {
+        let is_harmless = |from: &Value| matches!(text(&from["target"]), "" | "Data" | "Annotations");
+        if !list(&spec["target"]["template"]["templateFrom"]).all(is_harmless) {
+            return Err(Failure::invalid(
+                "a templateFrom that fills more than a Secret's Data or Annotations could mark it protected: set \
+                 labels in spec.target.template.metadata",
+            ));
+        }
         let name = spec["target"]["name"].as_str().filter(|name| !name.is_empty()).unwrap_or(&review.name);
         let path = path::item(&path::within::<Secret>(&review.namespace), name);
         let found: Option<Value> = self.platform.cluster.get(&path).metadata_only().optional().await?;
-        if found.is_some_and(|secret| secret["metadata"]["labels"][keys::PROTECTED].is_string()) {
-            return Err(Failure::invalid(format!(
-                "Secret {name} is managed for the Account: choose another spec.target.name"
-            )));
-        }
-        Ok(())
+        let metadata = &found.unwrap_or_default()["metadata"];
+        let what = if metadata["labels"][keys::PROTECTED].is_string() {
+            "managed for the Account"
+        } else if metadata["annotations"]["kubernetes.io/service-account.name"].is_string() {
+            "a token Secret"
+        } else {
+            return Ok(());
+        };
+        Err(Failure::invalid(format!("Secret {name} is {what}: choose another spec.target.name")))
     }
 }
 
@@ -204,11 +193,60 @@ fn entries(spec: &Value) -> Vec<(String, &Value)> {
     of("data").chain(of("dataFrom")).collect()
 }
 
-/// The name of the ClusterSecretStore that `entry` reads, if it reads one.
-fn cluster_store<'a>(spec: &'a Value, entry: &'a Value) -> Option<&'a str> {
+/// The reference to the store that `entry` reads.
+fn store_of<'a>(spec: &'a Value, entry: &'a Value) -> &'a Value {
     let own = Some(&entry["sourceRef"]["storeRef"]).filter(|store| !text(&store["name"]).is_empty());
-    let store = own.unwrap_or(&spec["secretStoreRef"]);
+    own.unwrap_or(&spec["secretStoreRef"])
+}
+
+fn cluster_store(store: &Value) -> Option<&str> {
     (store["kind"] == "ClusterSecretStore").then(|| text(&store["name"]))
+}
+
+fn store_key(namespace: &str, store: &Value) -> String {
+    cluster_store(store).map_or_else(|| format!("{namespace}/{}", text(&store["name"])), str::to_owned)
+}
+
+fn provider(spec: &Value) -> Result<Provider, FieldError> {
+    let mut provider = spec["provider"].clone();
+    // The operator's CRD fills this in. It only chooses among the operator's libraries.
+    if let Some(Value::Object(azure)) = provider.get_mut("azurekv") {
+        azure.remove("useAzureSDK");
+    }
+    secrets::decode("spec.provider", &provider)
+}
+
+fn check_entry(
+    entry: &Value,
+    fence: &Fence,
+    store: &str,
+    keyspace: Option<Keyspace>,
+    is_last_check: bool,
+) -> Result<(), Failure> {
+    let exists = keyspace.is_some();
+    let keys = fence.keys(store, keyspace.unwrap_or(Keyspace::Plain))?;
+    let only_chance = is_last_check && keys.is_fenced();
+    if only_chance && !exists {
+        return Err(Failure::invalid(format!(
+            "ClusterSecretStore {store} does not exist yet: create it first"
+        )));
+    }
+    // In v1alpha1, an entry of dataFrom is a reference itself.
+    for remote in
+        [&entry["remoteRef"], &entry["extract"], entry].into_iter().filter(|it| it["key"].is_string())
+    {
+        keys.admit(text(&remote["key"]), text(&remote["version"]))?;
+    }
+    if entry["find"].is_object() {
+        if only_chance {
+            return Err(Failure::invalid(format!(
+                "External Secrets Operator would not keep a find within the prefixes granted in \
+                     ClusterSecretStore {store}: name each key with data or extract"
+            )));
+        }
+        keys.roots(text(&entry["find"]["path"]))?;
+    }
+    Ok(())
 }
 
 fn check_generator(generator: &Value) -> Result<(), Failure> {

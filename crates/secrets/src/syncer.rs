@@ -4,10 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use stallage_api::secrets::{Binding, CreationPolicy, DeletionPolicy, ExternalSecret, RefreshPolicy};
-use stallage_platform::status::{self, Finding};
+use stallage_api::secrets::{CreationPolicy, DeletionPolicy, RefreshPolicy};
 use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term};
 
 use crate::content::{Content, Fetched};
@@ -16,6 +13,7 @@ use crate::fence::Fence;
 use crate::fetch::Fetch;
 use crate::lanes::Lane;
 use crate::records::{ExternalRecord, fence_of};
+use crate::report::{self, Outcome};
 use crate::schedule::{self, Backoff};
 use crate::writer::Writer;
 use crate::{Shared, triggers};
@@ -39,18 +37,6 @@ pub(crate) fn controller(shared: &Arc<Shared>) -> Controller {
 struct Syncer {
     shared: Arc<Shared>,
     backoff: Arc<Backoff>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Outcome {
-    Written,
-    Unchanged,
-    /// Nothing was fetched, since nothing called for it.
-    NotDue,
-    /// A search found nothing, and the deletion policy keeps the Secret.
-    Retained,
-    Deleted,
-    Missing,
 }
 
 #[async_trait]
@@ -84,8 +70,7 @@ impl Reconciler for Syncer {
             outcome.unwrap_or_else(|_| Err(Failure::unavailable(format!("the sync took over {DEADLINE:?}"))));
         drop(turn);
 
-        let _turn = lane.reports.acquire().await;
-        Box::pin(self.report(&external, &outcome)).await?;
+        report::tell(shared, &lane, &external, &outcome).await?;
         let interval = schedule::interval(&external.object.spec);
         Ok(match outcome {
             Err(_) => Next::After(self.backoff.failed(key, interval)),
@@ -123,6 +108,10 @@ impl Syncer {
             && writer.read(external.target()).await?.is_none()
         {
             return Ok(Outcome::Missing);
+        }
+        if cached.is_some() && !is_intact {
+            // Whatever keeps undoing the Secret must not make Stallage spin.
+            lane.spend().await;
         }
         let fetched = self.fetch(fetch, external, &fence, lane).await?;
         // A grant withdrawn during a slow fetch must stop this sync too.
@@ -177,55 +166,6 @@ impl Syncer {
             }
             outcome => outcome,
         }
-    }
-
-    async fn report(&self, synced: &ExternalRecord, outcome: &Result<Outcome, Failure>) -> Result<(), Error> {
-        let (shared, externals) = (&*self.shared, &self.shared.records.externals);
-        // If it has changed meanwhile, it is queued again.
-        let is_same = |now: &Arc<ExternalRecord>| now.uid() == synced.uid() && now.version == synced.version;
-        let Some(external) = externals.get(&synced.key).filter(is_same) else { return Ok(()) };
-        let metadata =
-            Writer { shared, external: &external }.settle_finalizers(&external.object.metadata).await?;
-        let finding = match outcome {
-            Ok(Outcome::NotDue) => return Ok(()),
-            Ok(Outcome::Written | Outcome::Unchanged) => Finding::ready("SecretSynced", "secret synced"),
-            Ok(Outcome::Retained) => {
-                Finding::ready("SecretSynced", "secret retained due to DeletionPolicy=Retain")
-            }
-            Ok(Outcome::Deleted) => {
-                Finding::ready("SecretDeleted", "secret deleted due to DeletionPolicy=Delete")
-            }
-            Ok(Outcome::Missing) => {
-                Finding::ready("SecretMissing", "secret will not be created due to CreationPolicy=Merge")
-            }
-            Err(failure) => Finding::not_ready(
-                "SecretSyncedError",
-                failure.to_string().chars().take(2000).collect::<String>(),
-            ),
-        };
-
-        // Whole seconds, as they are stored.
-        let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
-        let old = external.object.status.clone().unwrap_or_default();
-        let mut new = old.clone();
-        new.observed_generation = metadata.generation;
-        new.conditions = status::conditions(&old.conditions, vec![finding], metadata.generation, now);
-        if let Ok(outcome) = outcome {
-            new.synced_resource_version.clone_from(&external.version);
-            if matches!(outcome, Outcome::Written | Outcome::Unchanged) {
-                external.target().clone_into(&mut new.binding.insert(Binding::default()).name);
-            }
-            if *outcome == Outcome::Written || new != old {
-                new.refresh_time = Some(Time(now));
-            }
-        }
-        if new != old {
-            let object = ExternalSecret { metadata, spec: external.object.spec.clone(), status: None };
-            let before = triggers::revision(&object.metadata);
-            status::report(&shared.platform.cluster, &object, &old, &new).await?;
-            triggers::await_write(externals, &external.key, before, |it| &it.object.metadata).await;
-        }
-        Ok(())
     }
 }
 

@@ -246,6 +246,13 @@ mod tests {
             (r#"{{ range splitList "," "a,b" }}{{ if eq . "b" }}[{{ . }}]{{ end }}{{ end }}"#, "[b]"),
             (r#"{{ (split ":" "h:5")._1 | atoi | add 1 }}"#, "6"),
             (r#"{{ regexReplaceAll "(a)d" .user "${1}x" | trunc 3 }}"#, "axm"),
+            (r#"{{ $j := fromJson .json }}{{ dig "b" "d" $j }}{{ dig "b" "c" "d" $j }}"#, "xd"),
+            (
+                r#"{{ $j := fromJson .json }}{{ toJson (pick $j "b") }}{{ omit $j "b" | keys | first }}"#,
+                r#"{"b":"x"}a"#,
+            ),
+            (r#"{{ concat (list "" 1) (regexFindAll "[mn]" .user -1) | compact | rest | join "" }}"#, "mn"),
+            ("{{ max 1 (mod 7 4) }}", "3"),
             ("{{ sha256sum .user | substr 0 8 }}", "8c6976e5"),
         ] {
             assert_eq!(render(source).map(String::from_utf8), Ok(Ok(expected.into())), "{source}");

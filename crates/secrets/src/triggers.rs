@@ -6,8 +6,9 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use stallage_platform::{Cache, Queue, Revision};
 
-use crate::Shared;
+use crate::records::StoreRecord;
 use crate::schedule::Backoff;
+use crate::{Shared, finalizers};
 
 pub(crate) fn of_syncs(shared: &Arc<Shared>, queue: &Queue, backoff: &Arc<Backoff>) {
     let records = &shared.records;
@@ -19,7 +20,11 @@ pub(crate) fn of_syncs(shared: &Arc<Shared>, queue: &Queue, backoff: &Arc<Backof
 
     let retry = afresh.clone();
     records.externals.subscribe(move |change| {
-        if change.alters(|it| (it.uid(), &it.version, it.object.metadata.deletion_timestamp.is_some())) {
+        let orphans =
+            [change.old, change.new].map(|it| it.map(|it| finalizers::orphans(&it.object.metadata)));
+        if orphans == [Some(true), Some(false)]
+            || change.alters(|it| (it.uid(), &it.version, it.object.metadata.deletion_timestamp.is_some()))
+        {
             change.both().for_each(|external| retry(&external.key));
         }
     });
@@ -27,7 +32,7 @@ pub(crate) fn of_syncs(shared: &Arc<Shared>, queue: &Queue, backoff: &Arc<Backof
         let (retry, externals) = (afresh.clone(), records.externals.clone());
         stores.subscribe(move |change| {
             let Some(store) = change.both().last() else { return };
-            let redefined = change.alters(|it| it.version());
+            let redefined = change.alters(StoreRecord::version);
             if redefined || (store.is_ready() && change.old.is_some_and(|old| old.has_failed())) {
                 let readers = externals.find(&store.key);
                 readers.iter().filter(|it| redefined || !it.is_ready()).for_each(|it| retry(&it.key));
@@ -52,7 +57,7 @@ pub(crate) fn of_syncs(shared: &Arc<Shared>, queue: &Queue, backoff: &Arc<Backof
     });
     let externals = records.externals.clone();
     on_fence_change(shared, move |namespace| {
-        externals.in_namespace(namespace).iter().for_each(|it| afresh(&it.key))
+        externals.in_namespace(namespace).iter().for_each(|it| afresh(&it.key));
     });
 }
 
@@ -60,14 +65,14 @@ pub(crate) fn of_validations(shared: &Arc<Shared>, queue: &Queue) {
     for stores in [&shared.records.stores, &shared.records.cluster_stores] {
         let keys = queue.clone();
         stores.subscribe(move |change| {
-            if change.alters(|it| it.version()) {
+            if change.alters(StoreRecord::version) {
                 change.both().for_each(|store| keys.add(&store.key));
             }
         });
     }
     let (keys, stores) = (queue.clone(), shared.records.stores.clone());
     on_fence_change(shared, move |namespace| {
-        stores.in_namespace(namespace).iter().for_each(|it| keys.add(&it.key))
+        stores.in_namespace(namespace).iter().for_each(|it| keys.add(&it.key));
     });
 }
 

@@ -1,5 +1,7 @@
 //! Writing and deleting the Secret of one ExternalSecret.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
@@ -8,17 +10,12 @@ use serde_json::json;
 use stallage_api::secrets::CreationPolicy;
 use stallage_platform::{Error, path};
 
-use crate::Shared;
 use crate::claim::{self, SecretRecord};
 use crate::content::Content;
 use crate::failure::Failure;
 use crate::records::ExternalRecord;
+use crate::{Shared, finalizers};
 
-/// Deleting a CRD deletes its objects, and with this finalizer leaves what they own. The garbage collector
-/// serves it, so nothing waits on Stallage. `kubectl delete` asks for a cascade, which overrides it.
-const ORPHAN: &str = "orphan";
-/// Left by External Secrets Operator, which is no longer there to remove it.
-const OPERATOR_FINALIZER: &str = "externalsecrets.external-secrets.io/externalsecret-cleanup";
 const ATTEMPTS: usize = 3;
 
 #[derive(Deserialize)]
@@ -82,7 +79,13 @@ impl Writer<'_> {
                 Ok(()) => return Ok(true),
                 // A quota refuses a create before anyone has looked whether the Secret exists.
                 Err(error) if !looks || error.code() == Some(409) => looks = true,
-                Err(error) => return Err(without_values(&error, content)),
+                Err(error) => {
+                    return Err(without_values(
+                        &error,
+                        content,
+                        external.object.spec.target.template.is_some(),
+                    ));
+                }
             }
         }
         Err(Failure::unavailable("something else keeps changing it"))
@@ -103,15 +106,8 @@ impl Writer<'_> {
 
     /// Returns the ExternalSecret's metadata afterwards.
     pub(crate) async fn settle_finalizers(&self, metadata: &ObjectMeta) -> Result<ObjectMeta, Error> {
-        let old = metadata.finalizers.clone().unwrap_or_default();
-        let mut new: Vec<String> = old.iter().filter(|name| *name != OPERATOR_FINALIZER).cloned().collect();
         let owns = self.external.object.spec.target.creation_policy == CreationPolicy::Owner;
-        if owns && metadata.deletion_timestamp.is_none() && !new.iter().any(|name| name == ORPHAN) {
-            new.push(ORPHAN.into());
-        }
-        if new == old {
-            return Ok(metadata.clone());
-        }
+        let Some(new) = finalizers::corrected(metadata, owns) else { return Ok(metadata.clone()) };
         let patch =
             json!({ "metadata": { "resourceVersion": metadata.resource_version, "finalizers": new } });
         let head: Head =
@@ -141,16 +137,13 @@ impl Writer<'_> {
     }
 }
 
-/// Validation and webhooks quote what they refuse.
-fn without_values(error: &Error, content: &Content) -> Failure {
+/// Validation and webhooks quote what they refuse. Only a template can put a value into the metadata.
+fn without_values(error: &Error, content: &Content, is_templated: bool) -> Failure {
     let message = error.to_string();
-    let values = content.data.values().map(|value| String::from_utf8_lossy(value).into_owned());
-    let encoded = content
-        .data
-        .values()
-        .map(|value| json!(k8s_openapi::ByteString(value.clone())).as_str().unwrap_or_default().to_owned());
-    let mut secrets =
-        values.chain(encoded).chain(content.labels.values().chain(content.annotations.values()).cloned());
+    let spellings =
+        |value: &Vec<u8>| [String::from_utf8_lossy(value).into_owned(), BASE64_STANDARD.encode(value)];
+    let metadata = content.labels.values().chain(content.annotations.values()).filter(|_| is_templated);
+    let mut secrets = content.data.values().flat_map(spellings).chain(metadata.cloned());
     match error {
         Error::Refused(refusal) if refusal.code() == 422 => {
             let status = json!(refusal.0);

@@ -55,6 +55,11 @@ impl Store {
             search.tags.iter().map(|(key, value)| json!({ "Key": format!("tag:{key}"), "Values": [value] }));
         let folder =
             root.rsplit_once('/').map(|(folder, _)| folder.trim_matches('/')).filter(|it| !it.is_empty());
+        // A policy can allow this one for a folder, and DescribeParameters only for all.
+        if let Some(folder) = folder.filter(|_| search.tags.is_empty()) {
+            let request = json!({ "Path": format!("/{folder}"), "Recursive": true });
+            return ("GetParametersByPath", request, "/Parameters");
+        }
         let path = folder
             .map(|folder| json!({ "Key": "Path", "Option": "Recursive", "Values": [format!("/{folder}")] }));
         (

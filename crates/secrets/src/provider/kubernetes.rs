@@ -16,6 +16,8 @@ use super::{Calls, Credentials, MAX_PAGES, Search, Session, or, too_many_pages};
 use crate::failure::Failure;
 use crate::values::Payload;
 
+const HOME: &str = "https://kubernetes.default.svc";
+
 /// The address of Stallage's own cluster, and what to trust there.
 pub(crate) struct Home {
     address: String,
@@ -41,13 +43,12 @@ impl Home {
     }
 }
 
-/// Whether `url` means Stallage's own cluster, which every pod reaches anyway.
-pub(crate) fn is_home(url: &str) -> bool {
-    let host = url.strip_prefix("https://").unwrap_or(url).trim_end_matches('/');
-    matches!(
-        host,
-        "" | "kubernetes.default" | "kubernetes.default.svc" | "kubernetes.default.svc.cluster.local"
-    )
+/// `url`, with one spelling for Stallage's own cluster.
+pub(crate) fn canonical(url: &str) -> &str {
+    match url.strip_prefix("https://").unwrap_or(url).trim_end_matches('/') {
+        "" | "kubernetes.default" | "kubernetes.default.svc" | "kubernetes.default.svc.cluster.local" => HOME,
+        _ => url,
+    }
 }
 
 struct Remote {
@@ -68,7 +69,7 @@ pub(super) async fn sign_in(
         _ => return Err(Failure::invalid("the store has no credentials")),
     };
     let server = &remote.server;
-    let (address, roots) = if is_home(&server.url) {
+    let (address, roots) = if canonical(&server.url) == HOME {
         (&home.address, home.roots().await)
     } else {
         (&server.url, credentials.roots(&server.ca_bundle, server.ca_provider.as_ref()).await?)

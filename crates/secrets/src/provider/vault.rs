@@ -86,6 +86,17 @@ impl Kv {
         calls.send(request.json(proof)).await?.success()?.text("/auth/client_token")
     }
 
+    /// To KV v1, a path of v2 is just one more absent key. Whoever may read from a mount may ask its version.
+    async fn mistakes_version(&self, calls: &Calls, mount: &str) -> Result<bool, Failure> {
+        if !self.versioned {
+            return Ok(false);
+        }
+        let reply =
+            calls.send(self.request(Method::GET, &format!("sys/internal/ui/mounts/{mount}"), "")).await?;
+        let engine = &reply.json["data"];
+        Ok(engine["type"].is_string() && engine["options"]["version"] != "2")
+    }
+
     /// `area` is `data` or `metadata`. Returns `None` for a definite absence.
     async fn read(
         &self,
@@ -112,7 +123,7 @@ impl Kv {
         }
         // A 404 also comes for a missing mount, for the wrong version of the engine, and from proxies.
         let is_deleted = reply.json["data"]["metadata"].is_object();
-        if reply.json["errors"] == json!([]) || is_deleted {
+        if is_deleted || (reply.json["errors"] == json!([]) && !self.mistakes_version(calls, mount).await?) {
             return Ok(None);
         }
         Err(Failure::invalid(format!(

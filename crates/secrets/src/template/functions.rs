@@ -1,6 +1,6 @@
 //! The functions of Go and Sprig that templates may call. None does I/O, or gives a new result each time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use base64::Engine;
@@ -20,7 +20,8 @@ const SPRIG: &str = "\
     nindent substr trunc split splitList b64enc b64dec sha1sum sha256sum sha512sum regexMatch regexFind \
     regexReplaceAll regexSplit filterPEM fromJson mustFromJson fromYaml toJson mustToJson toRawJson toPrettyJson \
     toYaml toString quote squote cat default empty coalesce ternary fail list dict get hasKey keys first last append \
-    has join sortAlpha int int64 atoi add sub mul div";
+    has join sortAlpha int int64 atoi add sub mul div mod max min values dig pick omit rest compact concat \
+    regexFindAll";
 const ARGUMENTS: &str = "wrong number or kind of arguments";
 
 pub(super) fn exists(name: &str) -> bool {
@@ -60,6 +61,12 @@ pub(super) fn call(name: &str, arguments: &[Value]) -> Outcome<Value> {
         }
         ("hasKey", [Value::Map(fields), Value::String(key)]) => Value::Bool(fields.contains_key(key)),
         ("keys", [Value::Map(fields)]) => strings(fields.keys()),
+        ("values", [Value::Map(fields)]) => Value::List(fields.values().cloned().collect()),
+        ("rest", [Value::List(items)]) => Value::List(items.iter().skip(1).cloned().collect()),
+        ("compact", [Value::List(items)]) => {
+            Value::List(items.iter().filter(|it| it.is_truthy()).cloned().collect())
+        }
+        ("dig" | "pick" | "omit" | "concat", _) => combined(name, arguments).ok_or(ARGUMENTS)?,
         ("first", [Value::List(items)]) => items.first().cloned().unwrap_or(Value::Nil),
         ("last", [Value::List(items)]) => items.last().cloned().unwrap_or(Value::Nil),
         ("append", [Value::List(items), item]) => Value::List(items.iter().chain([item]).cloned().collect()),
@@ -76,12 +83,21 @@ pub(super) fn call(name: &str, arguments: &[Value]) -> Outcome<Value> {
         ("int" | "int64" | "atoi", [value]) => Value::Int(number(value)),
         ("add", _) => Value::Int(arguments.iter().map(number).fold(0, i64::wrapping_add)),
         ("mul", _) => Value::Int(arguments.iter().map(number).fold(1, i64::wrapping_mul)),
+        ("max", _) => Value::Int(arguments.iter().map(number).max().ok_or(ARGUMENTS)?),
+        ("min", _) => Value::Int(arguments.iter().map(number).min().ok_or(ARGUMENTS)?),
+        ("mod", [left, right]) => {
+            Value::Int(number(left).checked_rem(number(right)).ok_or("division by zero")?)
+        }
         ("sub", [left, right]) => Value::Int(number(left).wrapping_sub(number(right))),
         ("div", [left, right]) => {
             Value::Int(number(left).checked_div(number(right)).ok_or("division by zero")?)
         }
         (_, [numbers @ .., Value::String(text)]) if matches!(numbers, [Value::Int(_), ..]) => {
             counted(name, &numbers.iter().map(number).collect::<Vec<_>>(), text)?
+        }
+        ("regexFindAll", [Value::String(pattern), Value::String(text), Value::Int(count)]) => {
+            let count = usize::try_from(*count).unwrap_or(usize::MAX);
+            strings(pattern_for(pattern, text)?.find_iter(text).take(count).map(|found| found.as_str()))
         }
         ("regexSplit", [Value::String(pattern), Value::String(text), Value::Int(count)]) => {
             strings(pattern_for(pattern, text)?.splitn(text, usize::try_from(*count).unwrap_or(usize::MAX)))
@@ -90,6 +106,31 @@ pub(super) fn call(name: &str, arguments: &[Value]) -> Outcome<Value> {
             textual(name, &arguments.iter().map(Value::as_str).collect::<Option<Vec<_>>>().ok_or(ARGUMENTS)?)?
         }
     })
+}
+
+/// The functions that take any number of keys or lists.
+fn combined(name: &str, arguments: &[Value]) -> Option<Value> {
+    match (name, arguments) {
+        ("dig", [path @ .., fallback, root]) => {
+            let found = path.iter().try_fold(root, |value, key| match value {
+                Value::Map(fields) => fields.get(key.as_str()?),
+                _ => None,
+            });
+            Some(found.unwrap_or(fallback).clone())
+        }
+        ("pick" | "omit", [Value::Map(fields), keys @ ..]) => {
+            let keys: BTreeSet<&str> = keys.iter().filter_map(Value::as_str).collect();
+            let kept = fields.iter().filter(|(key, _)| keys.contains(&***key) == (name == "pick"));
+            Some(map(kept.map(|(key, value)| (key.to_string(), value.clone()))))
+        }
+        ("concat", _) => {
+            let lists =
+                arguments.iter().map(|list| if let Value::List(items) = list { Some(items) } else { None });
+            let lists: Vec<_> = lists.collect::<Option<_>>()?;
+            Some(Value::List(lists.into_iter().flat_map(|items| items.iter().cloned()).collect()))
+        }
+        _ => None,
+    }
 }
 
 /// The functions that take only strings.

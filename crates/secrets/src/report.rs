@@ -1,0 +1,117 @@
+//! Telling users how a sync went.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::json;
+use stallage_api::secrets::{Binding, ExternalSecret, ExternalSecretSpec, ExternalSecretStatus};
+use stallage_platform::status::{self, Finding};
+use stallage_platform::{Error, Revision};
+
+use crate::failure::Failure;
+use crate::lanes::Lane;
+use crate::records::ExternalRecord;
+use crate::writer::Writer;
+use crate::{Shared, triggers};
+
+const MAX_MESSAGE: usize = 2000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Written,
+    Unchanged,
+    /// Nothing was fetched, since nothing called for it.
+    NotDue,
+    /// A search found nothing, and the deletion policy keeps the Secret.
+    Retained,
+    Deleted,
+    Missing,
+}
+
+pub(crate) async fn tell(
+    shared: &Shared,
+    lane: &Lane,
+    synced: &ExternalRecord,
+    outcome: &Result<Outcome, Failure>,
+) -> Result<(), Error> {
+    let turn = lane.reports.acquire().await;
+    // Boxed, so that those who wait take little memory.
+    let replaced = Box::pin(write(shared, lane, synced, outcome)).await?;
+    drop(turn);
+    if let Some(before) = replaced {
+        triggers::await_write(&shared.records.externals, &synced.key, before, |it| &it.object.metadata).await;
+    }
+    Ok(())
+}
+
+/// Returns the revision that was replaced, if any was.
+async fn write(
+    shared: &Shared,
+    lane: &Lane,
+    synced: &ExternalRecord,
+    outcome: &Result<Outcome, Failure>,
+) -> Result<Option<Revision>, Error> {
+    // If it has changed meanwhile, it is queued again.
+    let is_same = |now: &Arc<ExternalRecord>| now.uid() == synced.uid() && now.version == synced.version;
+    let Some(external) = shared.records.externals.get(&synced.key).filter(is_same) else { return Ok(None) };
+    let metadata =
+        Writer { shared, external: &external }.settle_finalizers(&external.object.metadata).await?;
+    let old = external.object.status.clone().unwrap_or_default();
+    // Whole seconds, as they are stored.
+    let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
+    let new = next_status(&external, &old, outcome, now);
+    if new == old {
+        return Ok(None);
+    }
+    let (cluster, before) = (&shared.platform.cluster, triggers::revision(&metadata));
+    if old.conditions.is_empty() && outcome.is_ok() && !lane.may_announce() {
+        let patch = json!({ "metadata": { "resourceVersion": metadata.resource_version }, "status": new });
+        cluster.merge(&format!("{}/status", external.path()), &patch).metadata_only().run().await?;
+    } else {
+        let object = ExternalSecret { metadata, spec: ExternalSecretSpec::default(), status: None };
+        status::report(cluster, &object, &old, &new).await?;
+    }
+    Ok(Some(before))
+}
+
+fn next_status(
+    external: &ExternalRecord,
+    old: &ExternalSecretStatus,
+    outcome: &Result<Outcome, Failure>,
+    now: Timestamp,
+) -> ExternalSecretStatus {
+    let (mut new, generation) = (old.clone(), external.object.metadata.generation);
+    new.observed_generation = generation;
+    let finding = match outcome {
+        Ok(Outcome::NotDue) => {
+            new.conditions.iter_mut().for_each(|condition| condition.observed_generation = generation);
+            return new;
+        }
+        Ok(Outcome::Written | Outcome::Unchanged) => {
+            external.target().clone_into(&mut new.binding.insert(Binding::default()).name);
+            Finding::ready("SecretSynced", "secret synced")
+        }
+        Ok(Outcome::Retained) => {
+            Finding::ready("SecretSynced", "secret retained due to DeletionPolicy=Retain")
+        }
+        Ok(Outcome::Deleted) => {
+            Finding::ready("SecretDeleted", "secret deleted due to DeletionPolicy=Delete")
+        }
+        Ok(Outcome::Missing) => {
+            Finding::ready("SecretMissing", "secret will not be created due to CreationPolicy=Merge")
+        }
+        Err(failure) => Finding::not_ready(
+            "SecretSyncedError",
+            failure.to_string().chars().take(MAX_MESSAGE).collect::<String>(),
+        ),
+    };
+    new.conditions = status::conditions(&old.conditions, vec![finding], generation, now);
+    if let Ok(outcome) = outcome {
+        new.synced_resource_version.clone_from(&external.version);
+        if *outcome == Outcome::Written || new != *old {
+            new.refresh_time = Some(Time(now));
+        }
+    }
+    new
+}
