@@ -1,120 +1,212 @@
-//! ExternalSecrets and their fence.
+//! ExternalSecrets and their fence. Every value that a store holds in these tests has [`MARK`] in it.
 
-use std::process::Command;
+mod clouds;
+mod failures;
+mod fence;
+mod kubernetes;
+mod modes;
+mod policies;
+mod stub;
+mod vault;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
-use stallage_sandbox::{Child, free_port, vault_program};
-use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, SPACES, space};
-use stallage_testkit::{Client, Run, eventually};
-
-use crate::{repository, shared};
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES};
+use stallage_testkit::{Client, Reply, Rig};
 
 const API: &str = "/apis/external-secrets.io/v1";
+const CLUSTER_STORES: &str = "/apis/external-secrets.io/v1/clustersecretstores";
+const MARK: &str = "hush";
 
 fn object(kind: &str, name: &str, spec: &Value) -> Value {
     json!({ "apiVersion": "external-secrets.io/v1", "kind": kind, "metadata": { "name": name }, "spec": spec })
 }
 
-async fn wait_for_value(client: &Client, secret: &str, key: &str, value: &str) {
-    client.wait_for(secret, |secret| secret["data"][key] == BASE64_STANDARD.encode(value)).await;
+fn own(store: &str) -> Value {
+    json!({ "name": store })
 }
 
-async fn wait_for_message(client: &Client, path: &str, part: &str) {
-    let says =
-        |it: &Value| it["status"]["conditions"][0]["message"].as_str().is_some_and(|it| it.contains(part));
-    client.wait_for(path, says).await;
+fn granted(store: &str) -> Value {
+    json!({ "kind": "ClusterSecretStore", "name": store })
 }
 
-#[tokio::test]
-async fn the_example_syncs_is_repaired_and_stays_inside_its_fence() {
-    let (rig, externals) = (shared(), format!("{API}/namespaces/green-app/externalsecrets"));
-    let (admin, secret) = (rig.admin().await, format!("{NAMESPACES}/green-app/secrets/db"));
-    let member = admin.as_user("green");
-    rig.kubectl().current_dir(repository("examples/secrets")).run("apply -f fake.yaml").ok();
-    member.post(SPACES, &space("green-app")).await.ok();
-    member.wait_for_code(&externals, 200).await;
-    let apply = "apply --as green -n green-app -f external-secret.yaml";
-    rig.kubectl().current_dir(repository("examples/secrets")).run(apply).ok();
-    let url = "postgres://green:swordfish@db";
-    wait_for_value(&member, &secret, "url", url).await;
-    member.wait_until_ready(&format!("{externals}/db")).await;
-    member.merge(&secret, &json!({ "stringData": { "url": "edited" } })).await.ok();
-    wait_for_value(&member, &secret, "url", url).await;
-    member.delete(&secret).await.ok();
-    wait_for_value(&member, &secret, "url", url).await;
+/// The spec of an ExternalSecret that puts what `remote` names under the key `value`.
+fn single(store: &Value, remote: &Value) -> Value {
+    json!({ "secretStoreRef": store, "data": [{ "secretKey": "value", "remoteRef": remote }] })
+}
 
-    let external = |name: &str, set: &Value| {
-        let store = json!({ "kind": "ClusterSecretStore", "name": "demo" });
-        object("ExternalSecret", name, &json!({ "secretStoreRef": store, "dataFrom": [set] }))
-    };
-    for (set, code, reason) in [
-        (json!({ "extract": { "key": "teams/red/db" } }), 403, "outside the prefixes"),
-        (json!({ "extract": { "key": "teams/green/../red/db" } }), 403, "write it out plainly"),
-        (json!({ "extract": { "key": "teams/green/..%2Fred" } }), 403, "write it out plainly"),
-        (json!({ "find": { "path": "teams/red" } }), 403, "outside the prefixes"),
-        (json!({ "sourceRef": { "generatorRef": {} } }), 422, r#"does not implement "generatorRef""#),
-    ] {
-        member.post(&externals, &external("refused", &set)).await.refused(code, reason);
+/// The spec of an ExternalSecret with one entry of `dataFrom`.
+fn many(store: &Value, set: &Value) -> Value {
+    json!({ "secretStoreRef": store, "dataFrom": [set] })
+}
+
+/// `spec`, with `more` merged into it.
+fn with(mut spec: Value, more: &Value) -> Value {
+    json_patch::merge(&mut spec, more);
+    spec
+}
+
+/// `spec`, such that a key's absence deletes the Secret.
+fn deleting(spec: Value) -> Value {
+    with(spec, &json!({ "target": { "deletionPolicy": "Delete" } }))
+}
+
+/// A reference into the Secret that [`Team::keep_credentials`] makes.
+fn credential(key: &str) -> Value {
+    json!({ "name": "credentials", "key": key })
+}
+
+/// A fake provider with these keys and values.
+fn fake(data: &[(&str, &str)]) -> Value {
+    let data: Value = data.iter().map(|(key, value)| json!({ "key": key, "value": value })).collect();
+    json!({ "fake": { "data": data } })
+}
+
+fn data_of(secret: &Value) -> Value {
+    let decode = |value: &Value| BASE64_STANDARD.decode(value.as_str().unwrap()).unwrap();
+    let fields = secret["data"].as_object().into_iter().flatten();
+    fields.map(|(key, value)| (key.clone(), String::from_utf8_lossy(&decode(value)).into_owned())).collect()
+}
+
+/// An Account, its member and its one Space, all of one name.
+struct Team {
+    name: &'static str,
+    member: Client,
+    admin: Client,
+}
+
+impl Team {
+    /// `grant` is the Account's `spec.secrets`.
+    async fn new(rig: &Rig, name: &'static str, grant: &Value) -> Self {
+        let team =
+            Self { name, member: rig.tenant(name, &json!({}), &[name]).await, admin: rig.admin().await };
+        team.grant(grant).await;
+        // Kubernetes aggregates the roles for reading and for writing one by one.
+        let stores = format!("{}?dryRun=All", team.path("secretstores"));
+        let probe = object("SecretStore", "probe", &json!({ "provider": fake(&[]) }));
+        stallage_testkit::eventually("members may write", async || {
+            team.member.post(&stores, &probe).await.is_ok()
+        })
+        .await;
+        team.member.wait_for_code(&team.path("externalsecrets"), 200).await;
+        team
     }
-    member.post(&externals, &external("all", &json!({ "find": { "name": { "regexp": "db" } } }))).await.ok();
-    let found = member.wait_for(&format!("{NAMESPACES}/green-app/secrets/all"), |_| true).await;
-    assert!(found["data"].as_object().unwrap().keys().eq(["teams_green_db"]));
 
-    admin.merge(&format!("{ACCOUNTS}/green"), &json!({ "spec": { "secrets": null } })).await.ok();
-    wait_for_message(&member, &format!("{externals}/db"), "is not granted").await;
-    wait_for_value(&member, &secret, "url", url).await;
-}
+    fn path(&self, rest: &str) -> String {
+        format!("{API}/namespaces/{}/{rest}", self.name)
+    }
 
-#[tokio::test]
-async fn only_vault_s_definite_not_found_deletes() {
-    let (rig, address) = (shared(), format!("127.0.0.1:{}", free_port().unwrap()));
-    let (program, server) = (vault_program().unwrap(), format!("http://{address}"));
-    let mut command = Command::new(&program);
-    command.args([
-        "server",
-        "-dev",
-        "-dev-no-store-token",
-        "-dev-root-token-id=root",
-        "-dev-listen-address",
-        &address,
-    ]);
-    let mut process = Child::spawn(command, &rig.dir().join("log/vault.log")).unwrap();
-    let vault = |arguments: &str| {
-        Command::new(&program).env("VAULT_ADDR", &server).env("VAULT_TOKEN", "root").run(arguments)
-    };
-    eventually("Vault is up", async || vault("kv put secret/app/db password=first").code == Some(0)).await;
+    fn core(&self, rest: &str) -> String {
+        format!("{NAMESPACES}/{}/{rest}", self.name)
+    }
 
-    let member = rig.tenant("vaulted", &json!({}), &["vaulted"]).await;
-    let (secrets, api) = (format!("{NAMESPACES}/vaulted/secrets"), format!("{API}/namespaces/vaulted"));
-    member
-        .post(&secrets, &json!({ "metadata": { "name": "token" }, "stringData": { "token": "root" } }))
-        .await
-        .ok();
-    let auth = json!({ "tokenSecretRef": { "name": "token", "key": "token" } });
-    let provider = json!({ "vault": { "server": server, "path": "secret", "auth": auth } });
-    let (stores, store) =
-        (format!("{api}/secretstores"), object("SecretStore", "own", &json!({ "provider": provider })));
-    member.wait_for_code(&stores, 200).await;
-    member.post(&stores, &store).await.refused(403, "spec.secrets.endpoints");
-    let grant = json!({ "spec": { "secrets": { "endpoints": [server] } } });
-    rig.admin().await.merge(&format!("{ACCOUNTS}/vaulted"), &grant).await.ok();
-    member.post(&stores, &store).await.ok();
-    member.wait_until_ready(&format!("{stores}/own")).await;
+    fn secret(&self, name: &str) -> String {
+        self.core(&format!("secrets/{name}"))
+    }
 
-    let spec = json!({
-        "secretStoreRef": { "name": "own" }, "refreshInterval": "1s", "target": { "deletionPolicy": "Delete" },
-        "data": [{ "secretKey": "password", "remoteRef": { "key": "app/db", "property": "password" } }],
-    });
-    member.post(&format!("{api}/externalsecrets"), &object("ExternalSecret", "db", &spec)).await.ok();
-    let secret = format!("{secrets}/db");
-    wait_for_value(&member, &secret, "password", "first").await;
-    vault("kv delete secret/app/db").ok();
-    member.wait_for_code(&secret, 404).await;
-    vault("kv put secret/app/db password=second").ok();
-    wait_for_value(&member, &secret, "password", "second").await;
-    process.kill();
-    wait_for_message(&member, &format!("{api}/externalsecrets/db"), "cannot call the store").await;
-    wait_for_value(&member, &secret, "password", "second").await;
+    async fn grant(&self, grant: &Value) {
+        let patch = json!({ "spec": { "secrets": grant } });
+        self.admin.merge(&format!("{ACCOUNTS}/{}", self.name), &patch).await.ok();
+    }
+
+    async fn keep_credentials(&self, data: &Value) {
+        let secret = json!({ "metadata": { "name": "credentials" }, "stringData": data });
+        self.member.post(&self.core("secrets"), &secret).await.ok();
+    }
+
+    async fn add_service_account(&self, name: &str, annotations: &Value) {
+        let account = json!({ "metadata": { "name": name, "annotations": annotations } });
+        self.member.post(&self.core("serviceaccounts"), &account).await.ok();
+    }
+
+    async fn try_store(&self, name: &str, provider: &Value) -> Reply {
+        let store = object("SecretStore", name, &json!({ "provider": provider }));
+        self.member.post(&self.path("secretstores"), &store).await
+    }
+
+    /// Creates a SecretStore, and waits until it is valid.
+    async fn add_store(&self, name: &str, provider: &Value) -> Value {
+        self.try_store(name, provider).await.ok();
+        self.member.wait_until_ready(&self.path(&format!("secretstores/{name}"))).await;
+        own(name)
+    }
+
+    /// Has the administrator create a ClusterSecretStore, and waits until it is valid.
+    async fn add_cluster_store(&self, name: &str, provider: &Value) -> Value {
+        let store = object("ClusterSecretStore", name, &json!({ "provider": provider }));
+        self.admin.post(CLUSTER_STORES, &store).await.ok();
+        self.admin.wait_until_ready(&format!("{CLUSTER_STORES}/{name}")).await;
+        granted(name)
+    }
+
+    async fn try_external(&self, name: &str, spec: &Value) -> Reply {
+        self.member.post(&self.path("externalsecrets"), &object("ExternalSecret", name, spec)).await
+    }
+
+    async fn edit(&self, name: &str, spec: &Value) {
+        self.member
+            .merge(&self.path(&format!("externalsecrets/{name}")), &json!({ "spec": spec }))
+            .await
+            .ok();
+    }
+
+    /// Asks for a sync, as users do.
+    async fn force_sync(&self, name: &str) {
+        let patch = json!({ "metadata": { "annotations": { "force-sync": fastrand::u64(..).to_string() } } });
+        self.member.merge(&self.path(&format!("externalsecrets/{name}")), &patch).await.ok();
+    }
+
+    /// Creates an ExternalSecret, and returns the data of its Secret once it is Ready.
+    async fn sync(&self, name: &str, spec: &Value) -> Value {
+        self.try_external(name, spec).await.ok();
+        self.wait_until_ready(name).await;
+        self.data(name).await
+    }
+
+    /// Creates an ExternalSecret, and sees it fail for this `cause` without a Secret.
+    async fn fail(&self, name: &str, spec: &Value, cause: &str) {
+        self.try_external(name, spec).await.ok();
+        self.wait_for_failure(name, cause).await;
+        self.member.get(&self.secret(name)).await.refused(404, "not found");
+    }
+
+    async fn data(&self, secret: &str) -> Value {
+        data_of(&self.member.get(&self.secret(secret)).await.ok())
+    }
+
+    async fn wait_for_data(&self, secret: &str, data: &Value) -> Value {
+        self.member.wait_for(&self.secret(secret), |secret| data_of(secret) == *data).await
+    }
+
+    async fn wait_until_ready(&self, name: &str) -> Value {
+        self.member.wait_until_ready(&self.path(&format!("externalsecrets/{name}"))).await
+    }
+
+    async fn wait_for_failure(&self, name: &str, cause: &str) {
+        self.wait_for_condition(&format!("externalsecrets/{name}"), "SecretSyncedError", cause).await;
+    }
+
+    async fn wait_for_condition(&self, object: &str, reason: &str, part: &str) {
+        let says = |object: &Value| {
+            let condition = &object["status"]["conditions"][0];
+            condition["reason"] == reason && condition["message"].as_str().unwrap().contains(part)
+        };
+        self.member.wait_for(&self.path(object), says).await;
+    }
+
+    /// Looks for values, plain or in base64, in every status and Event of the Space, and in the log.
+    async fn assert_nothing_leaked(&self, rig: &Rig) {
+        let log = rig.replica(0).log.clone();
+        let mut texts = vec![std::fs::read_to_string(log).unwrap()];
+        texts.push(self.admin.get(&self.core("events")).await.ok().to_string());
+        for resource in ["externalsecrets", "secretstores"] {
+            let list = self.admin.get(&self.path(resource)).await.ok();
+            texts.extend(list["items"].as_array().unwrap().iter().map(|item| item["status"].to_string()));
+        }
+        let encoded = BASE64_STANDARD.encode(MARK);
+        for line in texts.iter().flat_map(|text| text.lines()) {
+            assert!(!line.contains(MARK) && !line.contains(&encoded[..5]), "a value has leaked: {line}");
+        }
+    }
 }

@@ -1,0 +1,51 @@
+//! The three clouds. Stallage's environment leads all of their hosts to loopback, and gives it an identity.
+
+mod aws;
+mod azure;
+mod google;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::json;
+use stallage_testkit::{Rig, Run, Setup};
+
+use super::Team;
+use crate::{PROGRAM, scratch};
+
+#[tokio::test]
+async fn each_cloud_is_signed_in_to_read_and_paged() {
+    let (moto, azure, google) =
+        (aws::Moto::start().await, azure::KeyVault::start(), google::SecretManager::start());
+    let dir = scratch("clouds-pod");
+    fs::create_dir_all(&dir).unwrap();
+    let environment = [moto.environment(), azure.environment(&dir), google.environment(&dir)].concat();
+    let program = dir.join("stallage");
+    fs::write(&program, format!("#!/bin/sh\nexec env -i '{}' '{PROGRAM}' \"$@\"\n", environment.join("' '")))
+        .unwrap();
+    fs::set_permissions(&program, fs::Permissions::from_mode(0o755)).unwrap();
+    let rig = Rig::start(Setup {
+        program,
+        dir: scratch("clouds"),
+        replicas: 1,
+        arguments: vec!["--log=debug".into()],
+    });
+
+    // Without the right to write everything, so that the rules for secrets are shown to suffice.
+    rig.kubectl().run("delete clusterrolebinding stallage-templates").ok();
+
+    let team = async |name: &'static str, prefix: &str| {
+        let grant =
+            json!({ "stores": [{ "name": name, "keyPrefixes": [prefix] }], "endpoints": [azure.address()] });
+        Team::new(&rig, name, &grant).await
+    };
+    let teams = [team("aws", "blue/").await, team("azure", "blue-").await, team("google", "blue-").await];
+    tokio::join!(
+        Box::pin(moto.exercise(&teams[0])),
+        Box::pin(azure.exercise(&teams[1])),
+        Box::pin(google.exercise(&teams[2]))
+    );
+    for team in teams {
+        team.assert_nothing_leaked(&rig).await;
+    }
+}

@@ -1,0 +1,121 @@
+//! Stores that fail, hang or mislead.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use stallage_testkit::eventually;
+
+use super::stub::{Answer, Stub};
+use super::{Team, deleting, fake, single, with};
+use crate::shared;
+
+/// A team that reads `vault`, and the spec that fetches its key `db`.
+async fn team_of(name: &'static str, vault: &Stub) -> (Team, Value) {
+    let team = Team::new(shared(), name, &json!({ "endpoints": [vault.address] })).await;
+    team.keep_credentials(&json!({ "token": "hush-token" })).await;
+    let store = team.add_store("vault", &vault.provider()).await;
+    (team, single(&store, &json!({ "key": "db", "property": "password" })))
+}
+
+fn found() -> Answer {
+    Answer::vault(&json!({ "password": "hush" }))
+}
+
+fn absent() -> Answer {
+    Answer::Json(404, json!({ "errors": [] }))
+}
+
+#[tokio::test]
+async fn only_a_definite_not_found_deletes() {
+    let (elsewhere, answer) = (Stub::vault(|_| found()), Arc::new(Mutex::new(found())));
+    let current = answer.clone();
+    let vault = Stub::vault(move |_| current.lock().unwrap().clone());
+    let (team, spec) = team_of("outage", &vault).await;
+    let data = team.sync("db", &deleting(spec)).await;
+    let quoting = json!({ "errors": ["hush"], "error": { "message": "hush" } });
+    for (failure, cause) in [
+        (Answer::Json(503, quoting.clone()), "throttling or unavailable (HTTP 503)"),
+        (Answer::Json(403, quoting.clone()), "denies access"),
+        (Answer::Json(400, quoting), "refuses the request"),
+        (Answer::Json(404, json!("<html>a proxy's page</html>")), "no such KV engine"),
+        (Answer::Json(200, json!("<html>hush</html>")), "lacks a valid data"),
+        (Answer::Flood, "over 8 MiB"),
+        (Answer::vault(&json!({ "other": "hush" })), r#"no property "password""#),
+        (Answer::Redirect(format!("{}/v1/kv/data/db", elsewhere.address)), "redirects to another server"),
+    ] {
+        *answer.lock().unwrap() = failure;
+        team.force_sync("db").await;
+        team.wait_for_failure("db", cause).await;
+        assert_eq!(team.data("db").await, data, "{cause}");
+        team.assert_nothing_leaked(shared()).await;
+    }
+    assert_eq!(elsewhere.calls(""), 0);
+    *answer.lock().unwrap() = absent();
+    team.force_sync("db").await;
+    team.member.wait_for_code(&team.secret("db"), 404).await;
+}
+
+#[tokio::test]
+async fn a_value_that_cannot_be_written_is_not_quoted() {
+    let (team, spec) =
+        team_of("unwritable", &Stub::vault(|_| Answer::vault(&json!({ "password": "hush now" })))).await;
+    for (name, template, cause) in [
+        ("label", json!({ "metadata": { "labels": { "a": "{{ .value }}" } } }), "metadata.labels"),
+        ("json", json!({ "data": { "a": "{{ mustFromJson .value }}" } }), "mustFromJson"),
+        ("fail", json!({ "data": { "a": "{{ fail .value }}" } }), "message is withheld"),
+    ] {
+        team.fail(name, &with(spec.clone(), &json!({ "target": { "template": template } })), cause).await;
+    }
+    team.assert_nothing_leaked(shared()).await;
+}
+
+#[tokio::test]
+async fn a_throttled_call_is_repeated_and_a_refresh_without_news_writes_nothing() {
+    let calls = AtomicUsize::new(0);
+    let vault = Stub::vault(move |key| match key {
+        _ if calls.fetch_add(1, Relaxed) == 0 => Answer::Json(429, json!({})),
+        "db" => Answer::Redirect("/v1/kv/data/moved".into()),
+        _ => found(),
+    });
+    let (team, spec) = team_of("throttled", &vault).await;
+    team.sync("db", &with(spec, &json!({ "refreshInterval": "1s" }))).await;
+    let both = async || [team.wait_until_ready("db").await, team.member.get(&team.secret("db")).await.ok()];
+    let before = both().await;
+    let fetched = vault.calls("moved");
+    eventually("it has been refreshed twice", async || vault.calls("moved") >= fetched + 2).await;
+    assert_eq!(both().await, before);
+    let warnings = team.member.get(&team.core("events?fieldSelector=reason=SecretSyncedError")).await;
+    assert_eq!(warnings.names(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_missing_key_is_asked_for_ever_more_rarely_until_the_spec_changes() {
+    let vault = Stub::vault(|key| if key == "db" { absent() } else { found() });
+    let (team, spec) = team_of("backoff", &vault).await;
+    let started = Instant::now();
+    team.fail("db", &with(spec, &json!({ "refreshInterval": "24h" })), "not found in the store").await;
+    eventually("it has been tried three times", async || vault.calls("data/db") >= 3).await;
+    assert!(started.elapsed() >= Duration::from_secs(3), "the pauses are 1 s and 2 s");
+    team.edit("db", &json!({ "data": [{ "secretKey": "value", "remoteRef": { "key": "other" } }] })).await;
+    team.wait_until_ready("db").await;
+}
+
+#[tokio::test]
+async fn one_account_s_backlog_holds_up_no_other() {
+    const BACKLOG: usize = 600;
+    let vault = Stub::vault(|_| Answer::Hang);
+    let (stuck, spec) = team_of("stuck", &vault).await;
+    let other = Team::new(shared(), "unstuck", &json!({})).await;
+    let store = other.add_store("fake", &fake(&[("k", "hush")])).await;
+    let create = async |index| drop(stuck.try_external(&format!("db-{index}"), &spec).await.ok());
+    stream::iter(0..BACKLOG).for_each_concurrent(4, &create).await;
+
+    other.sync("db", &single(&store, &json!({ "key": "k" }))).await;
+    assert!(vault.calls("data/db") < BACKLOG / 2, "most of the backlog is still waiting");
+    stuck.wait_for_failure("db-0", "did not answer within 10s").await;
+    stuck.member.delete(&stuck.path("secretstores/vault")).await.ok();
+    stuck.member.delete(&stuck.path("externalsecrets?propagationPolicy=Background")).await.ok();
+}
