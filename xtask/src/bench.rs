@@ -5,6 +5,7 @@ mod console;
 mod measure;
 mod policy;
 mod quota;
+mod secrets;
 mod templates;
 mod tenancy;
 mod webhooks;
@@ -29,6 +30,7 @@ enum Suite {
     Policy,
     Console,
     Templates,
+    Secrets,
 }
 
 /// What a suite starts its clusters from.
@@ -60,6 +62,7 @@ pub(crate) async fn run(options: &Options, program: PathBuf) {
             Suite::Console => console::run(&bench).await,
             Suite::Policy => policy::run(&bench).await,
             Suite::Templates => templates::run(&bench).await,
+            Suite::Secrets => secrets::run(&bench).await,
         }
     }
 }
