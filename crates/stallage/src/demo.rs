@@ -34,7 +34,7 @@ const TEAMS: [(&str, &str); 4] = [
 const APPLY: &str = "apply --server-side --force-conflicts --field-manager=stallage-demo --filename=-";
 
 pub(crate) const HINTS: &str = "
-The demo is loaded. After the export line, try:
+The demo is loaded. After the export line, try these (from a checkout, `stallage` is `cargo run --release --`):
 
   stallage status
   stallage status --as ada
@@ -51,12 +51,14 @@ pub(crate) fn load(sandbox: &Sandbox) {
 }
 
 fn try_load(sandbox: &Sandbox) -> anyhow::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
     // Roles, bindings and admission rules each take a moment to apply.
-    let insist = |arguments: &str, input: &str| loop {
-        match kubectl(sandbox, arguments, input) {
-            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(300)),
-            outcome => return outcome,
+    let insist = |arguments: &str, input: &str| {
+        let started = Instant::now();
+        loop {
+            match kubectl(sandbox, arguments, input) {
+                Err(_) if started.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(300)),
+                outcome => return outcome,
+            }
         }
     };
     insist(APPLY, &PLATFORM.join("\n---\n"))?;
