@@ -14,7 +14,8 @@ use super::Bench;
 use super::measure::{Samples, Target, print_ratio, print_row, timed};
 
 const FEW: usize = 10;
-const MANY: usize = 1000;
+/// A debug build only tries the suite out.
+const MANY: usize = if cfg!(debug_assertions) { 40 } else { 1000 };
 const ROUNDS: usize = 5;
 const QUOTAS: &str = "/apis/config.kiosk.sh/v1alpha1/accountquotas";
 /// In a group that is a member of every Account, with no rights across the cluster.
@@ -31,7 +32,7 @@ pub(super) async fn run(bench: &Bench) {
         ["`status`", "`status` as a member of all", "the console's overview"].iter().enumerate()
     {
         let [many, few] = [many[index], few[index]].map(|calls| u32::try_from(calls).unwrap());
-        let measure = format!("API calls of {what} at 1,000 Accounts, against 10");
+        let measure = format!("API calls of {what} at {MANY} Accounts, against {FEW}");
         let ratio = f64::from(many) / f64::from(few);
         print_row(&measure, [&many.to_string(), &few.to_string()], ratio, "×", Target::AtMost(1.0));
     }
@@ -47,7 +48,7 @@ pub(super) async fn run(bench: &Bench) {
     let (status, kubectl): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
     let samples = (Samples::from_iter(status), Samples::from_iter(kubectl));
     print_ratio(
-        "`status` at 1,000 Accounts, against kubectl getting the same",
+        &format!("`status` at {MANY} Accounts, against kubectl getting the same"),
         &samples,
         Target::AtMost(1.0),
     );
@@ -60,7 +61,7 @@ pub(super) async fn run(bench: &Bench) {
     }
     let later = Samples::from_iter(later).median();
     for (measure, time, bound) in [("first load", first, 2.0), ("refresh", later, 0.2)] {
-        let measure = format!("The overview's data at 1,000 Accounts, {measure}");
+        let measure = format!("The overview's data at {MANY} Accounts, {measure}");
         print_row(&measure, ["", ""], time.as_secs_f64(), " s", Target::AtMost(bound));
     }
 }
