@@ -37,10 +37,9 @@ function filters(parameters) {
   const { verb, denied, period, since, until } = parameters;
   const set = (name) => (value) => vary({ [name]: value.trim(), page: "" });
   const field = ([name, label]) =>
-    h("input", {
-      name, placeholder: label, "aria-label": label, spellcheck: "false", value: parameters[name] ?? "",
-      onchange: (event) => set(name)(event.target.value),
-    });
+    h("label", label, h("input", {
+      name, spellcheck: "false", value: parameters[name] ?? "", onchange: (event) => set(name)(event.target.value),
+    }));
   const stretch = [since && `from ${clock(since)}`, until && `until ${clock(until)}`].filter(Boolean).join(" ");
   return h("div.heading.filters", { "data-key": "filters", role: "search" },
     Object.entries(FIELDS).map(field),

@@ -6,13 +6,11 @@ use std::sync::Arc;
 use axum::extract::{RawQuery, State};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use stallage_api::audit::{EVENTS, MAX_PAGE};
 
 use super::api::parameters;
 use super::{Context, Failure, Reply, reply};
 use crate::model::text;
-
-const EVENTS: &str = "/apis/audit.stallage.dev/v1alpha1/auditevents";
-const MAX_PAGE: usize = 500;
 
 /// The page's filters, and the field selectors that they become.
 const FILTERS: [(&str, &str); 9] = [
@@ -50,7 +48,9 @@ fn selector(filters: &HashMap<String, String>) -> String {
         let value = filters.get(*filter).filter(|value| !value.is_empty())?;
         Some(format!("{field}={}", value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=")))
     };
-    FILTERS.iter().filter_map(term).collect::<Vec<_>>().join(",")
+    // The page's own reads are audited, and would soon be all that it shows.
+    let quiet = (!filters.contains_key("resource")).then(|| "objectRef.resource!=auditevents".to_owned());
+    FILTERS.iter().filter_map(term).chain(quiet).collect::<Vec<_>>().join(",")
 }
 
 /// Bodies stay behind: they can be large, and `kubectl get auditevent` has them.
@@ -83,6 +83,9 @@ mod tests {
     fn a_filter_s_value_stays_one_term() {
         let filters = [("user", r"cn=a,verb=x\"), ("verb", ""), ("unknown", "x"), ("denied", "true")];
         let filters = filters.map(|(name, value)| (name.to_owned(), value.to_owned()));
-        assert_eq!(selector(&filters.into()), r"user=cn\=a\,verb\=x\\,denied=true");
+        assert_eq!(
+            selector(&filters.into()),
+            r"user=cn\=a\,verb\=x\\,denied=true,objectRef.resource!=auditevents"
+        );
     }
 }
