@@ -1,6 +1,7 @@
 //! `stallage ui`, over HTTP and in a real browser.
 
 mod browser;
+mod demo;
 
 use std::fs;
 use std::process::Command;
@@ -115,8 +116,8 @@ async fn a_tenant_works_by_keyboard_and_sees_refusals_changes_and_outages() {
     browser.open(&console.origin).await;
     browser.shows("main", "open the whole link").await;
     browser.open(&console.link()).await;
-    let rows = browser.shows("tbody", "pods 3 / 4").await;
-    assert_eq!(rows, format!("ui-keys ui-keys, {MARKUP} Ready 2 of 3 pods 3 / 4"));
+    let row = format!("ui-keys ui-keys, {MARKUP} Ready 2 of 3 pods 3 / 4");
+    assert_eq!(browser.shows("tbody", &row).await, row);
     assert_eq!(browser.evaluate("location.hash").await, "#/");
     assert_eq!(browser.text("nav a").await, "Accounts Audit trail");
 

@@ -30,13 +30,14 @@ pub(crate) async fn busy_team(rig: &Rig, name: &str) -> Client {
     member
 }
 
-/// What `status` prints once it has `part`, with single spaces between the words.
-async fn printed(rig: &Rig, arguments: &str, part: &str) -> String {
+/// What `status` prints once it has all `parts`, with single spaces between the words.
+async fn printed(rig: &Rig, arguments: &str, parts: &[&str]) -> String {
     let words = async || {
         let printed = rig.stallage().arg("status").run(arguments).ok();
         printed.split_whitespace().collect::<Vec<_>>().join(" ")
     };
-    until(&format!("status shows {part:?}"), words, |words| words.contains(part)).await
+    let is_whole = |words: &String| parts.iter().all(|part| words.contains(part));
+    until(&format!("status shows {parts:?}"), words, is_whole).await
 }
 
 #[tokio::test]
@@ -51,16 +52,17 @@ async fn a_tenant_sees_its_own_usage_and_faults_as_an_administrator_does() {
     member.post("/apis/external-secrets.io/v1/namespaces/status-own-b/externalsecrets", &secret).await.ok();
 
     for arguments in ["--as status-own", "status-own", "-n status-own-a"] {
-        let words = printed(rig, arguments, "! ExternalSecret status-own-b/db SecretSyncedError").await;
-        for part in
-            ["Spaces 2/3", "pods █████████░░░ 3/4 1 status-own-a 2, status-own-b 1", "2 Spaces, 1 problem."]
-        {
-            assert!(words.contains(part), "{arguments}: no {part:?} in {words}");
-        }
+        let parts = [
+            "Spaces 2/3",
+            "pods █████████░░░ 3/4 1 status-own-a 2, status-own-b 1",
+            "! ExternalSecret status-own-b/db SecretSyncedError",
+            "2 Spaces, 1 problem.",
+        ];
+        let words = printed(rig, arguments, &parts).await;
         assert!(!words.contains("status-other") && !words.contains('\x1b'), "{words}");
     }
-    let overview = printed(rig, "", "status-own Ready 2/3 pods █████████░░░ 3/4 status-own-a 2").await;
-    assert!(overview.contains("status-other Ready 1") && overview.contains("status-own-b/db"), "{overview}");
+    let own = "status-own Ready 2/3 pods █████████░░░ 3/4 status-own-a 2";
+    printed(rig, "", &[own, "status-other Ready 1", "status-own-b/db"]).await;
 
     let json: Value =
         serde_json::from_str(&rig.stallage().run("status --as status-own -o json").ok()).unwrap();

@@ -119,6 +119,12 @@ impl Browser {
         .await;
     }
 
+    pub(super) async fn click(&self, selector: &str) {
+        let found = self.command("element", json!({ "using": "css selector", "value": selector })).await;
+        let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+        self.command(&format!("element/{id}/click"), json!({})).await;
+    }
+
     /// Presses each key in turn, wherever the focus is.
     pub(super) async fn press(&self, keys: &str) {
         let strokes = keys
