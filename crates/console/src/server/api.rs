@@ -38,7 +38,7 @@ pub(super) async fn status(State(context): State<Arc<Context>>, query: RawQuery)
 }
 
 pub(super) async fn doctor(State(context): State<Arc<Context>>) -> Reply {
-    Err(Failure::new(501, format!("run `stallage doctor -n {}` in a terminal", context.namespace)))
+    reply(&stallage_doctor::examine(&context.reader.cluster, &context.namespace).await)
 }
 
 pub(super) async fn create_space(State(context): State<Arc<Context>>, body: Bytes) -> Reply {

@@ -13,7 +13,7 @@ use stallage_testkit::{Client, Meter, Run, eventually, until};
 
 use self::browser::{Browser, ENTER, ESCAPE};
 use crate::status::busy_team;
-use crate::{scratch, shared};
+use crate::{own_rig, scratch, shared};
 
 /// A running `stallage ui`.
 struct Console {
@@ -173,5 +173,31 @@ async fn a_tenant_works_by_keyboard_and_sees_refusals_changes_and_outages() {
     browser.shows("main", "No Accounts yet").await;
     browser.open(&format!("{}/#/account?name=ui-keys", nobody.origin)).await;
     browser.shows("main", "you can see no Account named").await;
+    browser.assert_no_errors().await;
+}
+
+#[tokio::test]
+async fn with_stallage_down_an_administrator_is_told_so_and_finds_the_doctor() {
+    let rig = own_rig("console-down", 1, &[]);
+    let console = Console::start("down", rig.stallage(), "").await;
+    let browser = Browser::start("down").await;
+    browser.open(&console.link()).await;
+    browser.shows("main", "No Accounts yet").await;
+    browser.press("2").await;
+    browser.shows("main", "The audit trail is off").await;
+
+    rig.replica(0).process.kill();
+    rig.stallage().run("status").refused("find out why with `stallage doctor`");
+    browser.press("1").await;
+    browser.shows("body", "Stallage does not answer").await;
+    let service = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.tenancy.kiosk.sh";
+    rig.admin()
+        .await
+        .wait_for(service, |service| service["status"]["conditions"][0]["status"] == "False")
+        .await;
+    browser.press("3").await;
+    browser.shows("[aria-label=Faults]", "v1alpha1.tenancy.kiosk.sh").await;
+    browser.shows("[aria-label=Faults] .command", "stallage serve").await;
+    browser.screenshot("doctor").await;
     browser.assert_no_errors().await;
 }
