@@ -9,6 +9,7 @@ mod journal;
 mod openapi;
 mod params;
 mod patch;
+mod pump;
 mod read;
 mod render;
 mod selector;
@@ -29,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::journal::{Batch, Creation, Journal, JournalPage, JournalQuery};
 use self::params::Params;
+pub use self::patch::Patch;
 use self::read::Watchers;
 use self::render::Form;
 pub use self::selector::{FieldTest, Selection};

@@ -14,14 +14,14 @@ const MAX_DEPTH: usize = 128;
 const MAX_MERGED_ITEMS: usize = 1000;
 const MERGED_LISTS: [&str; 2] = ["finalizers", "ownerReferences"];
 
-pub(super) enum Patch {
+pub enum Patch {
     Json(json_patch::Patch),
     Merge(Value),
     Strategic(Value),
 }
 
 impl Patch {
-    pub(super) fn parse(media_type: &str, bytes: &[u8]) -> Result<Self, Refusal> {
+    pub fn parse(media_type: &str, bytes: &[u8]) -> Result<Self, Refusal> {
         match media_type {
             "application/merge-patch+json" => decode::json(bytes).map(Self::Merge),
             "application/strategic-merge-patch+json" => {
@@ -54,7 +54,7 @@ impl Patch {
         }
     }
 
-    pub(super) fn apply_to(&self, current: &Value) -> Result<Value, Refusal> {
+    pub fn apply_to(&self, current: &Value) -> Result<Value, Refusal> {
         let mut object = current.clone();
         match self {
             Self::Json(patch) => apply_operations(&mut object, patch)?,

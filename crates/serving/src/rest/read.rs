@@ -18,11 +18,14 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::params::{self, Params};
+use super::pump::pump;
 use super::render::Form;
 use super::{Call, ListQuery, Resource, WatchEvent, WatchQuery, WatchStart};
 use crate::{Refusal, body};
 
 const MAX_WATCHES_PER_USER: usize = 500;
+/// How long a watch waits for a client that has stopped reading.
+const STALL_PATIENCE: Duration = Duration::from_secs(10);
 /// Permission to watch is checked only at the start, so no watch lasts for ever.
 const MAX_WATCH_TIME: Duration = Duration::from_hours(1);
 
@@ -89,8 +92,8 @@ impl Call<'_> {
                 let _seat = seat;
                 shutdown.run_until_cancelled(tokio::time::sleep(lifetime)).await
             })
-            .filter_map(move |event| future::ready(encoder.encode(view.resource(), event)))
-            .map(Ok::<_, Infallible>);
+            .filter_map(move |event| future::ready(encoder.encode(view.resource(), event)));
+        let lines = pump(lines, STALL_PATIENCE).map(Ok::<_, Infallible>);
         Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(lines)).into_response())
     }
 }
