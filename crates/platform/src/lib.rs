@@ -24,6 +24,7 @@ mod lease;
 mod platform;
 mod queue;
 mod replicas;
+mod text;
 
 pub use access::{Permission, Verdict};
 pub use cache::{Cache, Change};
@@ -35,6 +36,7 @@ pub use leader::{Term, retire};
 pub use platform::{Capability, Platform, StartError};
 pub use queue::Queue;
 pub use replicas::Replicas;
+pub use text::{is_unprintable, printable};
 
 /// A resourceVersion. Those of one resource are ordered.
 pub type Revision = u64;

@@ -23,11 +23,12 @@ use stallage_api::keys;
 use stallage_api::policy::expand;
 
 pub(crate) use self::enforce::{CLAIMS, HOST_RESOURCES, hostnames};
+pub use self::mutate::field_of;
 pub use self::policy::{Policy, PolicyId};
 pub(crate) use self::set::MAX_PER_SPACE;
 pub use self::set::PolicySet;
 pub use self::violation::{Violation, describe};
-pub(crate) use self::workload::PODS;
+pub use self::workload::{PODS, pod_of};
 
 pub type Labels = BTreeMap<String, String>;
 

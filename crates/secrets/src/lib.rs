@@ -6,12 +6,14 @@
 //!
 //! | Job                               | Decides                           | Does the I/O           |
 //! |-----------------------------------|-----------------------------------|------------------------|
-//! | Keep an Account to its grants     | `fence`, `keyspace`               | `reviewer`, `fetch`    |
+//! | Keep an Account to its grants     | `fence`, `keyspace`, `spec`       | `reviewer`, `fetch`    |
 //! | Read a store                      |                                   | `provider`, `sessions` |
 //! | Turn values into a Secret         | `values`, `template`, `content`   | `fetch`                |
 //! | Write it, and notice drift        | `claim`, `finalizers`             | `writer`               |
 //! | Choose when                       | `triggers`, `schedule`, `lanes`   | `syncer`, `validator`  |
 //! | Tell users                        |                                   | `report`, `validator`  |
+
+pub mod offline;
 
 mod claim;
 mod content;
@@ -22,13 +24,13 @@ mod finalizers;
 mod install;
 mod keyspace;
 mod lanes;
-mod overreach;
 mod provider;
 mod records;
 mod report;
 mod reviewer;
 mod schedule;
 mod sessions;
+mod spec;
 mod syncer;
 mod template;
 mod triggers;
@@ -43,7 +45,6 @@ use stallage_serving::admission::VALIDATE;
 
 pub use crate::install::{Mode, ModeError, manifests};
 use crate::lanes::Lanes;
-pub use crate::overreach::overreach;
 use crate::records::Records;
 use crate::reviewer::SecretsReviewer;
 use crate::sessions::Sessions;

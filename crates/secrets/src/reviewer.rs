@@ -1,26 +1,25 @@
 //! Admission: what Stallage does not implement, and what the fence does not let through.
-//!
-//! The fence reads untyped JSON, so that it also holds for External Secrets Operator's wider schema.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
-use stallage_api::secrets::{self, ExternalSecretSpec, GROUP, Provider, SecretStoreSpec, is_token_type};
+use stallage_api::secrets::GROUP;
 use stallage_api::{FieldError, keys};
 use stallage_platform::{Error, Platform, path};
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Review, Reviewer};
 
+use crate::Shared;
 use crate::failure::Failure;
 use crate::fence::Fence;
 use crate::keyspace::Keyspace;
-use crate::{Shared, template};
-
-/// The operator's generators that use no identity and no network.
-const HARMLESS_GENERATORS: [&str; 4] = ["Password", "UUID", "SSHKey", "Fake"];
+use crate::spec::{
+    check_entries, check_generator, check_store, check_target, cluster_store, entries, faults, list,
+    provider, store_key, store_of, text,
+};
 
 pub(crate) struct SecretsReviewer {
     pub(crate) platform: Arc<Platform>,
@@ -40,7 +39,7 @@ impl Reviewer for SecretsReviewer {
         } else {
             self.platform.owner_of(&review.namespace).await?
         };
-        let faults = self.faults(review, &object["spec"], account.is_some());
+        let faults = self.faults(review, &object, account.is_some());
         if !faults.is_empty() {
             return Err(Refusal::invalid(GROUP, text(&object["kind"]), &review.name, &faults));
         }
@@ -70,19 +69,17 @@ impl SecretsReviewer {
         })
     }
 
-    fn faults(&self, review: &Review<'_>, spec: &Value, in_space: bool) -> Vec<FieldError> {
+    fn faults(&self, review: &Review<'_>, object: &Value, in_space: bool) -> Vec<FieldError> {
+        let (kind, spec) = (text(&object["kind"]), &object["spec"]);
         let namespace = Some(review.namespace.as_str()).filter(|namespace| !namespace.is_empty());
-        let faults = match (review.resource.resource.as_str(), self.builtin.is_some()) {
-            ("externalsecrets", true) => secrets::decode::<ExternalSecretSpec>("spec", spec)
-                .map(|spec| [spec.faults(), template::faults(&spec)].concat()),
-            ("secretstores" | "clustersecretstores", true) => {
-                secrets::decode::<SecretStoreSpec>("spec", spec).map(|spec| spec.faults(namespace))
-            }
+        if self.builtin.is_some() {
+            faults(kind, spec, namespace)
+        } else if kind == "SecretStore" && in_space {
             // What Stallage does not understand, it cannot fence.
-            ("secretstores", false) if in_space => provider(spec).map(|provider| provider.faults(namespace)),
-            _ => Ok(Vec::new()),
-        };
-        faults.unwrap_or_else(|fault| vec![fault])
+            provider(spec).map_or_else(|fault| vec![fault], |provider| provider.faults(namespace))
+        } else {
+            Vec::new()
+        }
     }
 
     async fn judge(
@@ -93,9 +90,7 @@ impl SecretsReviewer {
         cached: bool,
     ) -> Result<(), Failure> {
         match review.resource.resource.as_str() {
-            "secretstores" => {
-                fence.check_server(&provider(spec).map_err(|fault| Failure::invalid(fault.to_string()))?)
-            }
+            "secretstores" => check_store(spec, fence),
             "pushsecrets" => {
                 check_generator(&spec["selector"]["generatorRef"])?;
                 if list(&spec["secretStoreRefs"]).any(|store| store["kind"] == "ClusterSecretStore") {
@@ -116,24 +111,17 @@ impl SecretsReviewer {
                 if is_last {
                     self.check_operator_s_target(review, spec).await?;
                 }
-                let mut known: Vec<(&str, Option<Keyspace>)> = Vec::new();
-                for (field, entry) in entries(spec) {
-                    check_generator(&entry["sourceRef"]["generatorRef"])
-                        .map_err(|failure| failure.at(&field))?;
-                    let Some(store) = cluster_store(store_of(spec, entry)) else { continue };
-                    let keyspace = if let Some((_, keyspace)) = known.iter().find(|(name, _)| *name == store)
+                let mut keyspaces = BTreeMap::new();
+                for (_, entry) in entries(spec) {
+                    // Only a granted store is looked up, so that a spec cannot make Stallage read without end.
+                    if let Some(store) = cluster_store(store_of(spec, entry))
+                        && !keyspaces.contains_key(store)
+                        && fence.keys(store, Keyspace::Plain).is_ok()
                     {
-                        keyspace.clone()
-                    } else {
-                        fence.keys(store, Keyspace::Plain).map_err(|failure| failure.at(&field))?;
-                        let keyspace = self.keyspace(review, store, cached).await?;
-                        known.push((store, keyspace.clone()));
-                        keyspace
-                    };
-                    check_entry(entry, fence, store, keyspace, is_last)
-                        .map_err(|failure| failure.at(&field))?;
+                        keyspaces.insert(store, self.keyspace(review, store, cached).await?);
+                    }
                 }
-                Ok(())
+                check_entries(spec, fence, &|store| keyspaces.get(store).cloned().flatten(), is_last)
             }
             _ => Ok(()),
         }
@@ -176,104 +164,4 @@ impl SecretsReviewer {
         };
         Err(Failure::invalid(format!("Secret {name} is {what}: choose another spec.target.name")))
     }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-fn entries(spec: &Value) -> Vec<(String, &Value)> {
-    let of = |name: &'static str| {
-        list(&spec[name]).enumerate().map(move |(index, entry)| (format!("spec.{name}[{index}]"), entry))
-    };
-    of("data").chain(of("dataFrom")).collect()
-}
-
-/// The reference to the store that `entry` reads.
-fn store_of<'a>(spec: &'a Value, entry: &'a Value) -> &'a Value {
-    let own = Some(&entry["sourceRef"]["storeRef"]).filter(|store| !text(&store["name"]).is_empty());
-    own.unwrap_or(&spec["secretStoreRef"])
-}
-
-fn cluster_store(store: &Value) -> Option<&str> {
-    (store["kind"] == "ClusterSecretStore").then(|| text(&store["name"]))
-}
-
-fn store_key(namespace: &str, store: &Value) -> String {
-    cluster_store(store).map_or_else(|| format!("{namespace}/{}", text(&store["name"])), str::to_owned)
-}
-
-fn provider(spec: &Value) -> Result<Provider, FieldError> {
-    let mut provider = spec["provider"].clone();
-    // The operator's CRD fills this in. It only chooses among the operator's libraries.
-    if let Some(Value::Object(azure)) = provider.get_mut("azurekv") {
-        azure.remove("useAzureSDK");
-    }
-    secrets::decode("spec.provider", &provider)
-}
-
-fn check_entry(
-    entry: &Value,
-    fence: &Fence,
-    store: &str,
-    keyspace: Option<Keyspace>,
-    is_last_check: bool,
-) -> Result<(), Failure> {
-    let exists = keyspace.is_some();
-    let keys = fence.keys(store, keyspace.unwrap_or(Keyspace::Plain))?;
-    let only_chance = is_last_check && keys.is_fenced();
-    if only_chance && !exists {
-        return Err(Failure::invalid(format!(
-            "ClusterSecretStore {store} does not exist yet: create it first"
-        )));
-    }
-    // In v1alpha1, an entry of dataFrom is a reference itself.
-    for remote in
-        [&entry["remoteRef"], &entry["extract"], entry].into_iter().filter(|it| it["key"].is_string())
-    {
-        keys.admit(text(&remote["key"]), text(&remote["version"]))?;
-    }
-    if entry["find"].is_object() {
-        if only_chance {
-            return Err(Failure::invalid(format!(
-                "External Secrets Operator would not keep a find within the prefixes granted in \
-                     ClusterSecretStore {store}: name each key with data or extract"
-            )));
-        }
-        keys.roots(text(&entry["find"]["path"]))?;
-    }
-    Ok(())
-}
-
-fn check_generator(generator: &Value) -> Result<(), Failure> {
-    if generator.is_null() || HARMLESS_GENERATORS.contains(&text(&generator["kind"])) {
-        return Ok(());
-    }
-    Err(Failure::invalid(format!(
-        "generatorRef to a {} could act with the operator's identity: a Space may use {}",
-        text(&generator["kind"]),
-        HARMLESS_GENERATORS.join(", ")
-    )))
-}
-
-fn check_target(spec: &Value) -> Result<(), Failure> {
-    let template = &spec["target"]["template"];
-    let why = if !spec["target"]["manifest"].is_null() {
-        "spec.target.manifest would write other kinds than Secrets with the operator's rights: leave it out"
-            .into()
-    } else if is_token_type(text(&template["type"])) {
-        "spec.target.template.type: token Secrets are never synced; choose another type".into()
-    } else if !template["metadata"]["labels"][keys::PROTECTED].is_null() {
-        format!(
-            "spec.target.template: protected objects are never synced; remove the label {}",
-            keys::PROTECTED
-        )
-    } else {
-        return Ok(());
-    };
-    Err(Failure::invalid(why))
 }

@@ -13,7 +13,7 @@ use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Review, Reviewer};
 
 use crate::failure::shorten;
-use crate::{Shared, render};
+use crate::{Shared, offline};
 
 /// It runs after the kinds' own validation.
 pub(crate) struct References(pub(crate) Shared);
@@ -61,9 +61,7 @@ impl Reviewer for References {
 impl References {
     async fn check_template(&self, template: &Template) -> Result<Findings, Refusal> {
         let (resources, mut findings) = (&template.content.resources, Findings::default());
-        if let Some(Err(cause)) = resources.helm.as_ref().map(render::helm_values) {
-            findings.errors.push(FieldError::new("resources.helm.values", format!("Invalid value: {cause}")));
-        }
+        findings.errors.extend(offline::values_fault(template));
         let manifests = resources.each_manifest();
         let defines =
             |kind: &str| manifests.iter().any(|(_, manifest)| manifest["spec"]["names"]["kind"] == kind);

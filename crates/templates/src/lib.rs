@@ -9,6 +9,8 @@
 //!
 //! Tenancy reads the status of mandatory instances, and gives access once they are deployed.
 
+pub mod offline;
+
 mod admission;
 mod copies;
 mod discovery;

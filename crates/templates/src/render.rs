@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stallage_api::config::{HelmConfiguration, Template, TemplateCopy};
 
-pub(crate) use self::substitute::Inputs;
+pub use self::substitute::Inputs;
 use self::substitute::{Substitution, Target};
 use crate::failure::{Failure, reason};
 use crate::helm::Release;

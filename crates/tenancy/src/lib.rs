@@ -26,6 +26,7 @@ use stallage_serving::{Caller, Refusal};
 
 pub use self::install::manifests;
 use self::rbac::Rbac;
+pub use self::space::offline;
 use self::visibility::Visibility;
 
 /// The topics under which replicas tell each other how far they have read.

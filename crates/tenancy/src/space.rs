@@ -5,6 +5,8 @@
 //! - `furnishing` says whether the mandatory instances are in place, which access waits for.
 //! - `controller` converges every namespace that bears, or bore, an Account's label.
 
+pub mod offline;
+
 mod controller;
 mod create;
 mod furnishing;

@@ -9,6 +9,8 @@
 //! - `registration` keeps the `configuration`, its `reader` role and the `certificate`.
 //! - `relay` makes the calls.
 
+pub mod offline;
+
 mod certificate;
 mod configuration;
 mod reader;

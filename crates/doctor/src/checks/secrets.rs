@@ -26,7 +26,7 @@ pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a
     for object in objects {
         let Some(account) = owners.get(namespace(object)) else { continue };
         let record = accounts.get(account).and_then(Option::as_ref);
-        if let Some(why) = stallage_secrets::overreach(object, account, record, &stores) {
+        if let Some(why) = stallage_secrets::offline::overreach(object, account, record, &stores) {
             let kind = text(&object["kind"]);
             let cause = format!(
                 "External Secrets Operator still acts on it, though it would be refused today: {why}"

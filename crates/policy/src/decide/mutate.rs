@@ -11,6 +11,7 @@ use serde_json::Value;
 use stallage_api::Syntax;
 use stallage_api::policy::{Action, Mutation};
 
+pub use self::editor::field_of;
 use self::editor::{Editor, escape};
 use super::enforce::{CLAIMS, INGRESS_CLASS_ANNOTATION, INGRESSES, STORAGE_CLASS_ANNOTATION};
 use super::policy::{forces, selects};
@@ -60,7 +61,7 @@ pub(super) fn undone(decision: &Decision<'_>, request: &Request<'_>) -> Result<V
         Violation {
             policy: write.policy.id.clone(),
             action: Action::Deny,
-            field: editor::field_of(pointer),
+            field: field_of(pointer),
             value: found.and_then(Value::as_str).filter(|_| quotable).map(str::to_owned),
             problem: format!(
                 "is not what the policy sets{}: try again if the policy is new, or else stop the webhook that undoes it",

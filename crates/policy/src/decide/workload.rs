@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-pub(crate) const PODS: &str = "pods";
+pub const PODS: &str = "pods";
 pub(super) const STATEFUL_SETS: &str = "statefulsets.apps";
 
 /// Each with the field of its pod template.
@@ -17,7 +17,7 @@ pub(super) const WORKLOADS: [(&str, &str); 5] = [
 pub(super) const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
 
 /// If `object` is a workload, the field of its template and a pod made from that.
-pub(super) fn pod_of(resource: &str, object: &Value) -> Option<(&'static str, Value)> {
+pub fn pod_of(resource: &str, object: &Value) -> Option<(&'static str, Value)> {
     let (_, field) = WORKLOADS.into_iter().find(|(workload, _)| *workload == resource)?;
     let template = field.split('.').fold(object, |value, name| &value[name]);
     Some((

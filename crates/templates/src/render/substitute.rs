@@ -11,16 +11,16 @@ type Entries = BTreeMap<String, String>;
 
 /// Everything that a placeholder can stand for, beyond the Template's defaults.
 #[derive(Default)]
-pub(crate) struct Inputs<'a> {
-    pub(crate) values: &'a [TemplateInstanceParameter],
+pub struct Inputs<'a> {
+    pub values: &'a [TemplateInstanceParameter],
     /// Whether an administrator wrote `values`.
-    pub(crate) values_are_trusted: bool,
-    pub(crate) namespace: &'a str,
-    pub(crate) namespace_labels: Option<&'a Entries>,
-    pub(crate) namespace_annotations: Option<&'a Entries>,
-    pub(crate) account: Option<&'a str>,
-    pub(crate) account_labels: Option<&'a Entries>,
-    pub(crate) account_annotations: Option<&'a Entries>,
+    pub values_are_trusted: bool,
+    pub namespace: &'a str,
+    pub namespace_labels: Option<&'a Entries>,
+    pub namespace_annotations: Option<&'a Entries>,
+    pub account: Option<&'a str>,
+    pub account_labels: Option<&'a Entries>,
+    pub account_annotations: Option<&'a Entries>,
 }
 
 #[derive(Clone, Copy, PartialEq)]

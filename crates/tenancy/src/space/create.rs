@@ -25,6 +25,16 @@ use crate::{bindings, topic};
 /// How long a write waits to take effect. It has succeeded either way.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+pub(super) const RESERVED_NAME: &str =
+    "default, kube-* and Stallage's own namespace cannot be Spaces: choose another name";
+
+pub(super) fn prefix_objection(account: &AccountRecord, name: &str) -> Option<String> {
+    let (account, prefix) = (&account.name, &account.spec.space.name_prefix);
+    (!name.starts_with(prefix)).then(|| {
+        format!("Spaces of account {account} must have the name prefix {prefix:?}: try {prefix}{name}")
+    })
+}
+
 impl SpaceView {
     /// With `applying`, the caller's fields are recorded as a server-side apply would record them.
     pub(super) async fn create_space(
@@ -106,10 +116,7 @@ impl SpaceView {
             return Err(RESOURCE.invalid(&name, &[error]));
         }
         if self.platform.installation.reserves(&name) {
-            return Err(forbidden(
-                &name,
-                "default, kube-* and Stallage's own namespace cannot be Spaces: choose another name",
-            ));
+            return Err(forbidden(&name, RESERVED_NAME));
         }
         Ok(name)
     }
@@ -196,12 +203,7 @@ impl SpaceView {
         space: &Value,
         metadata: &Metadata,
     ) -> Result<(), Refusal> {
-        let prefix = &account.spec.space.name_prefix;
-        if !name.starts_with(prefix) {
-            let why = format!(
-                "Spaces of account {} must have the name prefix {prefix:?}: try {prefix}{name}",
-                account.name
-            );
+        if let Some(why) = prefix_objection(account, name) {
             return Err(forbidden(name, why));
         }
         match tenant_objection(account, (&Value::Null, &Metadata::default()), (space, metadata)) {

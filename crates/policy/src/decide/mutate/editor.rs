@@ -193,7 +193,7 @@ fn unescape(token: &str) -> Cow<'_, str> {
 }
 
 /// A pointer as Kubernetes writes fields, such as `spec.containers[0].image`.
-pub(super) fn field_of(pointer: &str) -> String {
+pub fn field_of(pointer: &str) -> String {
     let mut field = String::new();
     for token in pointer.split('/').skip(1) {
         let is_key = [".labels", ".annotations", ".nodeSelector"].iter().any(|map| field.ends_with(map));

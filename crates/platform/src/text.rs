@@ -1,0 +1,31 @@
+//! Showing text that someone else wrote.
+
+/// Whether a character could steer a terminal, or reorder or hide what a reader sees.
+pub fn is_unprintable(letter: char) -> bool {
+    letter.is_control()
+        || matches!(
+            letter,
+            '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}'
+        )
+}
+
+/// `text` on one line, with what is unprintable written as an escape.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if is_unprintable(letter) {
+            shown.extend(letter.escape_default());
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_what_could_act_is_escaped() {
+        assert_eq!(super::printable("é \"a\"\n\u{1b}[2J\u{202e}"), r#"é "a"\n\u{1b}[2J\u{202e}"#);
+    }
+}
