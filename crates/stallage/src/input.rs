@@ -1,11 +1,36 @@
 //! Reading manifests as people save them: in UTF-8 or UTF-16, with any line ends, as YAML or JSON.
 
+mod outline;
+
+use std::fmt;
 use std::io::Read;
 
 use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
+pub(crate) use self::outline::Outline;
+
 const MAX_MIB: usize = 64;
+const MAX_DEPTH: usize = 128;
+/// In one document, counting what its aliases expand to.
+const MAX_NODES: usize = 2_000_000;
+
+pub(crate) const NOT_AN_OBJECT: &str = "not a Kubernetes object: it must be a map with apiVersion and kind";
+
+/// Why a document cannot be read.
+#[derive(Debug)]
+pub(crate) struct Unreadable {
+    pub(crate) line: usize,
+    pub(crate) cause: String,
+}
+
+impl fmt::Display for Unreadable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}: {}", self.line, self.cause)
+    }
+}
+
+impl std::error::Error for Unreadable {}
 
 /// One document of a stream. An empty one is `null`.
 pub(crate) struct Document<'a> {
@@ -66,40 +91,65 @@ pub(crate) fn documents(stream: &str) -> Vec<Document<'_>> {
 }
 
 impl Document<'_> {
-    /// The objects in it: none, one, or the items of a List. The parser limits depth and alias expansion.
-    pub(crate) fn objects(&self) -> anyhow::Result<Vec<Value>> {
-        let json =
-            serde_json::Deserializer::from_str(self.text).into_iter().collect::<Result<Vec<Value>, _>>();
-        let values = json.or_else(|_| {
-            // Helm and kubectl let the last of two equal keys win, and some charts rely on it.
-            let options = serde_saphyr::options! {
-                legacy_octal_numbers: true,
-                with_snippet: false,
-                duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
-            };
-            let parse = |text: &str| {
-                serde_saphyr::from_str_with_options(text, options.clone()).map(|value| vec![value])
-            };
-            // Once more after blank lines, so that the error has the line's number in the stream.
-            parse(self.text).or_else(|_| parse(&("\n".repeat(self.line - 1) + self.text)))
-        });
-        let values = values
-            .with_context(|| format!("the document that starts at line {} is not valid YAML", self.line))?;
-        let mut objects = Vec::new();
-        for mut value in values {
+    /// The objects in it: none, one, or the items of a List.
+    pub(crate) fn objects(&self) -> Result<Vec<Value>, Unreadable> {
+        let objects: Vec<Value> = self.located()?.into_iter().map(|(object, _)| object).collect();
+        if objects.iter().all(Value::is_object) {
+            Ok(objects)
+        } else {
+            Err(Unreadable { line: self.line, cause: NOT_AN_OBJECT.into() })
+        }
+    }
+
+    /// The same with the lines of their fields, and with whatever else stands there in place of an object.
+    pub(crate) fn located(&self) -> Result<Vec<(Value, Outline)>, Unreadable> {
+        let values = match self.json_values() {
+            Some(values) => values,
+            None => vec![(self.yaml_value()?, Outline::of(self.text, self.line))],
+        };
+        let mut located = Vec::new();
+        for (mut value, outline) in values {
             let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
             if is_list && let Some(Value::Array(items)) = value.get_mut("items") {
-                objects.append(items);
+                located.extend(items.drain(..).zip(outline.into_items()));
             } else if !value.is_null() {
-                objects.push(value);
+                located.push((value, outline));
             }
         }
-        ensure!(
-            objects.iter().all(Value::is_object),
-            "the document that starts at line {} is not a Kubernetes object",
-            self.line
-        );
-        Ok(objects)
+        Ok(located)
+    }
+
+    /// `kubectl` also takes JSON objects that simply follow one another, which YAML does not.
+    fn json_values(&self) -> Option<Vec<(Value, Outline)>> {
+        let mut stream = serde_json::Deserializer::from_str(self.text).into_iter::<Value>();
+        let (mut values, mut start, mut line) = (Vec::new(), 0, self.line);
+        while let Some(value) = stream.next() {
+            let (value, text) = (value.ok()?, &self.text[start..stream.byte_offset()]);
+            values.push((value, Outline::of(text, line)));
+            (start, line) = (stream.byte_offset(), line + text.matches('\n').count());
+        }
+        Some(values)
+    }
+
+    fn yaml_value(&self) -> Result<Value, Unreadable> {
+        // Helm and kubectl let the last of two equal keys win, and some charts rely on it.
+        let mut options = serde_saphyr::options! {
+            legacy_octal_numbers: true,
+            with_snippet: false,
+            duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+        };
+        options.budget =
+            serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES, max_events: 2 * MAX_NODES };
+        serde_saphyr::from_str_with_options(self.text, options).map_err(|error| {
+            let within = error.location().and_then(|at| usize::try_from(at.line()).ok()).unwrap_or(1);
+            let message = error.to_string();
+            // The parser counts from the start of the document.
+            let cause = message.split(" at line ").next().unwrap_or_default();
+            Unreadable {
+                line: self.line + within.saturating_sub(1),
+                cause: format!("not valid YAML: {cause}"),
+            }
+        })
     }
 }
 
@@ -142,7 +192,7 @@ mod tests {
             .concat();
         for (bytes, expected) in [
             (b"kind: A\nname: caf\xe9\n".to_vec(), "line 2 is not valid UTF-8"),
-            (b"kind: A\n---\n\tb: [".to_vec(), "starts at line 3 is not valid YAML"),
+            (b"kind: A\n---\n\tb: [".to_vec(), "line 3: not valid YAML"),
             (b"just words".to_vec(), "not a Kubernetes object"),
             (format!("a0: &a0 x\n{bomb}").into_bytes(), "not valid YAML"),
             ("[".repeat(100_000).into_bytes(), "not valid YAML"),

@@ -4,14 +4,17 @@ use clap::builder::BoolishValueParser;
 use stallage_api::Syntax;
 use stallage_platform::install::{Address, Installation};
 
+pub(crate) const DEFAULT_NAMESPACE: &str = "stallage-system";
+const DEFAULT_SERVICE: &str = "stallage";
+
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Options {
     /// Stallage's own namespace, created if need be
-    #[arg(long, short, env = "STALLAGE_NAMESPACE", default_value = "stallage-system", value_parser = dns_label)]
+    #[arg(long, short, env = "STALLAGE_NAMESPACE", default_value = DEFAULT_NAMESPACE, value_parser = dns_label)]
     pub(crate) namespace: String,
     /// The Service in that namespace whose port 443 leads to the TLS port
-    #[arg(long, env = "STALLAGE_SERVICE_NAME", default_value = "stallage", value_parser = dns_label)]
+    #[arg(long, env = "STALLAGE_SERVICE_NAME", default_value = DEFAULT_SERVICE, value_parser = dns_label)]
     service_name: String,
     /// Where kube-apiserver reaches the TLS port, if not through that Service
     #[arg(long, env = "STALLAGE_EXTERNAL_URL", value_name = "https://HOST:PORT", value_parser = external_url)]
@@ -35,6 +38,18 @@ impl Options {
         let direct_reviews = direct_reviews || https_tunnel;
         let address = external_url.unwrap_or(Address::Service(service_name));
         Installation { namespace, identity, address, direct_reviews, inject_ca_from, https_tunnel }
+    }
+}
+
+/// What the flags' defaults describe, for judging without a cluster.
+pub(crate) fn standard() -> Installation {
+    Installation {
+        namespace: DEFAULT_NAMESPACE.into(),
+        identity: String::new(),
+        address: Address::Service(DEFAULT_SERVICE.into()),
+        direct_reviews: false,
+        inject_ca_from: None,
+        https_tunnel: false,
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod audit;
 mod capabilities;
+mod check;
 mod client;
 mod convert;
 mod demo;
@@ -44,6 +45,8 @@ enum Command {
     /// Switch auditing on, and read the trail
     #[command(subcommand)]
     Audit(Box<audit::Command>),
+    /// Validate manifests without a cluster, and show what Templates and policies would do
+    Check(check::Options),
     /// Rewrite native webhook configurations on standard input into SpaceWebhooks
     Convert(convert::Options),
     /// Show Accounts, what they have left, and what is not Ready
@@ -87,6 +90,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Dev(options) => runtime.block_on(dev::run(options)),
         Command::Serve(options) => runtime.block_on(serve::run(*options)),
         Command::Audit(command) => runtime.block_on(audit::run(*command)),
+        Command::Check(options) => check::run(&options),
         Command::Convert(options) => convert::run(&options),
         Command::Status(options) => runtime.block_on(status::run(options)),
         Command::Ui(options) => runtime.block_on(ui::run(options)),

@@ -81,5 +81,5 @@ impl Plan {
 
 /// A closed pipe must not stop the work halfway, and names from the cluster must not steer the terminal.
 fn say(lead: &str, line: &str) {
-    writeln!(io::stdout(), "{lead} {}", line.replace(char::is_control, "\u{fffd}")).ok();
+    writeln!(io::stdout(), "{lead} {}", stallage_platform::printable(line)).ok();
 }

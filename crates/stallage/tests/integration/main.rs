@@ -6,6 +6,7 @@
 mod audit_setup;
 mod certificates;
 mod chart;
+mod check;
 mod console;
 mod convergence;
 mod dev;
@@ -14,6 +15,7 @@ mod isolation;
 mod policy;
 mod protocol;
 mod quota;
+mod reference;
 mod replicas;
 mod secrets;
 mod spaces;

@@ -1,0 +1,92 @@
+//! `stallage check`: what the server would say of some manifests, found out without one.
+//!
+//! The manifests are read (`sources`) and judged one by one (`kinds`). The valid ones make up an `inventory`, in
+//! which `rendering` deploys the Templates, `references` follows names and grants, and `policies` tries the rest.
+
+mod inventory;
+mod kinds;
+mod manifest;
+mod policies;
+mod references;
+mod rendering;
+mod report;
+mod sources;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::ensure;
+
+use self::inventory::{Assumptions, Inventory};
+use self::manifest::Manifest;
+use self::report::{Report, Severity};
+use crate::client::Format;
+
+#[derive(clap::Args)]
+#[command(after_help = "An error makes the exit status 1. So does a warning, with --strict.
+
+Examples:
+  stallage check teams/
+  stallage check --account blue policies/ deployment.yaml
+  helm template app ./chart | stallage check -n blue-dev teams/ -
+  stallage check --render templates/ teams/blue.yaml")]
+pub(crate) struct Options {
+    /// Files, folders of .yaml, .yml and .json files, or - for standard input
+    #[arg(required = true, value_name = "FILE|DIR|-")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    assumptions: Assumptions,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    /// Print the objects as Templates and policies would leave them, and the findings on standard error
+    #[arg(long, conflicts_with = "output")]
+    render: bool,
+    /// Print the findings for programs
+    #[arg(long, short, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
+    let mut report = Report::default();
+    let mut manifests = sources::read(&options.paths, &mut report)?;
+    report.objects = manifests.len();
+    let outcomes = examine(&mut manifests, &options.assumptions, &mut report);
+
+    let printed = match options.output {
+        Some(format) => format.print(&report),
+        None if options.render => print_objects(&outcomes).and(report.print(io::stderr().lock())),
+        None => report.print(io::stdout().lock()),
+    };
+    // A reader that leaves early must not turn a failure into a success.
+    let tolerated = if options.strict { Severity::Note } else { Severity::Warning };
+    ensure!(report.worst() <= tolerated, "{}", report.summary());
+    printed?;
+    if options.output.is_none() && !options.render {
+        writeln!(io::stdout(), "ok: {}", report.summary())?;
+    }
+    Ok(())
+}
+
+/// Returns the valid objects, and those that Templates add, as the policies leave them.
+fn examine(
+    manifests: &mut Vec<Manifest>,
+    assumptions: &Assumptions,
+    report: &mut Report,
+) -> Vec<serde_json::Value> {
+    manifests.iter_mut().for_each(|manifest| kinds::validate(manifest, report));
+    let mut rendered = rendering::deploy(&Inventory::of(manifests, assumptions), report);
+    rendered.iter_mut().for_each(|manifest| kinds::validate(manifest, report));
+    manifests.append(&mut rendered);
+
+    let inventory = Inventory::of(manifests, assumptions);
+    references::follow(&inventory, report);
+    policies::try_all(&inventory, report)
+}
+
+fn print_objects(objects: &[serde_json::Value]) -> anyhow::Result<()> {
+    objects.iter().try_for_each(|object| {
+        writeln!(io::stdout(), "---")?;
+        Format::Yaml.print(object)
+    })
+}

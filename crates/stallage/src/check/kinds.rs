@@ -1,0 +1,207 @@
+//! Judging one object by itself, with the schema and the rules that the server uses.
+
+use std::sync::LazyLock;
+
+use kube::{CustomResourceExt, Resource};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use stallage_api::config::{Account, AccountQuota, Template, TemplateInstance};
+use stallage_api::policy::{AccountPolicy, SpacePolicy};
+use stallage_api::secrets::{self, ClusterSecretStore, ExternalSecret, SecretStore};
+use stallage_api::tenancy::{self, Space};
+use stallage_api::webhook::SpaceWebhook;
+use stallage_api::{FieldError, Syntax, Validate, did_you_mean, schema};
+
+use super::manifest::Manifest;
+use super::report::{Report, Severity};
+
+struct Kind {
+    name: String,
+    api_versions: Vec<String>,
+    schema: Value,
+    faults: fn(&Value) -> Vec<FieldError>,
+}
+
+impl Kind {
+    fn of<K: Resource<DynamicType = ()> + CustomResourceExt>(faults: fn(&Value) -> Vec<FieldError>) -> Self {
+        let api_versions = vec![K::api_version(&()).into()];
+        Self { name: K::kind(&()).into(), api_versions, schema: schema::of::<K>(), faults }
+    }
+
+    fn also(mut self, group: &str, version: &str) -> Self {
+        self.api_versions.push(format!("{group}/{version}"));
+        self
+    }
+
+    /// External Secrets Operator has more fields than Stallage, which `faults` refuses in words that say so.
+    fn of_secrets<K: Resource<DynamicType = ()> + CustomResourceExt>() -> Self {
+        let mut kind = Self::of::<K>(stallage_secrets::offline::faults).also(secrets::GROUP, "v1beta1");
+        kind.schema["properties"]["spec"] = json!({});
+        kind
+    }
+
+    fn is_in(&self, group: &str) -> bool {
+        self.api_versions.iter().any(|served| served.split('/').next() == Some(group))
+    }
+}
+
+static KINDS: LazyLock<[Kind; 11]> = LazyLock::new(|| {
+    [
+        Kind::of::<Space>(|object| Vec::from_iter(schema::decode::<Space>(object).err())),
+        Kind::of::<Account>(rules::<Account>).also(tenancy::GROUP, tenancy::VERSION),
+        Kind::of::<AccountQuota>(rules::<AccountQuota>),
+        Kind::of::<Template>(template_rules),
+        Kind::of::<TemplateInstance>(rules::<TemplateInstance>),
+        Kind::of::<AccountPolicy>(rules::<AccountPolicy>),
+        Kind::of::<SpacePolicy>(rules::<SpacePolicy>),
+        Kind::of::<SpaceWebhook>(rules::<SpaceWebhook>),
+        Kind::of_secrets::<ExternalSecret>(),
+        Kind::of_secrets::<SecretStore>(),
+        Kind::of_secrets::<ClusterSecretStore>(),
+    ]
+});
+
+fn rules<K: Validate + DeserializeOwned>(object: &Value) -> Vec<FieldError> {
+    schema::decode::<K>(object).map_or_else(|fault| vec![fault], |object| object.validate())
+}
+
+fn template_rules(object: &Value) -> Vec<FieldError> {
+    // Its fields stand flattened beside the metadata, where a decoder loses the path to a fault.
+    if let Err(fault) = schema::decode::<stallage_api::config::TemplateContent>(object) {
+        return vec![fault];
+    }
+    let values = schema::decode(object).ok().as_ref().and_then(stallage_templates::offline::values_fault);
+    rules::<Template>(object).into_iter().chain(values).collect()
+}
+
+/// Reports the manifest's faults, and leaves it as kube-apiserver would store it.
+pub(super) fn validate(manifest: &mut Manifest, report: &mut Report) {
+    let faults = match identify(manifest) {
+        Ok(Some(kind)) => faults_of(kind, manifest),
+        Ok(None) => Vec::new(),
+        Err(fault) => vec![fault],
+    };
+    manifest.is_valid = faults.is_empty();
+    for FieldError { field, mut message, .. } in faults {
+        if message.starts_with("invalid type") && message.ends_with("expected a string") {
+            message.push_str(": put it in quotes");
+        }
+        report.add(Severity::Error, manifest, &field, message);
+    }
+    if manifest.api().0 == secrets::GROUP
+        && manifest.is_valid
+        && identify(manifest).is_ok_and(|kind| kind.is_none())
+    {
+        report.add(
+            Severity::Warning,
+            manifest,
+            "kind",
+            "Stallage does not serve this: it needs External Secrets Operator",
+        );
+    }
+}
+
+/// `None` for a kind that is not Stallage's.
+fn identify(manifest: &Manifest) -> Result<Option<&'static Kind>, FieldError> {
+    let (api_version, name, (group, version)) =
+        (manifest.text("/apiVersion"), manifest.kind(), manifest.api());
+    if let Some(field) =
+        ["apiVersion", "kind"].into_iter().find(|field| manifest.text(&format!("/{field}")).is_empty())
+    {
+        return Err(FieldError::new(
+            field,
+            "Required value: every object has apiVersion and kind, spelt like that",
+        ));
+    }
+    let in_our_group = KINDS.iter().any(|kind| kind.is_in(group));
+    let Some(kind) = KINDS.iter().find(|kind| kind.name == name) else {
+        let names = || KINDS.iter().filter(|kind| kind.is_in(group)).map(|kind| kind.name.as_str());
+        let hint = did_you_mean(name, names());
+        if !in_our_group || (group == secrets::GROUP && hint.is_empty()) {
+            return Ok(None);
+        }
+        let known = names().collect::<Vec<_>>().join(", ");
+        return Err(FieldError::new(
+            "kind",
+            format!("Unsupported value: {name:?}{hint}: {group} has {known}"),
+        ));
+    };
+    if kind.api_versions.iter().any(|served| served == api_version) {
+        return Ok(Some(kind));
+    }
+    if (group, version) == (secrets::GROUP, "v1alpha1") {
+        return Err(FieldError::new("apiVersion", v1alpha1_advice(manifest)));
+    }
+    // Other projects have an Account or a Template too.
+    if !in_our_group && did_you_mean(api_version, kind.api_versions.iter().map(String::as_str)).is_empty() {
+        return Ok(None);
+    }
+    let served = kind.api_versions.join(" or ");
+    Err(FieldError::new("apiVersion", format!("Unsupported value: {api_version:?}: use {served}")))
+}
+
+fn faults_of(kind: &Kind, manifest: &mut Manifest) -> Vec<FieldError> {
+    let unknown = schema::prune(&kind.schema, &mut manifest.object).into_iter().map(|unknown| {
+        let hint = unknown.suggestion.map(|name| format!(" (did you mean {name:?}?)"));
+        FieldError::new(
+            unknown.field,
+            format!("unknown field{}", hint.as_deref().unwrap_or(": remove it, or correct its indentation")),
+        )
+    });
+    let mut faults: Vec<FieldError> = unknown.collect();
+    let was_misspelt = !faults.is_empty();
+    for field in ["metadata", "spec"] {
+        if manifest.object[field].is_null() && kind.schema["properties"][field].is_object() {
+            manifest.object[field] = json!({});
+        }
+    }
+    // Of a misspelt field that is required, the misspelling is the news.
+    let mut broken = (kind.faults)(&manifest.object);
+    broken.retain(|fault| !(was_misspelt && fault.message.starts_with("missing field")));
+    if broken.iter().all(|fault| !fault.field.starts_with("metadata")) {
+        faults.extend(metadata_faults(manifest));
+    }
+    faults.append(&mut broken);
+    faults
+}
+
+/// What kube-apiserver asks of every custom resource.
+fn metadata_faults(manifest: &Manifest) -> Vec<FieldError> {
+    let mut faults = Vec::from_iter(match manifest.name().as_str() {
+        "" => Some(FieldError::new("metadata.name", "Required value: name or generateName is required")),
+        name => Syntax::DnsSubdomain.check("metadata.name", name),
+    });
+    let namespace = Some(manifest.text("/metadata/namespace")).filter(|namespace| !namespace.is_empty());
+    faults.extend(namespace.and_then(|namespace| Syntax::DnsLabel.check("metadata.namespace", namespace)));
+    for map in ["labels", "annotations"] {
+        for (key, value) in manifest.object["metadata"][map].as_object().into_iter().flatten() {
+            let field = format!("metadata.{map}[{key}]");
+            faults.extend(Syntax::Key.check(&field, key));
+            let label = value.as_str().filter(|_| map == "labels");
+            faults.extend(label.and_then(|label| Syntax::LabelValue.check(&field, label)));
+        }
+    }
+    faults
+}
+
+fn v1alpha1_advice(manifest: &Manifest) -> String {
+    let mut steps = vec![format!(
+        "v1alpha1 is no longer served, and no APIService brings it back: write {}/v1",
+        secrets::GROUP
+    )];
+    let spec = &manifest.object["spec"];
+    for (index, entry) in spec["dataFrom"].as_array().into_iter().flatten().enumerate() {
+        if entry["key"].is_string() {
+            steps.push(format!("change spec.dataFrom[{index}] to {}", json!({ "extract": entry })));
+        }
+    }
+    let template = &spec["target"]["template"];
+    if template.is_object() && template["engineVersion"] != "v2" {
+        steps.push(
+            "in spec.target.template, remove engineVersion and every `| toString`, and write b64enc, b64dec, toJson and \
+             fromJson for base64encode, base64decode, toJSON and fromJSON"
+                .into(),
+        );
+    }
+    steps.join("; ")
+}

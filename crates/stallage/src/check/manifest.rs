@@ -1,0 +1,71 @@
+//! An object, and where it was written.
+
+use std::rc::Rc;
+
+use kube::Resource;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::inventory::Site;
+use crate::client::text;
+use crate::input::Outline;
+
+pub(super) struct Manifest {
+    pub(super) object: Value,
+    pub(super) file: Rc<str>,
+    pub(super) outline: Outline,
+    /// For an object that a Template made. `file` and `outline` then lead to what asked for it.
+    pub(super) origin: Option<Origin>,
+    /// Whether it passed validation. One that did not can be referred to, and nothing more.
+    pub(super) is_valid: bool,
+}
+
+pub(super) struct Origin {
+    pub(super) template: String,
+    pub(super) site: Rc<Site>,
+}
+
+impl Manifest {
+    pub(super) fn text(&self, pointer: &str) -> &str {
+        text(&self.object, pointer)
+    }
+
+    /// The group and the version.
+    pub(super) fn api(&self) -> (&str, &str) {
+        let api_version = self.text("/apiVersion");
+        api_version.split_once('/').unwrap_or(("", api_version))
+    }
+
+    pub(super) fn kind(&self) -> &str {
+        self.text("/kind")
+    }
+
+    /// Its name or, failing that, one that it could be given.
+    pub(super) fn name(&self) -> String {
+        match (self.text("/metadata/name"), self.text("/metadata/generateName")) {
+            ("", "") => String::new(),
+            ("", prefix) => format!("{prefix}xxxxx"),
+            (name, _) => name.to_owned(),
+        }
+    }
+
+    /// An Account is one under either of its two groups.
+    pub(super) fn is<K: Resource<DynamicType = ()>>(&self) -> bool {
+        let unify = |group: &str| group.replace("tenancy.kiosk.sh", "config.kiosk.sh");
+        self.kind() == K::kind(&()) && unify(self.api().0) == unify(&K::group(&()))
+    }
+
+    /// The object as a `K`, if it is a valid one.
+    pub(super) fn typed<K: Resource<DynamicType = ()> + DeserializeOwned>(&self) -> Option<K> {
+        (self.is_valid && self.is::<K>()).then(|| K::deserialize(&self.object).ok())?
+    }
+
+    /// What findings call it.
+    pub(super) fn title(&self) -> String {
+        let title = format!("{} {}", self.kind(), self.name());
+        match &self.origin {
+            Some(origin) => format!("{} from Template {}", title.trim(), origin.template),
+            None => title.trim().to_owned(),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The line on which each field of a document stands.
+
+use std::collections::HashSet;
+
+use serde_saphyr::granit_parser::{Event, Parser};
+
+/// The shape of a value as it was written. What an alias stands for is not repeated.
+#[derive(Debug, Default)]
+pub(crate) struct Outline {
+    pub(crate) line: usize,
+    /// By key, or by index in a list.
+    children: Vec<(String, Outline)>,
+}
+
+/// A map or list that has not ended yet.
+struct Open {
+    outline: Outline,
+    is_map: bool,
+    /// The key whose value comes next, with its line.
+    key: Option<(String, usize)>,
+}
+
+impl Outline {
+    /// For something that stands on one line, or has no text of its own.
+    pub(crate) fn at(line: usize) -> Self {
+        Self { line, children: Vec::new() }
+    }
+
+    /// `text` must have been parsed within the limits already, which bounds the depth here.
+    pub(super) fn of(text: &str, first_line: usize) -> Self {
+        let mut open: Vec<Open> = Vec::new();
+        for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+            let line = first_line + span.start.line().saturating_sub(1);
+            let (outline, word) = match event {
+                Event::MappingStart(..) | Event::SequenceStart(..) => {
+                    let is_map = matches!(event, Event::MappingStart(..));
+                    open.push(Open { outline: Self::at(line), is_map, key: None });
+                    continue;
+                }
+                Event::MappingEnd | Event::SequenceEnd => {
+                    (open.pop().map(|ended| ended.outline).unwrap_or_default(), String::new())
+                }
+                Event::Scalar(word, ..) => (Self::at(line), word.into_owned()),
+                Event::Alias(_) => (Self::at(line), String::new()),
+                _ => continue,
+            };
+            let Some(Open { outline: Self { children, .. }, is_map, key }) = open.last_mut() else {
+                return outline;
+            };
+            match key.take() {
+                Some((name, line)) => children.push((name, Self { line, ..outline })),
+                None if *is_map => *key = Some((word, outline.line)),
+                None => children.push((children.len().to_string(), outline)),
+            }
+        }
+        Self::at(first_line)
+    }
+
+    /// The outlines of a List's items, and its own line for any that an alias brought.
+    pub(super) fn into_items(self) -> impl Iterator<Item = Self> {
+        let line = self.line;
+        let items = self.children.into_iter().rfind(|(key, _)| key == "items");
+        let written = items.into_iter().flat_map(|(_, items)| items.children).map(|(_, item)| item);
+        written.chain(std::iter::repeat_with(move || Self::at(line)))
+    }
+
+    /// The line of a field such as `spec.containers[0].image`, or of the nearest one around it that is written.
+    pub(crate) fn line_of(&self, field: &str) -> usize {
+        let field = field.strip_prefix(['.', '[']).unwrap_or(field);
+        // Keys may have dots in them, so the longest one that fits is meant.
+        let fitting = self.children.iter().filter_map(|(key, child)| {
+            let rest = field.strip_prefix(key)?;
+            (rest.is_empty() || rest.starts_with(['.', '[', ']'])).then_some((key.len(), rest, child))
+        });
+        match fitting.max_by_key(|(length, ..)| *length) {
+            Some((_, rest, child)) => child.line_of(rest.strip_prefix(']').unwrap_or(rest)),
+            None => self.line,
+        }
+    }
+
+    /// The keys that a map has more than once, each with the line that repeats it.
+    pub(crate) fn repeated_keys(&self) -> Vec<(&str, usize)> {
+        let (mut seen, mut repeated) = (HashSet::new(), Vec::new());
+        for (key, child) in &self.children {
+            if !seen.insert(key) && key != "<<" && !key.is_empty() {
+                repeated.push((key.as_str(), child.line));
+            }
+            repeated.extend(child.repeated_keys());
+        }
+        repeated
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_is_found_however_its_path_is_spelt() {
+        let text = "# comment\nspec:\n  hard: &a\n    requests: 1\n    requests.cpu: 1\n  list:\n  - x\n  - b: 1\n    c: *a\n";
+        let outline = Outline::of(text, 11);
+        for (field, line) in [
+            ("", 12),
+            ("spec.hard.requests", 14),
+            ("spec.hard.requests.cpu", 15),
+            ("spec.hard[requests.cpu]", 15),
+            ("spec.list[1].b", 18),
+            ("spec.list[1].c.requests", 19),
+            ("spec.list[7]", 16),
+            ("spec.harder", 12),
+        ] {
+            assert_eq!(outline.line_of(field), line, "{field}");
+        }
+    }
+
+    #[test]
+    fn a_repeated_key_is_named_where_it_is_repeated() {
+        assert_eq!(Outline::of("a:\n  b: 1\n  b: 2\nc: [{b: 1}, {b: 1}]\n", 1).repeated_keys(), [("b", 3)]);
+    }
+}
