@@ -2,23 +2,38 @@
 
 mod availability;
 mod console;
+mod crowding;
 mod measure;
 mod policy;
 mod quota;
+mod restart;
+mod scale;
 mod secrets;
+mod stage;
 mod templates;
 mod tenancy;
 mod webhooks;
 
-use std::path::PathBuf;
+use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use stallage_testkit::{Rig, Setup};
+use futures::FutureExt;
+use stallage_testkit::{Client, Rig, Setup};
+
+use self::stage::Stage;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// The suites to run [default: all]
     suites: Vec<Suite>,
+    /// The largest size of the scale suite
+    #[arg(long, default_value_t = 10_000, value_name = "COUNT")]
+    namespaces: usize,
+    /// Measure whatever serves kiosk's API in this cluster instead. It makes about 1,000 namespaces and 7,000
+    /// pods that are never scheduled, and deletes them afterwards
+    #[arg(long, value_name = "FILE", conflicts_with = "suites")]
+    pub(crate) kubeconfig: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -31,6 +46,8 @@ enum Suite {
     Console,
     Templates,
     Secrets,
+    Crowding,
+    Scale,
 }
 
 /// What a suite starts its clusters from.
@@ -50,6 +67,23 @@ impl Bench {
     }
 }
 
+/// The measures that need no more than kiosk's API, in a cluster that is not ours.
+pub(crate) async fn run_against(kubeconfig: &Path) {
+    let stage = Stage::set(Client::from_kubeconfig(kubeconfig).await).await;
+    measure::print_header();
+    let measures = async {
+        tenancy::speed(&stage).await;
+        quota::speed(&stage).await;
+        templates::furnishing(&stage).await;
+    };
+    let outcome = tokio::select! {
+        outcome = AssertUnwindSafe(Box::pin(measures)).catch_unwind() => outcome,
+        _ = tokio::signal::ctrl_c() => Ok(()),
+    };
+    stage.clear().await;
+    outcome.unwrap_or_else(|panic| resume_unwind(panic));
+}
+
 pub(crate) async fn run(options: &Options, program: PathBuf) {
     let bench = Bench { program };
     measure::print_header();
@@ -61,6 +95,8 @@ pub(crate) async fn run(options: &Options, program: PathBuf) {
             Suite::Quota => quota::run(&bench).await,
             Suite::Console => console::run(&bench).await,
             Suite::Policy => policy::run(&bench).await,
+            Suite::Crowding => crowding::run(&bench).await,
+            Suite::Scale => scale::run(&bench, options.namespaces).await,
             Suite::Templates => templates::run(&bench).await,
             Suite::Secrets => secrets::run(&bench).await,
         }

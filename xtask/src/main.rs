@@ -48,6 +48,7 @@ async fn main() -> anyhow::Result<()> {
     let Cli { task, binary } = Cli::parse();
     let program = || binary.map_or_else(build_stallage, |binary| Ok(binary.canonicalize()?));
     match task {
+        Task::Bench(bench::Options { kubeconfig: Some(file), .. }) => bench::run_against(&file).await,
         Task::Bench(options) => bench::run(&options, program()?).await,
         Task::Image(options) => println!("{}", image::build(&options, &program()?)?.display()),
         Task::Dist => println!("{}", dist::build(&program()?)?.display()),

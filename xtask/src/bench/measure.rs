@@ -25,11 +25,15 @@ impl FromIterator<Duration> for Samples {
 }
 
 impl Samples {
+    pub(super) fn of_pairs(pairs: &[(Duration, Duration)]) -> (Self, Self) {
+        (pairs.iter().map(|pair| pair.0).collect(), pairs.iter().map(|pair| pair.1).collect())
+    }
+
     pub(super) fn median(&self) -> Duration {
         self.0[self.0.len() / 2]
     }
 
-    fn describe(&self) -> String {
+    pub(super) fn describe(&self) -> String {
         format!("{:.2?} (p99 {:.2?})", self.median(), self.0[self.0.len() * 99 / 100])
     }
 }
@@ -56,8 +60,7 @@ pub(super) async fn interleave(
             (timed(subject(round)).await, first)
         });
     }
-    let measured = || pairs.iter().skip(WARM_UP);
-    (measured().map(|pair| pair.0).collect(), measured().map(|pair| pair.1).collect())
+    Samples::of_pairs(&pairs[WARM_UP..])
 }
 
 /// The resident memory of the rig's first replica.

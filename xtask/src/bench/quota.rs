@@ -2,28 +2,31 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
-use serde_json::{Value, json};
-use stallage_testkit::objects::{NAMESPACES, named, pod};
-use stallage_testkit::{Client, Rig, eventually};
+use serde_json::json;
+use stallage_testkit::objects::NAMESPACES;
+use stallage_testkit::{Rig, eventually};
 
 use super::Bench;
 use super::measure::{Samples, Target, interleave, print_ratio, print_row, resident_mib, timed};
+use super::stage::{QUOTAS, Stage, create_pod, create_pods, pod, roomy};
 
-const QUOTAS: &str = "/apis/config.kiosk.sh/v1alpha1/accountquotas";
-const CLIENTS: usize = 16;
 const BURST: u32 = 400;
 
 pub(super) async fn run(bench: &Bench) {
-    speed(&bench.rig("quota-speed")).await;
+    {
+        let rig = bench.rig("quota-speed");
+        let stage = Stage::on(&rig).await;
+        speed(&stage).await;
+        spread(&stage).await;
+    }
     memory(&bench.rig("quota-memory")).await;
 }
 
-async fn speed(rig: &Rig) {
-    let admin = &rig.admin().await;
-    let one = limited_spaces(rig, "one", 1, &roomy()).await;
-    let five = limited_spaces(rig, "five", 5, &roomy()).await;
-    let native = native_namespaces(admin, 5).await;
+pub(super) async fn speed(stage: &Stage) {
+    let admin = &stage.admin;
+    let one = stage.limited_spaces("one", 1, &roomy()).await;
+    let five = stage.limited_spaces("five", 5, &roomy()).await;
+    let native = stage.native_namespaces("native", 5).await;
     let samples = interleave(
         500,
         async |round| create_pod(admin, &one, "alone", round).await,
@@ -52,7 +55,7 @@ async fn speed(rig: &Rig) {
         Target::AtLeast(0.8),
     );
 
-    let slowest = slowest_release(rig).await.as_secs_f64();
+    let slowest = slowest_release(stage).await.as_secs_f64();
     print_row(
         "From deleting a pod to admitting the next, slowest of 30",
         ["", ""],
@@ -60,8 +63,11 @@ async fn speed(rig: &Rig) {
         " s",
         Target::AtMost(1.0),
     );
+}
 
-    let many = limited_spaces(rig, "many", 500, &roomy()).await;
+async fn spread(stage: &Stage) {
+    let (admin, one) = (&stage.admin, stage.limited_spaces("single", 1, &roomy()).await);
+    let many = stage.limited_spaces("many", 500, &roomy()).await;
     create_pods(admin, &many, "resident", many.len()).await;
     let samples = interleave(
         500,
@@ -75,8 +81,8 @@ async fn speed(rig: &Rig) {
     );
 }
 
-async fn slowest_release(rig: &Rig) -> Duration {
-    let (admin, spaces) = (rig.admin().await, limited_spaces(rig, "full", 1, &json!({ "pods": 1 })).await);
+async fn slowest_release(stage: &Stage) -> Duration {
+    let (admin, spaces) = (&stage.admin, stage.limited_spaces("full", 1, &json!({ "pods": 1 })).await);
     let pods = format!("{NAMESPACES}/{}/pods", spaces[0]);
     admin.post(&pods, &pod("pod-0")).await.ok();
     let mut slowest = Duration::ZERO;
@@ -90,9 +96,10 @@ async fn slowest_release(rig: &Rig) -> Duration {
 }
 
 async fn memory(rig: &Rig) {
-    let (admin, mut spaces) = (&rig.admin().await, Vec::new());
+    let stage = Stage::on(rig).await;
+    let (admin, mut spaces) = (&stage.admin, Vec::new());
     for team in 0..50 {
-        spaces.extend(limited_spaces(rig, &format!("team-{team}"), 20, &roomy()).await);
+        spaces.extend(stage.limited_spaces(&format!("team-{team}"), 20, &roomy()).await);
     }
     create_pods(admin, &spaces, "pod", 5000).await;
     admin
@@ -120,55 +127,4 @@ async fn memory(rig: &Rig) {
         " MiB",
         Target::AtMost(1.0),
     );
-}
-
-fn roomy() -> Value {
-    json!({ "pods": "100k", "requests.cpu": "100k", "limits.memory": "100Ti" })
-}
-
-/// Creates an Account with an AccountQuota, and returns its Spaces once they take pods.
-async fn limited_spaces(rig: &Rig, account: &str, count: usize, hard: &Value) -> Vec<String> {
-    let spaces: Vec<String> = (0..count).map(|index| format!("{account}-{index}")).collect();
-    rig.tenant(account, &json!({}), &spaces.iter().map(String::as_str).collect::<Vec<_>>()).await;
-    let quota = json!({
-        "apiVersion": "config.kiosk.sh/v1alpha1", "kind": "AccountQuota", "metadata": { "name": account },
-        "spec": { "account": account, "quota": { "hard": hard } },
-    });
-    let admin = rig.admin().await;
-    admin.post(QUOTAS, &quota).await.ok();
-    admin.wait_until_ready(&format!("{QUOTAS}/{account}")).await;
-    for space in &spaces {
-        admin.wait_for_code(&format!("{NAMESPACES}/{space}/serviceaccounts/default"), 200).await;
-    }
-    spaces
-}
-
-/// Creates namespaces with a ResourceQuota each.
-async fn native_namespaces(admin: &Client, count: usize) -> Vec<String> {
-    let namespaces: Vec<String> = (0..count).map(|index| format!("native-{index}")).collect();
-    for namespace in &namespaces {
-        admin.post(NAMESPACES, &named(namespace)).await.ok();
-        let quotas = format!("{NAMESPACES}/{namespace}/resourcequotas");
-        admin
-            .post(&quotas, &json!({ "metadata": { "name": "quota" }, "spec": { "hard": roomy() } }))
-            .await
-            .ok();
-        admin.wait_for(&format!("{quotas}/quota"), |quota| quota["status"]["used"]["pods"] == "0").await;
-        admin.wait_for_code(&format!("{NAMESPACES}/{namespace}/serviceaccounts/default"), 200).await;
-    }
-    namespaces
-}
-
-/// Successive indexes go round the namespaces.
-async fn create_pod(admin: &Client, namespaces: &[String], prefix: &str, index: usize) {
-    let mut pod = pod(&format!("{prefix}-{index}"));
-    pod["spec"]["containers"][0]["resources"] =
-        json!({ "requests": { "cpu": "100m" }, "limits": { "memory": "64Mi" } });
-    admin.post(&format!("{NAMESPACES}/{}/pods", namespaces[index % namespaces.len()]), &pod).await.ok();
-}
-
-async fn create_pods(admin: &Client, namespaces: &[String], prefix: &str, count: usize) {
-    stream::iter(0..count)
-        .for_each_concurrent(CLIENTS, |index| create_pod(admin, namespaces, prefix, index))
-        .await;
 }

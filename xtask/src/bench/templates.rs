@@ -1,16 +1,15 @@
 //! Furnishing a new Space, spreading a Template's edit, repairing drift, and doing nothing.
 
-use std::time::Duration;
-
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use stallage_testkit::objects::{NAMESPACES, SPACES, named, space};
-use stallage_testkit::{Client, Rig, eventually};
+use stallage_testkit::objects::{NAMESPACES, SPACES, space};
+use stallage_testkit::{Client, Rig};
 
-use super::Bench;
-use super::measure::{Samples, Target, interleave, print_ratio, print_row, resident_mib, timed};
+use super::measure::{Samples, Target, print_ratio, print_row, resident_mib, timed};
+use super::restart::writes_over_restart;
+use super::stage::{CONFIG, Stage};
+use super::{Bench, tenancy};
 
-const CONFIG: &str = "/apis/config.kiosk.sh/v1alpha1";
 const SPACE_COUNT: usize = 500;
 const EDITS: usize = 3;
 /// As many as Stallage makes at once for one Account.
@@ -19,34 +18,31 @@ const DIRECT_WRITERS: usize = 16;
 pub(super) async fn run(bench: &Bench) {
     let rig = bench.rig("templates");
     rig.leader().await;
-    let admin = rig.admin().await;
+    let stage = Stage::on(&rig).await;
+    furnishing(&stage).await;
+    let member = stage.admin.as_user("synced");
+    let created = member.get(SPACES).await.names().len();
+    let create = async |index| drop(member.post(SPACES, &space(&format!("synced-{index}"))).await.ok());
+    stream::iter(created..SPACE_COUNT).for_each_concurrent(DIRECT_WRITERS, &create).await;
+    edit(&stage.admin).await;
+    repair(&stage.admin).await;
+    rest(&rig, &stage.admin).await;
+}
+
+pub(super) async fn furnishing(stage: &Stage) {
+    let base = stage.name("base");
     let template = json!({
-        "apiVersion": "config.kiosk.sh/v1alpha1", "kind": "Template", "metadata": { "name": "base" },
+        "apiVersion": "config.kiosk.sh/v1alpha1", "kind": "Template", "metadata": { "name": base },
         "resources": { "manifests": manifests("templated", 0) },
     });
-    admin.post(&format!("{CONFIG}/templates"), &template).await.ok();
-
-    let mut created = 0;
+    stage.admin.post(&format!("{CONFIG}/templates"), &template).await.ok();
     for (measure, account, sync) in [
         ("Space create with a mandatory template of two objects, against a bare namespace", "pinned", false),
         ("The same with sync", "synced", true),
     ] {
-        let rules = json!({ "templateInstances": [{ "spec": { "template": "base", "sync": sync } }] });
-        let member = rig.tenant(account, &rules, &[]).await;
-        let samples = interleave(
-            40,
-            async |round| drop(member.post(SPACES, &space(&format!("{account}-{round}"))).await.ok()),
-            async |round| drop(admin.post(NAMESPACES, &named(&format!("bare-{account}-{round}"))).await.ok()),
-        );
-        print_ratio(measure, &samples.await, Target::AtMost(15.0));
-        created = member.get(SPACES).await.names().len();
+        let rules = json!({ "templateInstances": [{ "spec": { "template": base, "sync": sync } }] });
+        print_ratio(measure, &tenancy::create_spaces(stage, account, &rules, 40).await, Target::AtMost(15.0));
     }
-    let member = admin.as_user("synced");
-    let create = async |index| drop(member.post(SPACES, &space(&format!("synced-{index}"))).await.ok());
-    stream::iter(created..SPACE_COUNT).for_each_concurrent(DIRECT_WRITERS, &create).await;
-    edit(&admin).await;
-    repair(&admin).await;
-    rest(&rig, &admin).await;
 }
 
 fn manifests(name: &str, version: usize) -> [Value; 2] {
@@ -126,33 +122,8 @@ async fn repair(admin: &Client) {
 
 async fn rest(rig: &Rig, admin: &Client) {
     let instances = admin.get(&format!("{CONFIG}/templateinstances")).await.names().len();
-    let before = writes(admin).await;
-    rig.replica(0).process.terminate(Duration::from_secs(10));
-    rig.restart(0);
-    let passes = r#"stallage_reconciliations_total{controller="template-instances"}"#;
-    let backlog = "stallage_controller_backlog";
-    eventually("a first pass has been made", async || {
-        rig.metric(0, passes) > 0.0 && rig.metric(0, backlog) < 1.0
-    })
-    .await;
-    tokio::time::sleep(Duration::from_secs(5)).await;
+    let writes = writes_over_restart(rig, admin).await;
     let resident = format!("{:.0} MiB resident", resident_mib(rig));
     let measure = format!("Writes over a restart and 5 s of rest, with {instances} instances");
-    print_row(&measure, [&resident, ""], writes(admin).await - before, "", Target::AtMost(0.0));
-}
-
-/// The writes that kube-apiserver has been sent for what Stallage keeps in and about Spaces.
-async fn writes(admin: &Client) -> f64 {
-    let resources = ["template", "configmaps", "limitranges", "secrets", "namespaces", "rolebindings"];
-    let is_write = |line: &&str| {
-        line.starts_with("apiserver_request_total{")
-            && line.contains(r#"dry_run="""#)
-            && ["APPLY", "PATCH", "POST", "PUT", "DELETE"]
-                .iter()
-                .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
-            && resources.iter().any(|resource| line.contains(&format!(",resource=\"{resource}")))
-    };
-    let metrics = admin.get("/metrics").await.ok();
-    let counted = metrics.as_str().unwrap().lines().filter(is_write);
-    counted.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    print_row(&measure, [&resident, ""], writes, "", Target::AtMost(0.0));
 }

@@ -1,10 +1,12 @@
 //! Creating and listing Spaces, and memory at rest.
 
-use serde_json::json;
-use stallage_testkit::objects::{NAMESPACES, SPACES, named, space};
+use serde_json::{Value, json};
+use stallage_testkit::Client;
+use stallage_testkit::objects::{NAMESPACES, SPACES, named, space_in};
 
 use super::Bench;
-use super::measure::{Target, interleave, print_ratio, print_row, resident_mib};
+use super::measure::{Samples, Target, interleave, print_ratio, print_row, resident_mib};
+use super::stage::Stage;
 
 const NAMESPACES_AROUND: usize = 1000;
 
@@ -12,33 +14,54 @@ pub(super) async fn run(bench: &Bench) {
     let rig = bench.rig("tenancy");
     rig.leader().await;
     print_row("Resident memory, idle", ["", ""], resident_mib(&rig), " MiB", Target::AtMost(20.0));
+    speed(&Stage::on(&rig).await).await;
+}
 
-    let admin = rig.admin().await;
+pub(super) async fn speed(stage: &Stage) {
     for (measure, account, rules) in [
         ("Space create, against a bare namespace", "open", json!({})),
         ("The same under a Space limit", "limited", json!({ "limit": 1000 })),
     ] {
-        let member = rig.tenant(account, &rules, &[]).await;
-        let samples = interleave(
-            200,
-            async |round| drop(member.post(SPACES, &space(&format!("{account}-{round}"))).await.ok()),
-            async |round| drop(admin.post(NAMESPACES, &named(&format!("bare-{account}-{round}"))).await.ok()),
-        );
-        print_ratio(measure, &samples.await, Target::AtMost(5.0));
+        print_ratio(measure, &create_spaces(stage, account, &rules, 200).await, Target::AtMost(5.0));
     }
 
-    let member = rig.tenant("few", &json!({}), &["few-1", "few-2", "few-3", "few-4", "few-5"]).await;
-    for index in admin.get(NAMESPACES).await.names().len()..NAMESPACES_AROUND {
-        admin.post(NAMESPACES, &named(&format!("filler-{index}"))).await.ok();
+    let (member, spaces) = stage.tenant("few", &json!({}), 5).await;
+    for index in stage.admin.get(NAMESPACES).await.names().len()..NAMESPACES_AROUND {
+        stage.admin.post(NAMESPACES, &named(&stage.name(&format!("filler-{index}")))).await.ok();
     }
-    let samples = interleave(
-        1000,
-        async |_| assert_eq!(member.get(SPACES).await.names().len(), 5),
-        async |_| drop(member.get(&format!("{NAMESPACES}/few-1")).await.ok()),
-    );
     print_ratio(
         "List 5 own Spaces among 1,000 namespaces, against a GET of one",
-        &samples.await,
+        &list_spaces(&member, &spaces).await,
         Target::AtMost(1.5),
     );
+}
+
+/// Times Spaces of a new Account whose `spec.space` is `rules`, and bare namespaces.
+pub(super) async fn create_spaces(
+    stage: &Stage,
+    account: &str,
+    rules: &Value,
+    rounds: usize,
+) -> (Samples, Samples) {
+    let ((member, _), account) = (stage.tenant(account, rules, 0).await, stage.name(account));
+    interleave(
+        rounds,
+        async |round| {
+            member.post(SPACES, &space_in(&account, &format!("{account}-{round}"))).await.ok();
+        },
+        async |round| {
+            stage.admin.post(NAMESPACES, &named(&format!("{account}-bare-{round}"))).await.ok();
+        },
+    )
+    .await
+}
+
+/// Times listing the member's `spaces`, and getting one of their namespaces.
+pub(super) async fn list_spaces(member: &Client, spaces: &[String]) -> (Samples, Samples) {
+    interleave(
+        1000,
+        async |_| assert_eq!(member.get(SPACES).await.names().len(), spaces.len()),
+        async |_| drop(member.get(&format!("{NAMESPACES}/{}", spaces[0])).await.ok()),
+    )
+    .await
 }

@@ -1,0 +1,140 @@
+//! What others' watches and floods do to one tenant.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde_json::json;
+use stallage_testkit::objects::{NAMESPACES, SPACES};
+use stallage_testkit::{Client, Rig, Watch, eventually};
+
+use super::Bench;
+use super::measure::{Samples, Target, print_ratio, timed};
+use super::stage::{Stage, create_pod, roomy};
+
+const WATCHERS: usize = 50;
+const WATCHES_EACH: usize = 10;
+const FLOODERS: usize = 32;
+/// Conditions alternate this often, each held for so many samples.
+const TURNS: usize = 3;
+const SAMPLES: usize = 40;
+
+pub(super) async fn run(bench: &Bench) {
+    let rig = bench.rig("crowding");
+    let stage = Stage::on(&rig).await;
+    watches(&rig, &stage).await;
+    flood(&stage).await;
+}
+
+async fn watches(rig: &Rig, stage: &Stage) {
+    let mut others = Vec::new();
+    for index in 0..WATCHERS {
+        others.push(stage.tenant(&format!("watcher-{index}"), &json!({}), 1).await.0);
+    }
+    let (member, spaces) = stage.tenant("watched", &json!({}), 1).await;
+    let mut probe =
+        Probe { admin: &stage.admin, watch: watch_from_now(&member).await, space: &spaces[0], edits: 0 };
+    let open = async |count: f64| {
+        eventually("the watches are as many", async || {
+            (rig.metric(0, "stallage_open_watches") - count).abs() < 0.5
+        })
+        .await;
+    };
+
+    let (mut crowded, mut stalled, mut alone) = (Vec::new(), Vec::new(), Vec::new());
+    for turn in 0..TURNS {
+        open(1.0).await;
+        alone.extend(probe.sample().await);
+        let crowd =
+            join_all(others.iter().flat_map(|other| (0..WATCHES_EACH).map(|_| watch_from_now(other)))).await;
+        open(501.0).await;
+        crowded.extend(probe.sample().await);
+        drop(crowd);
+
+        // On a connection of its own, since the buffers that it fills are its connection's.
+        let unread = watch_from_now(&rig.admin().await.as_user("watcher-0")).await;
+        for edit in 0..200 {
+            let filler = json!({ "metadata": { "annotations": { "filler": format!("{turn}-{edit}-{}", "x".repeat(100_000)) } } });
+            stage.admin.merge(&format!("{NAMESPACES}/watcher-0-0"), &filler).await.ok();
+        }
+        stalled.extend(probe.sample().await);
+        // Stallage drops it, while it is still held here.
+        open(1.0).await;
+        drop(unread);
+    }
+    for (measure, times) in [
+        ("From a Space's edit to its event beside 500 open watches, against none", crowded),
+        ("The same beside a client that has stopped reading, until it is dropped", stalled),
+    ] {
+        print_ratio(
+            measure,
+            &(times.into_iter().collect(), alone.iter().copied().collect()),
+            Target::AtMost(1.5),
+        );
+    }
+}
+
+async fn watch_from_now(client: &Client) -> Watch {
+    client
+        .watch(&format!("{SPACES}?watch=true&sendInitialEvents=false&resourceVersionMatch=NotOlderThan"))
+        .await
+}
+
+/// One tenant's watch of its one Space.
+struct Probe<'a> {
+    admin: &'a Client,
+    watch: Watch,
+    space: &'a str,
+    edits: usize,
+}
+
+impl Probe<'_> {
+    async fn sample(&mut self) -> Vec<Duration> {
+        let mut times = Vec::new();
+        for _ in 0..SAMPLES {
+            self.edits += 1;
+            let edit = json!({ "metadata": { "labels": { "edit": self.edits.to_string() } } });
+            let seen = async {
+                self.admin.merge(&format!("{NAMESPACES}/{}", self.space), &edit).await.ok();
+                assert_eq!(self.watch.next_change().await, format!("MODIFIED {}", self.space));
+            };
+            times.push(timed(seen).await);
+        }
+        times
+    }
+}
+
+async fn flood(stage: &Stage) {
+    let accounts =
+        [stage.limited_spaces("noisy", 5, &roomy()).await, stage.limited_spaces("quiet", 1, &roomy()).await];
+    let plain =
+        [stage.native_namespaces("plain-noisy", 5).await, stage.native_namespaces("plain-quiet", 1).await];
+    let mut pairs = Vec::new();
+    for turn in 0..TURNS {
+        let ours = under_flood(&stage.admin, &accounts, turn).await;
+        pairs.extend(ours.into_iter().zip(under_flood(&stage.admin, &plain, turn).await));
+    }
+    print_ratio(
+        "Pod create while 32 clients flood another Account, against the same in plain namespaces",
+        &Samples::of_pairs(&pairs),
+        Target::AtMost(2.0),
+    );
+}
+
+async fn under_flood(admin: &Client, [noisy, quiet]: &[Vec<String>; 2], turn: usize) -> Vec<Duration> {
+    let (prefix, sent, done) = (format!("turn-{turn}"), Cell::new(0), Cell::new(false));
+    let flooder = async |_| {
+        while !done.get() {
+            create_pod(admin, noisy, &prefix, sent.replace(sent.get() + 1)).await;
+        }
+    };
+    let victim = async {
+        let mut times = Vec::new();
+        for index in 0..SAMPLES {
+            times.push(timed(create_pod(admin, quiet, &prefix, index)).await);
+        }
+        done.set(true);
+        times
+    };
+    tokio::join!(join_all((0..FLOODERS).map(&flooder)), victim).1
+}

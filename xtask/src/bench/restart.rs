@@ -1,0 +1,44 @@
+//! What a restart costs the cluster.
+
+use std::time::Duration;
+
+use stallage_testkit::{Client, Rig, eventually};
+
+/// Restarts a replica that is at rest, and counts the writes until it is at rest again.
+pub(super) async fn writes_over_restart(rig: &Rig, admin: &Client) -> f64 {
+    rest(rig).await;
+    let before = writes(admin).await;
+    stop(rig);
+    rig.restart(0);
+    rest(rig).await;
+    writes(admin).await - before
+}
+
+pub(super) fn stop(rig: &Rig) {
+    rig.replica(0).process.terminate(Duration::from_secs(10));
+}
+
+/// Waits until the controllers have had nothing to do, and five seconds more.
+pub(super) async fn rest(rig: &Rig) {
+    let is_idle = async || {
+        rig.metric(0, "stallage_reconciliations_total") > 0.0
+            && rig.metric(0, "stallage_controller_backlog") < 1.0
+    };
+    eventually("the controllers are idle", is_idle).await;
+    tokio::time::sleep(Duration::from_secs(5)).await;
+}
+
+/// The writes that kube-apiserver has been sent, but for Leases and reviews.
+async fn writes(admin: &Client) -> f64 {
+    let is_write = |line: &&str| {
+        line.starts_with("apiserver_request_total{")
+            && line.contains(r#"dry_run="""#)
+            && ["APPLY", "PATCH", "POST", "PUT", "DELETE"]
+                .iter()
+                .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
+            && !["leases\"", "reviews\""].iter().any(|resource| line.contains(resource))
+    };
+    let metrics = admin.get("/metrics").await.ok();
+    let counted = metrics.as_str().unwrap().lines().filter(is_write);
+    counted.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}

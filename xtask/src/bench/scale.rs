@@ -1,0 +1,107 @@
+//! One cluster, grown tenfold at a time: ten Spaces and a quota to each Account, and a pod to each Space.
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+use stallage_testkit::objects::{NAMESPACES, RBAC, STORED_ACCOUNTS};
+use stallage_testkit::{Client, Rig};
+
+use super::measure::{Samples, Target, interleave, print_ratio, print_row, resident_mib, timed};
+use super::restart::{rest, stop, writes_over_restart};
+use super::stage::{QUOTAS, Stage, create_pod, create_pods, roomy};
+use super::{Bench, tenancy};
+
+const SPACES_EACH: usize = 10;
+const SMALLEST: usize = 100;
+const BUILDERS: usize = 8;
+
+pub(super) async fn run(bench: &Bench, largest: usize) {
+    let rig = bench.rig("scale");
+    let stage = Stage::on(&rig).await;
+    let probed = stage.limited_spaces("probe", 5, &roomy()).await;
+    let (member, native) = (stage.admin.as_user("probe"), stage.native_namespaces("native", 1).await);
+
+    let (mut first, mut before) = (None, (0, resident_mib(&rig)));
+    let sizes =
+        std::iter::successors(Some(SMALLEST), |size| Some(size * 10)).take_while(|size| *size <= largest);
+    for size in sizes {
+        grow(&stage, before.0..size).await;
+        rest(&rig).await;
+        let (memory, at) = (resident_mib(&rig), format!("At {size} namespaces:"));
+        let added = u32::try_from(size - before.0).unwrap();
+        let growth = format!("{:.1} KiB more a namespace", (memory - before.1) * 1024.0 / f64::from(added));
+        print_row(&format!("{at} resident memory"), [&growth, ""], memory, " MiB", Target::AtMost(150.0));
+        before = (size, memory);
+
+        let listing = tenancy::list_spaces(&member, &probed).await;
+        let prefix = format!("at-{size}");
+        let admission = interleave(
+            300,
+            async |round| create_pod(&stage.admin, &probed[..1], &prefix, round).await,
+            async |round| create_pod(&stage.admin, &native, &prefix, round).await,
+        )
+        .await;
+        // Kubernetes itself slows down as it fills, so what must stay flat is the ratio to it.
+        let ratios =
+            [&listing, &admission].map(|(ours, theirs)| ours.median().div_duration_f64(theirs.median()));
+        let smallest = *first.get_or_insert(ratios);
+        for (index, (measure, (ours, theirs))) in
+            [("list 5 own Spaces", listing), ("pod create", admission)].into_iter().enumerate()
+        {
+            let measure = format!("{at} {measure}, its ratio to the baseline against that at {SMALLEST}");
+            print_row(
+                &measure,
+                [&ours.describe(), &theirs.describe()],
+                ratios[index] / smallest[index],
+                "×",
+                Target::AtMost(1.5),
+            );
+        }
+
+        let writes = writes_over_restart(&rig, &stage.admin).await;
+        print_row(&format!("{at} writes over a restart"), ["", ""], writes, "", Target::AtMost(0.0));
+        let measure = format!("{at} from start to ready, against listing the same objects");
+        print_ratio(&measure, &start_up(&rig, &stage.admin).await, Target::AtMost(2.0));
+    }
+}
+
+async fn grow(stage: &Stage, namespaces: std::ops::Range<usize>) {
+    let build = async |team| {
+        let spaces = stage.limited_spaces(&format!("team-{team}"), SPACES_EACH, &roomy()).await;
+        create_pods(&stage.admin, &spaces, "resident", SPACES_EACH).await;
+    };
+    stream::iter(namespaces.start / SPACES_EACH..namespaces.end / SPACES_EACH)
+        .for_each_concurrent(BUILDERS, &build)
+        .await;
+}
+
+async fn start_up(rig: &Rig, admin: &Client) -> (Samples, Samples) {
+    let mut pairs: Vec<(Duration, Duration)> = Vec::new();
+    for _ in 0..3 {
+        stop(rig);
+        let listing = timed(list_what_a_replica_reads(admin)).await;
+        let started = Instant::now();
+        rig.restart(0);
+        pairs.push((started.elapsed(), listing));
+        rest(rig).await;
+    }
+    Samples::of_pairs(&pairs)
+}
+
+/// Only the leader reads pods, after it is ready, so they are not among these.
+async fn list_what_a_replica_reads(admin: &Client) {
+    let roles =
+        ["roles", "rolebindings", "clusterroles", "clusterrolebindings"].map(|name| format!("{RBAC}/{name}"));
+    let others = [NAMESPACES, STORED_ACCOUNTS, QUOTAS, "/api/v1/namespaces/stallage-system/configmaps"];
+    for collection in roles.iter().map(String::as_str).chain(others) {
+        let mut next = String::new();
+        loop {
+            // In pages of kubectl's size.
+            let page = admin.get(&format!("{collection}?limit=500&continue={next}")).await.ok();
+            page["metadata"]["continue"].as_str().unwrap_or_default().clone_into(&mut next);
+            if next.is_empty() {
+                break;
+            }
+        }
+    }
+}
