@@ -1,0 +1,165 @@
+//! What must hold of each parser that was written here, whatever text it is given. A breach panics.
+//!
+//! Internal to Stallage: nothing here is a stable interface.
+#![allow(clippy::unwrap_used, reason = "a panic is how a breach is reported")]
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::value::to_raw_value;
+use serde_json::{Value, from_value, json};
+use stallage_api::Quantity;
+use stallage_api::policy::AccountPolicy;
+use stallage_audit::import::parse_line;
+use stallage_platform::AccountRecord;
+use stallage_policy::decide::{PODS, Place, Policy, PolicySet, Request, Taken};
+use stallage_serving::rest::{Patch, Selection};
+use stallage_templates::offline::{Inputs, render};
+
+/// What is printed reads back as the same amount.
+pub fn quantity(text: &str) {
+    let Ok(quantity) = text.parse::<Quantity>() else { return };
+    assert_eq!(quantity.to_string().parse(), Ok(quantity));
+    assert!(quantity.round_up() >= quantity || !quantity.is_positive());
+}
+
+/// The text is a label selector and, on a second line, a field selector. Another term only ever narrows them.
+pub fn selector(text: &str) {
+    let (labels, fields) = text.split_once('\n').unwrap_or((text, ""));
+    let parse = |labels: &str| Selection::parse(labels, fields, &["spec.account"]);
+    let (Ok(wide), Ok(narrow)) = (parse(labels), parse(&format!("a=b,{labels}"))) else { return };
+    for (key, value) in [("a", "b"), ("a", "c"), ("k", "2")] {
+        let object = BTreeMap::from([(key.to_owned(), value.to_owned())]);
+        assert_eq!(narrow.selects(&object, |_| "a"), wide.selects(&object, |_| "a") && value == "b");
+    }
+}
+
+/// The text is a string in a Template and, on the next lines, a parameter's value. Neither changes anything else.
+pub fn parameters(text: &str) {
+    let (written, value) = text.split_once('\n').unwrap_or((text, ""));
+    let manifest =
+        |data: &Value| json!({ "apiVersion": "v1", "kind": "A", "metadata": { "name": "a" }, "data": data });
+    let template =
+        json!({ "parameters": [{ "name": "A" }], "resources": { "manifests": [manifest(&written.into())] } });
+    let values: Vec<_> = from_value(json!([{ "name": "A", "value": value }])).unwrap();
+    let labels = BTreeMap::from([("tier".to_owned(), "gold".to_owned())]);
+    let inputs = Inputs {
+        values: &values,
+        namespace: "own",
+        account: Some("blue"),
+        account_labels: Some(&labels),
+        ..Inputs::default()
+    };
+    let Ok(rendered) = render(&from_value(template).unwrap(), &inputs) else { return };
+    assert_eq!(rendered, [manifest(&rendered[0]["data"])]);
+    assert!(rendered[0]["data"].is_string() || written.starts_with("${{"));
+}
+
+/// A patch of a Space, of any type, leaves something that can be read back.
+pub fn view_patch(text: &str) {
+    let metadata =
+        json!({ "labels": { "a": "b" }, "finalizers": ["a"], "ownerReferences": [{ "uid": "1" }] });
+    let space = json!({ "metadata": metadata, "spec": { "account": "blue" } });
+    for kind in ["json", "merge", "strategic-merge"] {
+        let patch = Patch::parse(&format!("application/{kind}-patch+json"), text.as_bytes());
+        if let Ok(patched) = patch.and_then(|patch| patch.apply_to(&space)) {
+            serde_json::from_str::<Value>(&patched.to_string()).unwrap();
+        }
+    }
+}
+
+/// What a policy's jsonPatch makes, it neither changes again nor refuses.
+pub fn policy_patch(text: &str) {
+    let Ok(patch) = serde_json::from_str::<Value>(text) else { return };
+    let policy = json!({ "metadata": { "name": "a" }, "spec": { "mutate": [{ "resources": [PODS], "jsonPatch": patch }] } });
+    let Ok(Ok(policy)) = from_value::<AccountPolicy>(policy).map(Policy::try_from) else { return };
+    let (mut set, labels) = (PolicySet::default(), BTreeMap::new());
+    set.insert(Arc::new(policy));
+    let rules = set.rules(Place {
+        namespace: "own",
+        namespace_labels: &labels,
+        account: Some("blue"),
+        account_labels: &labels,
+    });
+    let pod = json!({ "metadata": { "labels": { "app": "web", "a/b": "c" } }, "spec": { "containers": [{ "name": "a", "image": "b" }] } });
+    let Ok(mutated) = rules.mutate(&Request { resource: PODS, object: &pod, old: None }) else { return };
+    let request = Request { resource: PODS, object: &mutated, old: None };
+    assert_eq!(rules.mutate(&request).unwrap(), mutated);
+    assert_eq!(rules.validate(&request, &Taken::default()), Ok(Vec::new()));
+}
+
+/// A key that the fence lets through names the team's prefix, and has no way of leaving it.
+pub fn key_path(key: &str) {
+    let spec = json!({
+        "secretStoreRef": { "name": "shared", "kind": "ClusterSecretStore" },
+        "data": [{ "secretKey": "a", "remoteRef": { "key": key } }],
+    });
+    let external = json!({ "kind": "ExternalSecret", "spec": spec });
+    for (provider, prefix) in [
+        (json!({ "vault": { "path": "kv" } }), "teams/blue/"),
+        (json!({ "vault": {} }), "teams/blue/"),
+        (json!({ "aws": { "service": "SecretsManager" } }), "teams/blue/"),
+        (json!({ "aws": { "service": "ParameterStore" } }), "teams/blue/"),
+        (json!({ "azurekv": {} }), "teams-blue-"),
+        (json!({ "fake": {} }), "teams/blue/"),
+    ] {
+        let grant = json!({ "stores": [{ "name": "shared", "keyPrefixes": [prefix] }] });
+        let account =
+            to_raw_value(&json!({ "metadata": { "name": "blue" }, "spec": { "secrets": grant } })).unwrap();
+        let store = json!({ "spec": { "provider": provider } });
+        if stallage_secrets::offline::objection(&external, &AccountRecord::parse(&account).unwrap(), &|_| {
+            Some(&store)
+        })
+        .is_none()
+        {
+            let parts: Vec<&str> =
+                key.split('/').filter(|part| !part.is_empty() && *part != "data").collect();
+            assert!((parts.join("/") + "/").to_ascii_lowercase().contains(prefix), "{provider}");
+            assert!(!parts.contains(&"..") && !key.contains(['%', '\\', '?', '#', '\n']), "{provider}");
+        }
+    }
+}
+
+/// An event that is read from an export reads back the same, so importing twice changes nothing.
+pub fn audit_line(text: &str) {
+    for event in parse_line(text.as_bytes()).into_iter().flatten() {
+        assert_eq!(parse_line(json!(event).to_string().as_bytes()), [Ok(event)]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    /// A short run without libFuzzer, which also keeps the seeds and the targets in working order.
+    #[test]
+    fn every_target_holds_for_its_seeds_and_for_their_corruptions() {
+        let targets: [(&str, fn(&str)); 7] = [
+            ("quantity", super::quantity),
+            ("selector", super::selector),
+            ("parameters", super::parameters),
+            ("view_patch", super::view_patch),
+            ("policy_patch", super::policy_patch),
+            ("key_path", super::key_path),
+            ("audit_line", super::audit_line),
+        ];
+        let mut random = fastrand::Rng::with_seed(11);
+        for (name, target) in targets {
+            let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
+            let mut paths: Vec<_> = dir.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+            paths.sort();
+            assert!(!paths.is_empty(), "{name} has no seed");
+            for seed in paths.iter().map(|path| std::fs::read_to_string(path).unwrap()) {
+                target(&seed);
+                for _ in 0..200 {
+                    let mut letters: Vec<char> = seed.chars().collect();
+                    for _ in 0..random.usize(1..4) {
+                        let (to, from) = (random.usize(..letters.len()), random.usize(..letters.len()));
+                        letters[to] = letters[from];
+                    }
+                    target(&String::from_iter(letters));
+                }
+            }
+        }
+    }
+}
