@@ -1,5 +1,6 @@
 //! `cargo xtask bench`. Each suite measures Stallage and its baseline in turns, on one control plane.
 
+mod audit;
 mod availability;
 mod console;
 mod crowding;
@@ -34,11 +35,15 @@ pub(crate) struct Options {
     /// pods that are never scheduled, and deletes them afterwards
     #[arg(long, value_name = "FILE", conflicts_with = "suites")]
     pub(crate) kubeconfig: Option<PathBuf>,
+    /// How far the audit suite grows its trail. A million events take a gigabyte of disk
+    #[arg(long, default_value_t = 5_000_000, value_name = "COUNT")]
+    audit_events: usize,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Suite {
     Tenancy,
+    Audit,
     Quota,
     Webhooks,
     Availability,
@@ -62,8 +67,12 @@ impl Bench {
     }
 
     fn rig_of(&self, name: &str, replicas: usize) -> Rig {
-        let dir = crate::root().join("target/bench").join(name);
+        let dir = Self::dir(name);
         Rig::start(Setup { program: self.program.clone(), dir, replicas, arguments: Vec::new() })
+    }
+
+    fn dir(name: &str) -> PathBuf {
+        crate::root().join("target/bench").join(name)
     }
 }
 
@@ -89,6 +98,7 @@ pub(crate) async fn run(options: &Options, program: PathBuf) {
     measure::print_header();
     for suite in if options.suites.is_empty() { Suite::value_variants() } else { &options.suites } {
         match suite {
+            Suite::Audit => audit::run(&bench, options.audit_events).await,
             Suite::Availability => availability::run(&bench).await,
             Suite::Webhooks => webhooks::run(&bench).await,
             Suite::Tenancy => tenancy::run(&bench).await,

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use jiff::Timestamp;
 use ring::digest::{Context, SHA256};
+use serde_json::Value;
 use serde_json::value::RawValue;
 use stallage_api::audit::AuditEvent;
 use stallage_api::{Syntax, tenancy};
@@ -15,6 +16,8 @@ use crate::redact::{self, MAX_BODY_BYTES, TRUNCATED};
 
 /// Where events about no namespace are listed, as Kubernetes does with its own Events. It is never an Account's.
 pub(crate) const NO_NAMESPACE: &str = "default";
+
+const BODIES: [&str; 2] = ["requestObject", "responseObject"];
 
 /// What orders events, and tells a repeated one from a new one. As text, it is the event's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +60,7 @@ impl FromStr for Key {
 /// Reads an event, and strips it of what must not be kept. The error never quotes it.
 pub(crate) fn read(json: &str) -> Result<AuditEvent, &'static str> {
     // A body that is huge, or nested too deeply to parse, must not hide the request that it came with.
-    let whole = (json.len() <= 4 * MAX_BODY_BYTES).then(|| serde_json::from_str(json).ok()).flatten();
+    let whole = (json.len() <= 4 * MAX_BODY_BYTES).then(|| parse(json)).flatten();
     let mut event: AuditEvent =
         whole.or_else(|| without_bodies(json)).ok_or("a field of the event has the wrong type")?;
     if event.verb.is_empty() {
@@ -85,10 +88,27 @@ pub(crate) fn read(json: &str) -> Result<AuditEvent, &'static str> {
     Ok(event)
 }
 
+/// To Kubernetes a null is an absent field, and some exporters write them.
+fn parse(json: &str) -> Option<AuditEvent> {
+    fn remove_nulls(value: &mut Value) {
+        let Value::Object(fields) = value else { return };
+        fields.retain(|_, field| !field.is_null());
+        fields
+            .iter_mut()
+            .filter(|(name, _)| !BODIES.contains(&name.as_str()))
+            .for_each(|(_, field)| remove_nulls(field));
+    }
+    serde_json::from_str(json).ok().or_else(|| {
+        let mut event: Value = serde_json::from_str(json).ok()?;
+        remove_nulls(&mut event);
+        serde_json::from_value(event).ok()
+    })
+}
+
 fn without_bodies(json: &str) -> Option<AuditEvent> {
     let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
-    let bodies = ["requestObject", "responseObject"].map(|body| fields.remove(body));
-    let mut event: AuditEvent = serde_json::from_str(&serde_json::to_string(&fields).ok()?).ok()?;
+    let bodies = BODIES.map(|body| fields.remove(body));
+    let mut event = parse(&serde_json::to_string(&fields).ok()?)?;
     if bodies.iter().any(Option::is_some) {
         event.annotations.insert(TRUNCATED.into(), "true".into());
     }
@@ -127,4 +147,83 @@ fn is_about_a_namespace(event: &AuditEvent) -> bool {
         (&*event.object_ref.api_group, &*event.object_ref.resource),
         ("", "namespaces") | (tenancy::GROUP, "spaces")
     )
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// A valid event, with `fields` set.
+    pub(crate) fn sample(fields: &Value) -> Value {
+        let mut event = json!({
+            "auditID": "id", "stage": "ResponseComplete", "verb": "get", "user": { "username": "ann" },
+            "requestReceivedTimestamp": "2026-01-02T03:04:05.000006Z", "stageTimestamp": "2026-01-02T03:04:05.000009Z",
+        });
+        event.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        event
+    }
+
+    pub(crate) fn event(fields: &Value) -> AuditEvent {
+        read(&sample(fields).to_string()).unwrap()
+    }
+
+    #[test]
+    fn a_chosen_audit_id_does_not_make_a_duplicate() {
+        let key = Key::of(&event(&json!({})));
+        assert_eq!(key.to_string().parse(), Ok(key));
+        assert_eq!(Key::of(&event(&json!({ "kind": "Event" }))), key);
+        for other in [json!({ "stageTimestamp": "2026-01-02T03:04:05.00001Z" }), json!({ "verb": "delete" })]
+        {
+            assert_ne!(Key::of(&event(&other)), key);
+        }
+    }
+
+    #[test]
+    fn no_body_hides_its_request() {
+        for body in
+            [format!("{}1{}", "[".repeat(500), "]".repeat(500)), format!("\"{}\"", "x".repeat(1 << 20))]
+        {
+            let json = sample(&json!({ "requestObject": "BODY" })).to_string().replace("\"BODY\"", &body);
+            let event = read(&json).unwrap();
+            assert_eq!((event.request_object, &*event.annotations[TRUNCATED]), (None, "true"));
+        }
+    }
+
+    #[test]
+    fn a_null_is_an_absent_field() {
+        assert_eq!(event(&json!({ "objectRef": null, "annotations": { "a": null } })), event(&json!({})));
+    }
+
+    #[test]
+    fn an_event_cannot_name_its_own_account() {
+        assert_eq!(event(&json!({ "account": "blue", "denied": true })), event(&json!({})));
+    }
+
+    #[test]
+    fn a_request_is_filed_under_the_namespace_that_it_concerns() {
+        for (target, expected) in [
+            (json!({ "resource": "pods", "namespace": "a", "name": "b" }), "a"),
+            (json!({ "resource": "namespaces", "name": "b" }), "b"),
+            (json!({ "resource": "spaces", "apiGroup": tenancy::GROUP, "name": "b" }), "b"),
+            (json!({ "resource": "spaces", "apiGroup": "example.com", "name": "b" }), NO_NAMESPACE),
+            (json!({ "resource": "pods", "namespace": "Not a name" }), NO_NAMESPACE),
+        ] {
+            assert_eq!(namespace_of(&event(&json!({ "objectRef": target }))), expected, "{target}");
+        }
+    }
+
+    #[test]
+    fn admission_denies_too() {
+        for (code, message, denied) in [
+            (403, "", true),
+            (400, "admission webhook \"a\" denied the request: no", true),
+            (422, "ValidatingAdmissionPolicy 'a' with binding 'b' denied request: no", true),
+            (404, "not found", false),
+        ] {
+            let status = json!({ "responseStatus": { "code": code, "message": message } });
+            assert_eq!(event(&status).denied, denied, "{message}");
+        }
+    }
 }

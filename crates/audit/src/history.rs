@@ -104,3 +104,81 @@ impl History {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Micros = 1000;
+
+    /// Times are in milliseconds.
+    fn seen(at: i64, uid: &str, account: &str, created: i64) -> Sighting {
+        let (namespace, uid, account) = ("web".into(), uid.into(), account.into());
+        Sighting {
+            namespace,
+            revision: at,
+            uid,
+            account,
+            at: at * MS,
+            created: created * MS,
+            labelled: created * MS,
+            at_start: false,
+        }
+    }
+
+    fn history(sightings: impl IntoIterator<Item = Sighting>) -> History {
+        let mut history = History::default();
+        sightings.into_iter().for_each(|sighting| drop(history.observe(sighting)));
+        history
+    }
+
+    fn owners<const N: usize>(history: &History, times: [i64; N]) -> [&str; N] {
+        times.map(|time| history.owner_at("web", time * MS).unwrap_or_default())
+    }
+
+    #[test]
+    fn a_name_reused_within_a_second_keeps_its_owners_apart() {
+        let history =
+            history([seen(1500, "1", "blue", 1000), seen(9200, "", "", 0), seen(9700, "2", "red", 9000)]);
+        assert_eq!(owners(&history, [900, 1400, 9100, 9500, 9800]), ["", "blue", "blue", "", "red"]);
+        assert_eq!(history.founder("web", 990 * MS, 1490 * MS), Some("blue"));
+        assert_eq!(history.founder("web", 9600 * MS, 9690 * MS), Some("red"));
+        assert_eq!(history.founder("web", 5000 * MS, 5010 * MS), None);
+    }
+
+    #[test]
+    fn a_move_gives_away_nothing_earlier() {
+        let history =
+            history([seen(1000, "1", "", 1000), seen(3000, "1", "blue", 1000), seen(5000, "1", "red", 1000)]);
+        assert_eq!(owners(&history, [2000, 4000, 6000]), ["", "blue", "red"]);
+        assert_eq!(history.founder("web", 1000 * MS, 1010 * MS), Some(""));
+    }
+
+    #[test]
+    fn what_happened_unseen_is_dated_by_the_label() {
+        let found =
+            |account| Sighting { labelled: 5000 * MS, at_start: true, ..seen(9000, "1", account, 1000) };
+        assert_eq!(owners(&history([found("red")]), [4000, 6000]), ["", "red"]);
+        assert_eq!(
+            owners(&history([seen(1000, "1", "blue", 1000), found("red")]), [5500, 6000]),
+            ["blue", "red"]
+        );
+    }
+
+    #[test]
+    fn a_replica_that_lags_does_not_turn_history_back() {
+        let stale = Sighting { revision: 1000, ..seen(5100, "1", "blue", 1000) };
+        let history = history([seen(1000, "1", "blue", 1000), seen(5000, "1", "red", 1000), stale]);
+        assert_eq!(owners(&history, [6000]), ["red"]);
+    }
+
+    #[test]
+    fn only_what_has_ended_is_forgotten() {
+        let mut history =
+            history([seen(1000, "1", "blue", 1000), seen(3000, "1", "red", 1000), seen(7000, "", "", 0)]);
+        history.forget(5000 * MS);
+        assert_eq!(owners(&history, [2000, 4000]), ["", "red"]);
+        history.forget(8000 * MS);
+        assert!(history.0.is_empty());
+    }
+}

@@ -165,3 +165,6 @@ fn azure_row(row: &Fields<'_>) -> Entry {
 fn value_of(fields: &Fields<'_>, field: &str) -> Value {
     fields.get(field).and_then(|value| serde_json::from_str(value.get()).ok()).unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests;

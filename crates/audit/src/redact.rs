@@ -57,7 +57,6 @@ pub(crate) fn strip(event: &mut AuditEvent) {
 
 fn carries_secrets(event: &AuditEvent) -> bool {
     let target = &event.object_ref;
-    // An aggregated API's errors aside, only these hold credentials by design. With no resource, there is no telling.
     let path = event.request_uri.split('?').next().unwrap_or_default();
     let is_secret = |word: &str| word == "secrets" || word.contains("token");
     match &*target.resource {
@@ -149,4 +148,46 @@ pub(crate) fn clip_name(name: &mut String) {
 
 fn clip(text: &mut String, bytes: usize) {
     text.truncate(text.floor_char_boundary(bytes));
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::event::tests::event;
+
+    #[test]
+    fn no_secret_survives() {
+        let (body, token) = (json!({ "data": { "key": "hunter2" } }), "eyJhbGci.hunter2.c2ln");
+        let secret = json!({ "kind": "Secret", "stringData": { "key": "hunter2" } });
+        let secrets = json!({ "resource": "secrets" });
+        for fields in [
+            json!({ "objectRef": secrets, "requestObject": [{ "op": "add", "value": "hunter2" }], "responseObject": body }),
+            json!({ "objectRef": secrets, "responseStatus": { "code": 422, "message": "Invalid value: hunter2" } }),
+            json!({ "objectRef": secrets, "annotations": { "hook.example.com/saw": "hunter2" } }),
+            json!({ "objectRef": { "resource": "serviceaccounts", "subresource": "token" }, "responseObject": body }),
+            json!({ "objectRef": { "resource": "tokenreviews" }, "requestObject": body }),
+            json!({ "requestURI": "/api/v1/namespaces/a/secrets", "requestObject": body }),
+            json!({ "requestObject": { "resources": { "manifests": [secret] } } }),
+            json!({ "requestObject": { "text": "kind: Secret\nstringData: {key: hunter2}" } }),
+            json!({ "requestObject": { "metadata": { "annotations": { "copy": secret.to_string() } } } }),
+            json!({ "requestObject": { "env": [{ "value": format!("Bearer {token}") }] } }),
+            json!({ "requestURI": format!("/exec?command={token}&access_token=hunter2") }),
+            json!({ "user": { "extra": { "example.com/refresh-token": ["hunter2"] } } }),
+            json!({ "annotations": { "patch.webhook.admission.k8s.io/round_0_index_0": "hunter2" } }),
+        ] {
+            let stored = json!(event(&fields)).to_string();
+            assert!(!stored.contains("hunter2"), "{stored}");
+        }
+    }
+
+    #[test]
+    fn the_rest_is_kept() {
+        let fields = json!({
+            "objectRef": { "resource": "configmaps", "name": "tokens" }, "requestURI": "/a?b=c&continue=eyJ2IjoxfQ",
+            "requestObject": { "data": { "key": "value" } }, "annotations": { "a": "b" },
+        });
+        let stored = json!(event(&fields));
+        fields.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(stored[field], *value));
+    }
 }

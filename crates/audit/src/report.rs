@@ -134,3 +134,31 @@ pub(crate) fn object(event: &Value) -> String {
     }
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/")
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_user_s_text_cannot_steer_a_terminal_or_forge_a_row() {
+        let event = json!({ "user": { "username": "a\u{1b}[2J\nb\u{9b}\u{202e}é" } });
+        let (mut table, mut csv) = (Vec::new(), Vec::new());
+        Table::default().write(&mut table, std::slice::from_ref(&event)).unwrap();
+        write_csv(&mut csv, std::slice::from_ref(&event), true).unwrap();
+        for text in [table, csv].map(|bytes| String::from_utf8(bytes).unwrap()) {
+            assert!(text.contains(r"a\u{1b}[2J\nb\u{9b}\u{202e}é") && text.lines().count() == 2, "{text}");
+        }
+        let json = inert_json(&format!("{event:#}"));
+        assert!(!json.contains(['\u{1b}', '\u{9b}', '\u{202e}']));
+        assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), event);
+    }
+
+    #[test]
+    fn no_cell_is_a_formula() {
+        for (text, expected) in [("=1+1", "'=1+1"), (" @a", "' @a"), ("a;-1", "a;'-1"), ("a=b", "a=b")] {
+            assert_eq!(not_a_formula(text), expected);
+        }
+    }
+}

@@ -19,6 +19,7 @@ use self::health::Health;
 use self::intake::Intake;
 pub use self::intake::Receipt;
 use self::owners::Owners;
+use self::reading::Lanes;
 use crate::now;
 use crate::store::{Location, Retention, Store, StoreError};
 
@@ -40,6 +41,7 @@ struct Trail {
     retention: Retention,
     owners: Owners,
     intake: Intake,
+    lanes: Lanes,
     health: Health,
 }
 
@@ -55,6 +57,7 @@ pub async fn start(
         retention: settings.retention,
         owners: Owners::follow(&platform.namespaces),
         intake: Intake::default(),
+        lanes: Lanes::default(),
         health: Health::register(&mut platform.metrics.lock(), settings.max_silence),
     });
     if settings.store.is_local() {

@@ -70,3 +70,37 @@ fn postgres(url: &str) -> Result<Kind, StoreError> {
     }
     Ok(Kind::Postgres { config: config.into(), authority })
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio_postgres::config::SslMode;
+
+    use super::*;
+
+    #[test]
+    fn tls_settings_are_read_as_libpq_writes_them() {
+        for (query, mode, file) in [
+            ("", SslMode::Prefer, None),
+            ("?sslmode=disable", SslMode::Disable, None),
+            ("?sslmode=verify-full&sslrootcert=system", SslMode::Require, None),
+            ("?sslrootcert=/a%20b", SslMode::Require, Some("/a b".into())),
+        ] {
+            let Ok(Location(Kind::Postgres { config, authority })) =
+                format!("postgres://u@db/audit{query}").parse()
+            else {
+                panic!("{query} was refused");
+            };
+            assert_eq!((config.get_ssl_mode(), authority), (mode, file), "{query}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_never_quotes_the_password() {
+        for text in
+            ["mysql://u:hunter2@db", "postgres://u:a?hunter2@db", "postgres://u:a@hunter2@db", "sqlite:"]
+        {
+            let message = text.parse::<Location>().err().unwrap().to_string();
+            assert!(message.contains("postgres://USER") && !message.contains("hunter2"), "{message}");
+        }
+    }
+}

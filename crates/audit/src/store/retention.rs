@@ -97,3 +97,25 @@ fn level(sizes: &[i64], budget: i64) -> Option<i64> {
     }
     None
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_fit_and_nobody_within_an_equal_share_loses_anything() {
+        let mut random = fastrand::Rng::with_seed(9);
+        for _ in 0..2000 {
+            let mut sizes: Vec<i64> = (0..random.usize(1..8)).map(|_| random.i64(0..40).pow(2)).collect();
+            sizes.sort_unstable();
+            let (budget, accounts) = (random.i64(0..4000), super::super::count(sizes.len()));
+            let kept = |level: i64| sizes.iter().map(|size| level.min(*size)).sum::<i64>();
+            match level(&sizes, budget) {
+                None => assert!(kept(i64::MAX) <= budget),
+                Some(level) => {
+                    assert!(kept(level) <= budget && kept(level + 1) > budget && level >= budget / accounts)
+                }
+            }
+        }
+    }
+}

@@ -163,3 +163,18 @@ impl From<rusqlite::Error> for StoreError {
         Self::Database(error.to_string())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn migrating_twice_is_harmless_and_a_later_schema_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Sqlite::open(&dir.path().join("trail.db")).unwrap();
+        store.migrate().await.unwrap();
+        store.migrate().await.unwrap();
+        store.write(vec![Statement::new("INSERT INTO audit_schema VALUES (99)", [])]).await.unwrap();
+        assert!(matches!(store.migrate().await, Err(StoreError::NewerSchema(99))));
+    }
+}

@@ -101,3 +101,23 @@ fn warnings(heard: Micros, dropped: Micros, max_silence: Duration, now: Micros) 
     }
     warnings
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn silence_and_recent_drops_are_told() {
+        let now = 10_000 * SECOND;
+        for (heard, dropped, expected) in [
+            (now - SECOND, 0, ""),
+            (0, 0, "has arrived yet"),
+            (now - 61 * SECOND, 0, "since 1970-01-01T02:45:39Z"),
+            (now, now - SECOND, "may be missing"),
+            (now, now - DROPS_SHOWN, ""),
+        ] {
+            let told = warnings(heard, dropped, Duration::from_mins(1), now).concat();
+            assert!(told.contains(expected) && told.is_empty() == expected.is_empty(), "{told}");
+        }
+    }
+}

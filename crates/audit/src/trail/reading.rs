@@ -1,12 +1,17 @@
 //! AuditEvents, as each caller may see them.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use stallage_api::audit::{AuditEvent, GROUP, MAX_PAGE, VERSION};
 use stallage_api::schema;
 use stallage_platform::{Permission, Principal};
 use stallage_serving::rest::{Access, Column, FieldTest, JournalPage, JournalQuery, Resource};
 use stallage_serving::{Caller, Refusal};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Trail;
 use crate::install::ALL_EVENTS;
@@ -54,6 +59,28 @@ const fn column(
     Column { name, description, kind: "string", wide, cell }
 }
 
+/// Keeps one user's slow searches from taking all of the store's connections.
+#[derive(Default)]
+pub(super) struct Lanes(Mutex<HashMap<String, Weak<Semaphore>>>);
+
+impl Lanes {
+    const PER_USER: usize = 2;
+
+    async fn enter(&self, user: &str) -> Option<OwnedSemaphorePermit> {
+        let lane = {
+            let mut lanes = self.0.lock();
+            lanes.retain(|_, lane| lane.strong_count() > 0);
+            let lane = lanes
+                .get(user)
+                .and_then(Weak::upgrade)
+                .unwrap_or_else(|| Semaphore::new(Self::PER_USER).into());
+            lanes.insert(user.to_owned(), Arc::downgrade(&lane));
+            lane
+        };
+        lane.acquire_owned().await.ok()
+    }
+}
+
 impl Trail {
     pub(super) async fn page(&self, caller: &Caller, query: JournalQuery) -> Result<JournalPage, Refusal> {
         let search = Search::new(query.namespace, query.selection.fields()).map_err(Refusal::bad_request)?;
@@ -66,6 +93,7 @@ impl Trail {
             Reader::Member(Vec::new())
         };
         self.owners.settle(&self.store).await?;
+        let _lane = self.lanes.enter(&caller.name).await;
         let marks = self.store.marks().await?;
         let cursor = resumed.unwrap_or(Cursor { snapshot: marks.sequence, last: None });
         let (found, next) = self.store.search(&reader, &search, cursor, query.limit.min(MAX_PAGE)).await?;
@@ -113,6 +141,12 @@ impl Trail {
 fn render(Found { seq, key, namespace, document }: &Found) -> Result<Value, Refusal> {
     let mut event: Value = (serde_json::from_str(document).ok().filter(Value::is_object))
         .ok_or_else(|| Refusal::internal(format!("event {key} is damaged in the store")))?;
+    // Kubernetes' own parser takes these with six decimals only.
+    for field in ["requestReceivedTimestamp", "stageTimestamp"] {
+        if let Some(time) = event[field].as_str().and_then(|time| time.parse::<Timestamp>().ok()) {
+            event[field] = format!("{time:.6}").into();
+        }
+    }
     event["apiVersion"] = RESOURCE.api_version().into();
     event["kind"] = RESOURCE.kind.into();
     event["metadata"] = json!({

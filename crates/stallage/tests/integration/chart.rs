@@ -94,6 +94,31 @@ fn cert_manager_issues_for_the_name_that_the_api_server_checks() {
     assert!(pod["containers"][0]["args"].as_array().unwrap().contains(&injection.into()));
 }
 
+#[test]
+fn the_trail_is_off_until_a_store_is_named() {
+    assert!(!template(&json!({})).ok().contains("audit"));
+    let sqlite = json!({ "store": "sqlite:/audit/trail.db" });
+    template(&json!({ "audit": sqlite })).refused("set replicaCount to 1");
+    template(&json!({ "audit": { "store": "mysql://db" } })).refused("must be sqlite:PATH or postgres://");
+
+    let manifests = template(&json!({ "audit": sqlite, "replicaCount": 1 })).ok();
+    let pod = object(&manifests, "Deployment")["spec"]["template"]["spec"].take();
+    let claim = object(&manifests, "PersistentVolumeClaim")["metadata"]["name"].take();
+    assert_eq!(pod["volumes"][1]["persistentVolumeClaim"]["claimName"], claim);
+    assert_eq!(pod["containers"][0]["volumeMounts"][1]["mountPath"], "/audit");
+
+    let secret = json!({ "name": "db" });
+    let audit = json!({ "store": "postgres://u@db/a", "passwordSecret": secret, "caSecret": secret });
+    let manifests = template(&json!({ "audit": audit, "metrics": { "alerts": { "enabled": true } } })).ok();
+    let pod = object(&manifests, "Deployment")["spec"]["template"]["spec"].take();
+    assert!(manifests.contains("--audit-store=postgres://u@db/a?sslrootcert=/audit-ca/ca.crt"));
+    assert_eq!(
+        pod["containers"][0]["env"][1]["valueFrom"]["secretKeyRef"],
+        json!({ "name": "db", "key": "password" })
+    );
+    assert_eq!(object(&manifests, "PrometheusRule")["spec"]["groups"][1]["name"], "stallage-audit");
+}
+
 #[tokio::test]
 async fn every_alert_is_about_a_metric_that_exists() {
     let rig = shared();

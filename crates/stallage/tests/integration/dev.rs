@@ -56,6 +56,14 @@ async fn the_readme_walk_runs_and_the_folder_resumes() {
             .ok()
             .contains("blue-web")
     );
+    // The trail has resumed, and goes on.
+    let shell = |line: &str| Command::new("bash").feed("-e", &format!("{setup}\n{line}")).ok();
+    shell("kubectl --as=blue-dev create configmap after-resuming -n blue-web");
+    eventually("the new event has joined the old", async || {
+        let trail = shell("kubectl --as=blue-dev get auditevents -n blue-web");
+        trail.contains("configmaps/after-resuming") && trail.contains("spaces/blue-web")
+    })
+    .await;
     assert_eq!(processes_in(&dir), 4);
     Command::new("kill").run(&format!("-9 {}", dev.pid())).ok();
     eventually("no child is left", async || processes_in(&dir) == 0).await;

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
 
 mod audit_setup;
+mod audit_trail;
 mod certificates;
 mod chart;
 mod check;

@@ -199,9 +199,10 @@ async fn send(cluster: &Cluster, batch: &Value, follow: bool) -> anyhow::Result<
     let (started, mut told) = (Instant::now(), false);
     loop {
         match cluster.create(IMPORTS, batch).send().await {
+            // A single import does not wait for a cluster that it cannot even reach.
             Err(error)
-                if error.code().is_some() && is_passing(&error) && started.elapsed() < PATIENCE
-                    || follow && is_passing(&error) =>
+                if is_passing(&error)
+                    && (follow || (error.code().is_some() && started.elapsed() < PATIENCE)) =>
             {
                 if !std::mem::replace(&mut told, true) {
                     eprintln!("warning: {error}; retrying");

@@ -1,0 +1,134 @@
+use std::fs::{self, File};
+use std::io::{Cursor, Write};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde_json::json;
+
+use super::*;
+use crate::event::tests::{event, sample};
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn line(id: &str) -> String {
+    format!("{}\n", sample(&json!({ "auditID": id })))
+}
+
+/// The audit IDs that can be read now, and `LINE: reason` for what is skipped.
+fn drain(source: &mut Source) -> Vec<String> {
+    let records = std::iter::from_fn(|| source.read().unwrap());
+    let described = records.flat_map(|Record { line, entries }| {
+        entries
+            .into_iter()
+            .map(move |entry| entry.map_or_else(|why| format!("{line}: {why}"), |event| event.audit_id))
+    });
+    described.collect()
+}
+
+fn read(bytes: impl Into<Vec<u8>>) -> Vec<String> {
+    drain(&mut Source::of(Cursor::new(bytes.into())).unwrap())
+}
+
+#[test]
+fn every_wrapping_yields_the_same_event() {
+    let plain = sample(&json!({}));
+    let text = plain.to_string();
+    let subscription =
+        json!({ "messageType": "DATA_MESSAGE", "logEvents": [{ "id": "1", "message": text }] });
+    let delivered = BASE64_STANDARD.encode(gzip(&subscription.to_string()));
+    let table_row = json!({
+        "AuditId": "id", "Stage": "ResponseComplete", "Verb": "get", "User": r#"{"username":"ann"}"#,
+        "RequestObject": "skipped-too-big-size-object", "ObjectRef": null,
+        "RequestReceivedTime": "2026-01-02T03:04:05.000006Z", "StageReceivedTime": "2026-01-02T03:04:05.000009Z",
+    });
+    for wrapped in [
+        format!("2026-01-02T03:04:05.000Z {text}"),
+        json!({ "kind": "EventList", "items": [plain] }).to_string(),
+        json!({ "events": [{ "logStreamName": "kube-apiserver-audit-1", "message": text }] }).to_string(),
+        json!([{ "@timestamp": "2026-01-02 03:04:05.000", "@message": plain }]).to_string(),
+        json!({ "awslogs": { "data": delivered } }).to_string(),
+        delivered.clone(),
+        json!({ "records": [{ "category": "kube-audit", "properties": { "log": text } }] }).to_string(),
+        table_row.to_string(),
+    ] {
+        assert_eq!(parse_line(wrapped.as_bytes()), [Ok(event(&json!({})))], "{wrapped}");
+    }
+}
+
+#[test]
+fn a_gke_entry_becomes_an_event() {
+    let entry = |name: &str, code: u8| {
+        let entry = json!({
+            "insertId": "id", "timestamp": "2026-01-02T03:04:05.000006Z", "labels": { "authorization.k8s.io/decision": "forbid" },
+            "protoPayload": {
+                "serviceName": "k8s.io", "methodName": "io.k8s.core.v1.pods.exec.create", "resourceName": name,
+                "authenticationInfo": { "principalEmail": "ann@example.com" }, "status": { "code": code },
+                "requestMetadata": { "callerIp": "192.0.2.1" }, "request": { "data": { "key": "hunter2" } },
+            },
+        });
+        json!(parse_line(entry.to_string().as_bytes()).remove(0).unwrap())
+    };
+    let exec = entry("core/v1/namespaces/web/pods/app/exec", 7);
+    let target = json!({ "apiVersion": "v1", "namespace": "web", "resource": "pods", "name": "app", "subresource": "exec" });
+    assert_eq!(
+        (&exec["objectRef"], &exec["verb"], &exec["denied"]),
+        (&target, &json!("create"), &json!(true))
+    );
+    assert_eq!(exec["requestURI"], "/api/v1/namespaces/web/pods/app/exec");
+    assert_eq!(entry("core/v1/namespaces/web", 0)["objectRef"]["resource"], "namespaces");
+    assert!(!entry("core/v1/namespaces/web/secrets/key", 0).to_string().contains("hunter2"));
+}
+
+#[test]
+fn what_is_skipped_is_named_by_its_line() {
+    let text = format!("{}\nI0102 plain text\n{{\"a\":1}}\n{}{}", line("a"), line("b"), &line("c")[..40]);
+    let expected =
+        ["a", "3: it is not JSON", "4: it is not a Kubernetes audit event", "b", "6: the JSON is cut short"];
+    assert_eq!(read(text.clone()), expected);
+    assert_eq!(read(gzip(&text)), expected);
+    assert_eq!(read(format!("\u{feff}{}", text.replace('\n', "\r\n"))), expected);
+}
+
+#[test]
+fn indented_documents_and_arrays_are_read() {
+    let [a, b] = ["a", "b"].map(|id| sample(&json!({ "auditID": id })));
+    for text in [
+        format!("{a:#}\n{b:#}"),
+        format!("{:#}\n", json!([a, b])),
+        format!("{:#}", json!({ "items": [a, b] })),
+        format!("[\n{a},\n{b}\n]"),
+    ] {
+        assert_eq!(read(text.clone()), ["a", "b"], "{text}");
+    }
+    assert_eq!(read("{\n  \"verb\": "), ["1: the JSON is cut short"]);
+}
+
+#[test]
+fn a_followed_file_is_read_through_cut_lines_rotation_and_truncation() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("audit.log");
+    let mut log = File::create(&path).unwrap();
+    let mut source = Source::open(&path, true).unwrap();
+    let second = line("b");
+    write!(log, "{}{}", line("a"), &second[..40]).unwrap();
+    assert_eq!(drain(&mut source), ["a"]);
+
+    write!(log, "{}{}", &second[40..], &second[..40]).unwrap();
+    fs::rename(&path, dir.path().join("audit-1.log")).unwrap();
+    assert_eq!(drain(&mut source), ["b"]);
+    fs::write(&path, line("c") + &line("d")).unwrap();
+    assert_eq!(drain(&mut source), ["3: the JSON is cut short", "c", "d"]);
+
+    fs::write(&path, line("e")).unwrap();
+    assert_eq!(drain(&mut source), ["e"]);
+}
+
+#[test]
+fn wrapping_without_end_is_refused() {
+    let nested = format!("{}1{}", r#"{"data":"#.repeat(1000), "}".repeat(1000));
+    assert_eq!(parse_line(nested.as_bytes()), [Err("it is nested too deeply")]);
+}
