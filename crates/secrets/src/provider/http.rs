@@ -11,6 +11,7 @@ use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, Request, RequestBuilder, Url};
 use serde_json::Value;
 use stallage_api::secrets::{RetrySettings, parse_duration};
+use stallage_platform::root_cause;
 
 use crate::failure::{Failure, Kind};
 use crate::lanes::Lane;
@@ -208,10 +209,5 @@ fn describe(error: reqwest::Error) -> Failure {
     if error.is_timeout() {
         return Failure::unavailable(format!("the store did not answer within {TIMEOUT:?}"));
     }
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    Failure::unavailable(format!(
-        "cannot call the store: {}",
-        causes.last().map(ToString::to_string).unwrap_or_default()
-    ))
+    Failure::unavailable(format!("cannot call the store: {}", root_cause(&error.without_url())))
 }
