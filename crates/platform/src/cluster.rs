@@ -48,9 +48,13 @@ impl From<kube::Error> for Error {
         if let kube::Error::Api(status) = error {
             return Self::Refused(Refusal(status));
         }
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        Self::Unreachable(causes.last().map(ToString::to_string).unwrap_or_default())
+        Self::Unreachable(root_cause(&error))
     }
+}
+
+/// An HTTP client's error says only that a request failed. The reason is the last of its sources.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 impl From<serde_json::Error> for Error {

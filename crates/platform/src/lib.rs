@@ -29,7 +29,7 @@ mod text;
 pub use access::{Permission, Verdict};
 pub use cache::{Cache, Change};
 pub use certificates::{CertificateError, CertificateSource, Issued};
-pub use cluster::{Call, Cluster, Error};
+pub use cluster::{Call, Cluster, Error, root_cause};
 pub use controller::{Controller, Next, Reconciler};
 pub use directory::{AccountRecord, NamespaceRecord, Principal};
 pub use leader::{Term, retire};

@@ -1,7 +1,6 @@
 //! HTTP from blocking code.
 
-use std::error::Error as _;
-use std::{iter, panic, thread};
+use std::{panic, thread};
 
 use crate::error::Error;
 
@@ -23,7 +22,5 @@ pub(crate) fn block_on<T: Send>(work: impl Future<Output = Result<T, Error>> + S
 
 /// reqwest's own message says only that a request failed; the reason is among its sources.
 pub(crate) fn describe(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    iter::successors(error.source(), |&cause| cause.source())
-        .fold(error.to_string(), |message, cause| format!("{message}: {cause}"))
+    format!("{:#}", anyhow::Error::new(error.without_url()))
 }

@@ -3,7 +3,6 @@
 //! The relay never goes by a Service's address or endpoints, which a tenant can point anywhere.
 
 use std::collections::BTreeMap;
-use std::error::Error as _;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -13,7 +12,7 @@ use k8s_openapi::api::core::v1::{Pod, Secret, Service};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use kube::core::ObjectList;
-use stallage_platform::{Cluster, path};
+use stallage_platform::{Cluster, path, root_cause};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -79,7 +78,7 @@ impl Backend {
             Err(error) if error.is_connect() => send(FRESH_AFTER_FAILURE).await?,
             response => response,
         };
-        read(response.map_err(|error| describe(&error))?).await
+        read(response.map_err(|error| root_cause(&error))?).await
     }
 
     async fn client(
@@ -142,7 +141,7 @@ async fn find(
         let builder = builder
             .resolve(&format!("{name}.{space}.svc"), address)
             .tls_backend_preconfigured(trust::only(&authorities)?);
-        builder.pool_max_idle_per_host(16).build().map_err(|error| describe(&error))
+        builder.pool_max_idle_per_host(16).build().map_err(|error| root_cause(&error))
     };
     let clients = addresses
         .into_iter()
@@ -222,20 +221,13 @@ async fn read(mut response: reqwest::Response) -> Result<Vec<u8>, String> {
         return Err(format!("it answered with status {}{note}", status.as_u16()));
     }
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| describe(&error))? {
+    while let Some(chunk) = response.chunk().await.map_err(|error| root_cause(&error))? {
         body.extend_from_slice(&chunk);
         if body.len() > MAX_REPLY_MIB << 20 {
             return Err(format!("its reply is larger than {MAX_REPLY_MIB} MiB"));
         }
     }
     Ok(body)
-}
-
-/// reqwest says only that a request failed. The reason is the last of its sources.
-fn describe(error: &reqwest::Error) -> String {
-    std::iter::successors(error.source(), |&cause| cause.source())
-        .last()
-        .map_or_else(|| error.to_string(), ToString::to_string)
 }
 
 #[cfg(test)]
