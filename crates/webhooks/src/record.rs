@@ -4,13 +4,10 @@ use std::ops::Deref;
 
 use kube::ResourceExt;
 use serde_json::value::RawValue;
-use stallage_api::webhook::{SpaceWebhook, WebhookReach};
+use stallage_api::webhook::SpaceWebhook;
 use stallage_api::{FieldError, Validate};
 use stallage_platform::AccountRecord;
 use stallage_platform::status::Finding;
-
-/// The index term of those that reach beyond their own Space.
-pub(crate) const ACCOUNT_WIDE: &str = "account-wide";
 
 pub(crate) struct Record {
     /// `namespace/name`.
@@ -38,8 +35,7 @@ impl Record {
     }
 
     pub(crate) fn index_terms(&self) -> Vec<String> {
-        let wide = (self.spec.reach == WebhookReach::Account).then(|| ACCOUNT_WIDE.to_owned());
-        std::iter::once(self.claim.clone()).chain(wide).collect()
+        vec![self.claim.clone()]
     }
 
     /// The Account under which it may be registered and called, given the owner of its Space.

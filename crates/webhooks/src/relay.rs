@@ -2,6 +2,7 @@
 
 mod backend;
 mod journal;
+mod reach;
 mod reply;
 mod trust;
 
@@ -26,8 +27,9 @@ use tokio::time::{Instant, timeout};
 use self::backend::Backend;
 pub(crate) use self::backend::selector_of;
 use self::journal::Journal;
+use self::reach::AccountWide;
 use crate::configuration::timeout_seconds;
-use crate::record::{ACCOUNT_WIDE, Record};
+use crate::record::Record;
 
 const MAX_CALLS_PER_ACCOUNT: usize = 64;
 /// Kubernetes' controllers have a few workers for all teams. Only one at a time waits longer than this on an Account.
@@ -39,6 +41,7 @@ type Verdict = Result<Admitted, Refusal>;
 pub(crate) struct Relay {
     platform: Arc<Platform>,
     webhooks: Cache<Record>,
+    account_wide: Arc<Mutex<AccountWide>>,
     journal: Arc<Journal>,
     /// By Account.
     lanes: Table<Arc<Lanes>>,
@@ -65,8 +68,16 @@ impl Relay {
     pub(crate) fn new(platform: &Arc<Platform>, webhooks: &Cache<Record>) -> Self {
         let (lanes, targets, calls) = Default::default();
         let journal = Journal::new(&platform.cluster, webhooks);
-        let relay =
-            Self { platform: platform.clone(), webhooks: webhooks.clone(), journal, lanes, targets, calls };
+        let account_wide = AccountWide::follow(&platform.namespaces, webhooks);
+        let relay = Self {
+            platform: platform.clone(),
+            webhooks: webhooks.clone(),
+            account_wide,
+            journal,
+            lanes,
+            targets,
+            calls,
+        };
         platform.metrics.lock().register(
             "webhook_calls",
             "Calls to tenants' webhooks, by outcome",
@@ -114,11 +125,8 @@ impl Relay {
 
     /// How many of the Account's mutating entries may be called for this request, one after the other.
     fn chain_length(&self, account: &str, review: &Review<'_>) -> u32 {
-        let is_own = |space: &str| {
-            self.platform.namespaces.get(space).is_some_and(|space| space.account.as_deref() == Some(account))
-        };
-        let mut webhooks = self.webhooks.find(ACCOUNT_WIDE);
-        webhooks.retain(|webhook| webhook.space != review.namespace && is_own(&webhook.space));
+        let mut webhooks = self.account_wide.lock().of(account);
+        webhooks.retain(|webhook| webhook.space != review.namespace);
         webhooks.extend(self.webhooks.in_namespace(&review.namespace));
         let mutating = webhooks.iter().filter(|webhook| webhook.spec.type_ == WebhookType::Mutating);
         let chain = mutating.flat_map(|webhook| &webhook.spec.webhooks).filter(|entry| {
