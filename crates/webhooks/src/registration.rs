@@ -26,6 +26,7 @@ const LABEL: &str = "stallage.dev/for-space-webhook";
 const RESYNC: Duration = Duration::from_mins(10);
 /// For someone else's Secret or configuration, which is in the way.
 const RECHECK: Duration = Duration::from_secs(3);
+const CLAIMED: &str = "another SpaceWebhook claimed it first";
 
 /// An object that was made for a SpaceWebhook.
 struct Made {
@@ -42,6 +43,14 @@ impl Made {
 
 fn owner_of(object: &Value) -> &str {
     object["metadata"]["annotations"][OWNER].as_str().unwrap_or_default()
+}
+
+/// Why a SpaceWebhook is to have no configuration.
+enum Obstacle {
+    /// Something in it or its Account, whose change a watch will show.
+    Standing(Finding),
+    /// Another one has the name, and may give it up unseen.
+    Rival,
 }
 
 struct Registration {
@@ -119,8 +128,8 @@ impl Reconciler for Registration {
         self.prune(key, wanted.as_deref().unwrap_or_default()).await?;
         let (finding, registered, next) = match wanted {
             Ok(objects) => self.register(&webhook, objects).await?,
-            Err(finding) if finding.reason == "NameTaken" => (finding, false, Next::After(RECHECK)),
-            Err(finding) => (finding, false, Next::OnChange),
+            Err(Obstacle::Rival) => (name_taken(&webhook, CLAIMED), false, Next::After(RECHECK)),
+            Err(Obstacle::Standing(finding)) => (finding, false, Next::OnChange),
         };
 
         let old = webhook.status.clone().unwrap_or_default();
@@ -141,9 +150,9 @@ impl Registration {
     }
 
     /// The objects, each with its collection. The configuration is first, so that its reader never finds it missing.
-    fn wanted(&self, webhook: &Record) -> Result<Vec<(String, Value)>, Finding> {
+    fn wanted(&self, webhook: &Record) -> Result<Vec<(String, Value)>, Obstacle> {
         let owner = self.owner(webhook);
-        let account = webhook.standing(owner.as_deref())?;
+        let account = webhook.standing(owner.as_deref()).map_err(Obstacle::Standing)?;
         let collection = configuration::collection(webhook.spec.type_);
         let holder = self
             .made
@@ -162,7 +171,7 @@ impl Registration {
             (!holds, !held, rival.metadata.creation_timestamp.clone())
         });
         if first.is_some_and(|first| first.key != webhook.key) {
-            return Err(name_taken(webhook, "another SpaceWebhook claimed it first"));
+            return Err(Obstacle::Rival);
         }
         let manifest = configuration::manifest(&self.platform.installation, webhook, &account.name);
         Ok(std::iter::once((collection, manifest)).chain(reader::manifests(webhook)).collect())
@@ -187,7 +196,7 @@ impl Registration {
                 Ok(Some(owner)) if owner.is_empty() => {
                     name_taken(webhook, "Stallage did not create the one that exists")
                 }
-                Ok(Some(_)) => name_taken(webhook, "another SpaceWebhook claimed it first"),
+                Ok(Some(_)) => name_taken(webhook, CLAIMED),
                 Err(error) if error.code() == Some(422) => Finding::not_ready("Invalid", error.to_string()),
                 Err(error) => return Err(error),
             };
