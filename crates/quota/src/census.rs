@@ -118,10 +118,12 @@ impl Census {
         for reservation in reservations {
             let (resource, namespace) = (&reservation.subject.resource, &reservation.subject.namespace);
             let counted = self.owners.get(namespace) == Some(account);
-            if let Some(revision) =
-                self.stocks.get(resource).and_then(|stock| stock.outcome(reservation, counted))
-            {
+            let Some(stock) = self.stocks.get(resource) else { continue };
+            if let Some(revision) = stock.outcome(reservation, counted) {
                 count.seen.insert(reservation.ticket, vec![(resource.clone(), revision)]);
+            } else if let Some(cost) = stock.namesake(&reservation.subject).filter(|_| counted) {
+                let charges = quotas.iter().filter_map(|quota| quota.charge_for(resource, cost));
+                count.namesakes.insert(reservation.ticket, charges.collect());
             }
         }
     }

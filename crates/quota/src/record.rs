@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use stallage_api::config::{AccountQuota, ResourceName};
-use stallage_api::{Syntax, Validate, schema};
+use stallage_api::{Amounts, Quantity, Syntax, Validate, schema};
 use stallage_platform::Change;
 use stallage_platform::ledger::Limit;
+
+use crate::cost::Cost;
 
 const LIMIT_PREFIX: &str = "quota/";
 
@@ -69,6 +71,15 @@ impl QuotaRecord {
             sources,
             object,
         })
+    }
+
+    /// What an object of `resource` adds to this quota's usage, if the quota counts it.
+    pub(crate) fn charge_for(&self, resource: &str, cost: &Cost) -> Option<(String, Amounts)> {
+        let names = self.sources.get(resource).filter(|_| cost.traits.within(&self.limit.scopes))?;
+        let amounts = names.iter().filter_map(|name| Some((name.clone(), *cost.amounts.get(name)?)));
+        // A figure beyond the maximum could not be read back from the ledger.
+        let amounts = amounts.map(|(name, amount)| (name, amount.min(Quantity::MAX)));
+        Some((self.limit_name.clone(), amounts.collect()))
     }
 
     pub(crate) fn index_terms(&self) -> Vec<String> {

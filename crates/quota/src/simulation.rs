@@ -36,6 +36,7 @@ enum Sabotage {
     LapseWithoutReading,
     ForgetMarks,
     ReleaseOnFirstAttempt,
+    RememberNamesakes,
 }
 
 /// Something that happens, to the given replica if to any.
@@ -191,6 +192,10 @@ impl World {
             }
             let mut count = Count::default();
             term.census.count(&self.quotas, &reservations, &mut count);
+            if self.sabotage == Some(Sabotage::RememberNamesakes) {
+                let known = reservations.into_iter().filter(|it| !it.namesake.is_empty());
+                count.namesakes.extend(known.map(|it| (it.ticket, it.namesake)));
+            }
             ledger.settle(term.epoch, count, &term.lapses);
         }
         requests.retain(|request| {
@@ -313,10 +318,8 @@ impl World {
         let (ledger, (pods, cpu)) = (self.ledgers.last().unwrap(), self.usage());
         [("quota/pods", "pods", pods), ("quota/cpu", "cpu", cpu)].into_iter().all(
             |(limit, resource, stored)| {
-                let reserved =
-                    ledger.reservations.iter().filter_map(|reservation| reservation.charges.get(limit));
-                let held = reserved.chain([&ledger.limits[limit].used]).map(|amounts| amounts[resource]);
-                held.fold(Quantity::ZERO, Quantity::saturating_add) >= stored.into()
+                let reserved = ledger.reservations.iter().map(|it| it.holds(limit, resource));
+                reserved.fold(ledger.limits[limit].used[resource], Quantity::saturating_add) >= stored.into()
             },
         )
     }
@@ -362,6 +365,7 @@ fn breaking_any_rule_is_noticed() {
         Sabotage::LapseWithoutReading,
         Sabotage::ForgetMarks,
         Sabotage::ReleaseOnFirstAttempt,
+        Sabotage::RememberNamesakes,
     ] {
         assert!(
             (0..SEEDS).any(|seed| World::new(seed, Some(sabotage)).run().is_err()),

@@ -83,6 +83,18 @@ pub struct Reservation {
     /// That of the latest attempt, so that each attempt starts the clock anew.
     pub ticket: u32,
     pub charges: Charges,
+    /// What `used` counts for an object that has the name now. The two can never be stored together.
+    #[serde(default, skip_serializing_if = "Charges::is_empty")]
+    pub namesake: Charges,
+}
+
+impl Reservation {
+    /// What it holds beyond `used`.
+    pub fn holds(&self, limit: &str, resource: &str) -> Quantity {
+        let amount = |charges: &Charges| charges.get(limit)?.get(resource).copied();
+        let [charged, counted] = [&self.charges, &self.namesake].map(|it| amount(it).unwrap_or_default());
+        charged.saturating_sub(counted.min(charged))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -135,6 +147,8 @@ pub struct Count {
     pub progress: BTreeMap<String, Option<Revision>>,
     /// By ticket, the reservations whose every attempt `limits` accounts for, with the events that show it.
     pub seen: BTreeMap<u32, Vec<(String, Revision)>>,
+    /// By ticket, what `limits` counts for the object whose name a create asks for.
+    pub namesakes: BTreeMap<u32, Charges>,
 }
 
 /// A reservation so old that its request has ended, one way or the other.
@@ -203,8 +217,7 @@ impl Ledger {
             let (stored, hard) = (amount(&limit.used), amount(&limit.hard));
             let others = self.reservations.iter().filter(|reservation| reservation.subject != *subject);
             let reserved = others
-                .filter_map(|other| other.charges.get(name))
-                .map(amount)
+                .map(|other| other.holds(name, resource))
                 .fold(Quantity::ZERO, Quantity::saturating_add);
             let used = stored.saturating_add(reserved);
             let total = used.saturating_add(requested);
@@ -232,7 +245,8 @@ impl Ledger {
             if self.reservations.len() >= MAX_RESERVATIONS {
                 return Err(Denial::TooManyReservations);
             }
-            self.reservations.push(Reservation { subject, uids: vec![uid], ticket, charges });
+            let (uids, namesake) = (vec![uid], Charges::new());
+            self.reservations.push(Reservation { subject, uids, ticket, charges, namesake });
             return Ok(());
         };
         earlier.ticket = ticket;
@@ -298,6 +312,9 @@ impl Ledger {
             }
             false
         });
+        for reservation in &mut next.reservations {
+            reservation.namesake = count.namesakes.remove(&reservation.ticket).unwrap_or_default();
+        }
         next.limits = count.limits;
 
         // A new epoch alone is not worth a write: the marks already keep a stale leader out.
@@ -357,6 +374,19 @@ mod tests {
         }
         let [only] = &ledger.reservations[..] else { panic!("{:?}", ledger.reservations) };
         assert_eq!((&only.charges["q"], only.ticket, only.uids.len()), (&pods(1), 99, 0));
+    }
+
+    #[test]
+    fn a_create_of_a_taken_name_holds_nothing_until_its_namesake_goes() {
+        let mut ledger = ledger(2, 1);
+        reserve(&mut ledger, &claim("taken", 1)).unwrap();
+        let namesakes = [(1, [("q".into(), pods(1))].into())].into();
+        ledger.settle(1, Count { namesakes, ..count(2, 1, 10) }, &[]);
+        reserve(&mut ledger, &claim("a", 2)).unwrap();
+
+        // The create may still be in flight, and would land now.
+        ledger.settle(1, count(2, 0, 11), &[]);
+        assert!(matches!(reserve(&mut ledger, &claim("b", 3)), Err(Denial::Exceeded(_))));
     }
 
     #[test]

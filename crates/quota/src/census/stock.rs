@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use stallage_api::config::ScopeRequirement;
 use stallage_api::{Amounts, Quantity};
 use stallage_platform::Revision;
-use stallage_platform::ledger::Reservation;
+use stallage_platform::ledger::{Reservation, Subject};
 use stallage_platform::watch::Identity;
 
 use super::{Coverage, Owners};
@@ -25,13 +25,13 @@ pub(super) struct Stock {
     accounts: HashMap<String, Totals>,
     /// Each distinct cost, once.
     costs: HashSet<Arc<Cost>>,
-    /// The namespace and UID of each pod whose grace period is running.
+    /// The namespace and name of each pod whose grace period is running.
     endings: BTreeSet<(Timestamp, String, String)>,
     deleted: HashMap<String, Revision>,
     deleted_in_order: VecDeque<(Timestamp, String)>,
 }
 
-/// One namespace's objects, by UID.
+/// One namespace's objects, by name.
 #[derive(Default)]
 struct Holding {
     objects: HashMap<Box<str>, Object>,
@@ -39,6 +39,7 @@ struct Holding {
 }
 
 struct Object {
+    uid: Box<str>,
     revision: Revision,
     cost: Arc<Cost>,
     ends: Option<Timestamp>,
@@ -80,16 +81,16 @@ impl Stock {
     }
 
     pub(super) fn store(&mut self, identity: Identity, appraisal: Appraisal, owner: Option<&str>) {
-        let Identity { namespace, uid, revision, .. } = identity;
+        let Identity { namespace, name, uid, revision } = identity;
         self.advance(revision);
-        let object = Object { revision, cost: self.intern(appraisal.cost), ends: appraisal.ends };
-        self.remove(&namespace, &uid, owner);
-        self.insert(namespace, uid, object, owner);
+        let (cost, ends) = (self.intern(appraisal.cost), appraisal.ends);
+        self.remove(&namespace, &name, owner);
+        self.insert(namespace, name, Object { uid: uid.into(), revision, cost, ends }, owner);
     }
 
     pub(super) fn delete(&mut self, identity: Identity, owner: Option<&str>, now: Timestamp) {
         self.advance(identity.revision);
-        self.remove(&identity.namespace, &identity.uid, owner);
+        self.remove(&identity.namespace, &identity.name, owner);
         if owner.is_some() {
             self.deleted.insert(identity.uid.clone(), identity.revision);
             self.deleted_in_order.push_back((now, identity.uid));
@@ -112,11 +113,11 @@ impl Stock {
         }
         let mut changed = Vec::new();
         let due: Vec<_> = self.endings.iter().take_while(|(ends, ..)| now > *ends).cloned().collect();
-        for (_, namespace, uid) in due {
+        for (_, namespace, name) in due {
             let owner = owners.get(&namespace).map(String::as_str);
-            if let Some(Object { revision, cost, .. }) = self.remove(&namespace, &uid, owner) {
-                let object = Object { revision, cost: self.intern(cost.ended()), ends: None };
-                self.insert(namespace, uid, object, owner);
+            if let Some(object) = self.remove(&namespace, &name, owner) {
+                let object = Object { cost: self.intern(object.cost.ended()), ends: None, ..object };
+                self.insert(namespace, name, object, owner);
                 changed.extend(owner.map(str::to_owned));
             }
         }
@@ -128,16 +129,25 @@ impl Stock {
     /// `counted` says whether the objects of its namespace are in its Account's totals.
     pub(super) fn outcome(&self, reservation: &Reservation, counted: bool) -> Option<Revision> {
         let Coverage::UpTo(_) = self.coverage else { return None };
-        let holding = self.namespaces.get(&reservation.subject.namespace).filter(|_| counted);
+        let object = self.object(&reservation.subject).filter(|_| counted);
         let outcome = |uid: &String| {
             // Any successor of the replaced version means that the update has landed, or never can.
-            let stored =
-                holding.and_then(|holding| holding.objects.get(uid.as_str())).map(|object| object.revision);
+            let stored = object.filter(|object| *object.uid == **uid).map(|object| object.revision);
             stored
                 .filter(|&stored| Some(stored) > reservation.subject.replaces)
                 .or(self.deleted.get(uid).copied())
         };
         reservation.uids.iter().map(outcome).collect::<Option<Vec<_>>>()?.into_iter().max()
+    }
+
+    /// The cost of the object that has the name which `subject` would create.
+    pub(super) fn namesake(&self, subject: &Subject) -> Option<&Cost> {
+        let Coverage::UpTo(_) = self.coverage else { return None };
+        self.object(subject).filter(|_| subject.replaces.is_none()).map(|object| &*object.cost)
+    }
+
+    fn object(&self, subject: &Subject) -> Option<&Object> {
+        self.namespaces.get(&subject.namespace)?.objects.get(subject.name.as_str())
     }
 
     /// A list is not in order of revision, so it says nothing of the position until it ends.
@@ -155,20 +165,20 @@ impl Stock {
         })
     }
 
-    fn insert(&mut self, namespace: String, uid: String, object: Object, owner: Option<&str>) {
+    fn insert(&mut self, namespace: String, name: String, object: Object, owner: Option<&str>) {
         let Cost { traits, amounts } = &*object.cost;
         if let Some(account) = owner {
             self.accounts.entry(account.to_owned()).or_default().add(traits, amounts);
         }
-        self.endings.extend(object.ends.map(|ends| (ends, namespace.clone(), uid.clone())));
+        self.endings.extend(object.ends.map(|ends| (ends, namespace.clone(), name.clone())));
         let holding = self.namespaces.entry(namespace).or_default();
         holding.totals.add(traits, amounts);
-        holding.objects.insert(uid.into(), object);
+        holding.objects.insert(name.into(), object);
     }
 
-    fn remove(&mut self, namespace: &str, uid: &str, owner: Option<&str>) -> Option<Object> {
+    fn remove(&mut self, namespace: &str, name: &str, owner: Option<&str>) -> Option<Object> {
         let holding = self.namespaces.get_mut(namespace)?;
-        let object = holding.objects.remove(uid)?;
+        let object = holding.objects.remove(name)?;
         let Cost { traits, amounts } = &*object.cost;
         holding.totals.subtract(traits, amounts);
         if holding.objects.is_empty() {
@@ -176,7 +186,7 @@ impl Stock {
         }
         discharge(&mut self.accounts, owner, traits, amounts);
         if let Some(ends) = object.ends {
-            self.endings.remove(&(ends, namespace.to_owned(), uid.to_owned()));
+            self.endings.remove(&(ends, namespace.to_owned(), name.to_owned()));
         }
         // This object and the set itself are the last to hold the cost.
         if Arc::strong_count(&object.cost) == 2 {

@@ -10,7 +10,7 @@ fn at(second: i64) -> Timestamp {
 }
 
 fn identity(namespace: &str, uid: &str, revision: Revision) -> Identity {
-    Identity { namespace: namespace.into(), uid: uid.into(), revision, ..Identity::default() }
+    Identity { namespace: namespace.into(), name: uid.into(), uid: uid.into(), revision }
 }
 
 fn pod(cpu: &str) -> Appraisal {
@@ -31,6 +31,13 @@ fn count(census: &Census, reservations: &[Reservation]) -> Count {
     let mut count = Count::default();
     census.count(&[quota], reservations, &mut count);
     count
+}
+
+fn reservation(namespace: &str, name: &str, uids: &[&str], replaces: Option<Revision>) -> Reservation {
+    let (resource, namespace, name) = (PODS.into(), namespace.into(), name.into());
+    let subject = Subject { resource, namespace, name, replaces, ..Subject::default() };
+    let uids = uids.iter().map(|&uid| uid.into()).collect();
+    Reservation { subject, uids, ticket: 1, charges: Charges::new(), namesake: Charges::new() }
 }
 
 fn used(census: &Census) -> String {
@@ -82,17 +89,32 @@ fn a_reservation_is_seen_once_each_attempt_is_counted_or_gone() {
     for (namespace, uids, replaces, expected) in [
         ("a", &["stored"][..], None, Some(5)),
         ("a", &["gone", "stored"], None, Some(6)),
-        ("a", &["stored", "pending"], None, None),
+        ("a", &["pending", "stored"], None, None),
         ("a", &[], None, None),
         ("a", &["stored"], Some(4), Some(5)),
         ("a", &["stored"], Some(5), None),
         ("unheard-of", &["stray"], None, None),
     ] {
-        let subject =
-            Subject { resource: PODS.into(), namespace: namespace.into(), replaces, ..Subject::default() };
-        let attempts = uids.iter().map(|&uid| uid.into()).collect();
-        let reservation = Reservation { subject, uids: attempts, ticket: 1, charges: Charges::new() };
+        let reservation = reservation(namespace, uids.last().unwrap_or(&"stored"), uids, replaces);
         let seen = count(&census, &[reservation]).seen.get(&1).map(|events| events[0].1);
         assert_eq!(seen, expected, "{uids:?} replacing {replaces:?}");
+    }
+}
+
+#[test]
+fn only_a_create_in_a_counted_namespace_has_a_namesake() {
+    let mut census = census();
+    for namespace in ["a", "unheard-of"] {
+        census.observe(PODS, Sighting::Stored(identity(namespace, "web", 5), pod("2")), at(0));
+    }
+    for (namespace, name, replaces, expected) in [
+        ("a", "web", None, Some("count/pods=1,cpu=2")),
+        ("a", "web", Some(5), None),
+        ("a", "other", None, None),
+        ("unheard-of", "web", None, None),
+    ] {
+        let count = count(&census, &[reservation(namespace, name, &["pending"], replaces)]);
+        let namesake = count.namesakes.get(&1).map(|charges| listed(&charges["quota/q"]));
+        assert_eq!(namesake.as_deref(), expected, "{namespace}/{name} replacing {replaces:?}");
     }
 }
