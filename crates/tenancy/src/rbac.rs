@@ -10,8 +10,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use stallage_api::{keys, tenancy};
 use stallage_platform::watch::{Identity, Source};
-use stallage_platform::{Cache, Cluster, Permission, Principal, path};
+use stallage_platform::{Cache, Cluster, NamespaceRecord, Permission, Principal, path};
 
+use crate::bindings::is_named_like_ours;
 use crate::install::VIEWER_ROLE;
 
 pub(crate) type Principals = BTreeSet<Principal>;
@@ -50,9 +51,12 @@ impl Rbac {
     }
 
     /// Who may read `namespace` by a binding inside it.
-    pub(crate) fn readers_of(&self, namespace: &str) -> Principals {
-        let bindings = self.bindings.in_namespace(namespace);
-        let revealing = bindings.iter().filter(|binding| self.reveals(&binding.role, namespace));
+    pub(crate) fn readers_of(&self, namespace: &NamespaceRecord) -> Principals {
+        let bindings = self.bindings.in_namespace(&namespace.name);
+        let revealing = bindings.iter().filter(|binding| {
+            !binding.is_foreign_to(namespace.account.as_deref())
+                && self.reveals(&binding.role, &namespace.name)
+        });
         revealing.flat_map(|binding| binding.subjects.iter().cloned()).collect()
     }
 
@@ -160,12 +164,24 @@ pub(crate) struct BindingRecord {
     pub(crate) protected: bool,
     /// The UID of its first owner.
     pub(crate) owner: Option<String>,
+    /// The name of its first owner, if that is an Account.
+    pub(crate) account: Option<Box<str>>,
     /// The `generateName` of a binding that kiosk made, which is its owning Account's name and a dash.
     pub(crate) kiosk_prefix: Option<String>,
     pub(crate) has_finalizers: bool,
 }
 
 impl BindingRecord {
+    /// Whether Stallage made it for another Account than `owner`.
+    ///
+    /// Bindings and namespaces arrive on separate watches. When a name passes from one team to another, the
+    /// caches can hold one team's binding beside the other's namespace.
+    fn is_foreign_to(&self, owner: Option<&str>) -> bool {
+        self.protected
+            && is_named_like_ours(self)
+            && self.account.as_deref().is_some_and(|it| Some(it) != owner)
+    }
+
     fn parse(object: &RawValue) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -189,6 +205,7 @@ impl BindingRecord {
             kiosk_prefix: metadata
                 .generate_name
                 .filter(|prefix| account.is_some_and(|account| *prefix == format!("{}-", account.name))),
+            account: account.map(|account| account.name.as_str().into()),
             role: role_key(if role_ref.kind == "Role" { &identity.namespace } else { "" }, &role_ref.name),
             subjects: subjects.into_iter().collect(),
             protected: metadata.labels.is_some_and(|labels| labels.contains_key(keys::PROTECTED)),
@@ -225,6 +242,29 @@ mod tests {
         ] {
             let rule = json!({ "verbs": [verb], "apiGroups": [group], "resources": [resource], "resourceNames": names });
             assert_eq!(role("r", &rule).namespaces.includes("a"), expected, "{rule}");
+        }
+    }
+
+    #[test]
+    fn a_binding_made_for_one_account_does_not_reveal_another_s_namespace_of_that_name() {
+        let generated = "stallage:members:admin";
+        for (name, label, kind, owner, expected) in [
+            (generated, keys::PROTECTED, "Account", Some("blue"), false),
+            (generated, keys::PROTECTED, "Account", Some("red"), true),
+            (generated, keys::PROTECTED, "Account", None, true),
+            // Stallage would not remove these, so they count as RBAC says.
+            (generated, "other", "Account", Some("red"), false),
+            ("by-hand", keys::PROTECTED, "Account", Some("red"), false),
+            (generated, keys::PROTECTED, "TemplateInstance", Some("red"), false),
+        ] {
+            let reference =
+                json!({ "apiVersion": "config.kiosk.sh/v1alpha1", "kind": kind, "name": "blue", "uid": "1" });
+            let binding = json!({
+                "metadata": { "name": name, "resourceVersion": "1", "labels": { label: "true" }, "ownerReferences": [reference] },
+                "roleRef": { "apiGroup": "", "kind": "ClusterRole", "name": "admin" },
+            });
+            let record = BindingRecord::parse(&serde_json::value::to_raw_value(&binding).unwrap()).unwrap();
+            assert_eq!(record.is_foreign_to(owner), expected, "{binding} in {owner:?}'s");
         }
     }
 

@@ -120,7 +120,7 @@ impl Cataloguer {
     fn file_spaces(&self, names: impl IntoIterator<Item = String>, revision: Revision) {
         self.spaces.file(names, revision, |name| {
             let namespace = self.platform.namespaces.get(name)?;
-            let mut viewers = self.rbac.readers_of(name);
+            let mut viewers = self.rbac.readers_of(&namespace);
             viewers.extend(self.space_grants.named.get(name).into_iter().flatten().cloned());
             // Bindings go early in a namespace's deletion, just when its owners need to see what holds it up.
             if let Some(account) = namespace.account.as_deref().filter(|_| namespace.terminating) {
