@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use stallage_api::{Amounts, keys};
 use stallage_platform::ledger::{Charges, Claim, Count, Counter, Denial, Limit, Reservation, Subject};
@@ -13,6 +14,8 @@ use crate::space::RESOURCE;
 /// The name of the limit, and of the one resource in it.
 const SPACES: &str = "spaces";
 const NAMESPACES: &str = "namespaces";
+/// A reservation lapses after 60 s and a write lives up to 34 s, so a later write could land without one.
+const WRITE_WITHIN: Duration = Duration::from_secs(20);
 
 fn spaces(count: u64) -> Amounts {
     [(SPACES.to_owned(), count.into())].into()
@@ -94,12 +97,16 @@ impl Arrival<'_> {
         let claim =
             Claim { subject, uid: self.mark.into(), ticket: fastrand::u32(..), dry_run: self.dry_run };
         let price = Arc::new(move |limits: &BTreeMap<String, Limit>| price(limit, limits));
-        let account = &self.account.name;
+        let (account, started) = (&self.account.name, Instant::now());
         platform
             .ledgers
             .reserve(account, claim.clone(), price)
             .await?
             .map_err(|denial| self.refusal(limit, &denial))?;
+        if started.elapsed() > WRITE_WITHIN {
+            let why = format!("reserving a Space of account {account} took too long; try again");
+            return Err(Refusal::unavailable(why));
+        }
 
         let outcome = write.await;
         if outcome.as_ref().is_err_and(Error::is_definite) {

@@ -192,6 +192,37 @@ async fn a_failed_create_gives_its_place_back() {
 }
 
 #[tokio::test]
+async fn a_create_that_could_outlive_its_reservation_is_not_made() {
+    let (rig, configurations) =
+        (shared(), "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations");
+    let (admin, member) = (rig.admin().await, rig.tenant("tardy", &json!({ "limit": 1 }), &[]).await);
+    let ledgers = format!("{NAMESPACES}/stallage-system/configmaps");
+    admin.wait_for_code(&format!("{ledgers}/ledger-tardy"), 200).await;
+
+    // A server that never answers holds each write of the ledger up for three timeouts in a row.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let hook = |index: usize, name: &str, seconds: u8, on_failure: &str| {
+        json!({
+            "name": format!("{index}.tardy.example.com"), "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "clientConfig": { "url": format!("https://{}", silent.local_addr().unwrap()) },
+            "timeoutSeconds": seconds, "failurePolicy": on_failure,
+            "rules": [{ "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE", "UPDATE"] }],
+            "matchConditions": [{ "name": "named", "expression": format!("object.metadata.?name.orValue('') == '{name}'") }],
+        })
+    };
+    let mut hooks: Vec<_> = (0..3).map(|index| hook(index, "ledger-tardy", 7, "Ignore")).collect();
+    hooks.push(hook(3, "tardy-probe", 1, "Fail"));
+    admin.post(configurations, &json!({ "metadata": { "name": "tardy" }, "webhooks": hooks })).await.ok();
+    let probe = async || admin.post(&format!("{ledgers}?dryRun=All"), &named("tardy-probe")).await;
+    drop(until("the webhooks are called", probe, |reply| reply.code == 500).await);
+
+    member.post(SPACES, &space("tardy-1")).await.refused(503, "took too long");
+    admin.get(&format!("{NAMESPACES}/tardy-1")).await.refused(404, "not found");
+    admin.delete(&format!("{configurations}/tardy")).await.ok();
+    member.post(SPACES, &space("tardy-1")).await.ok();
+}
+
+#[tokio::test]
 async fn a_terminating_space_stays_listed_and_says_what_blocks_it() {
     let member = shared().tenant("stuck", &json!({ "clusterRole": "kiosk-space-admin" }), &["stuck-1"]).await;
     let (admin, path) = (shared().admin().await, format!("{SPACES}/stuck-1"));
