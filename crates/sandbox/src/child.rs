@@ -57,10 +57,7 @@ impl Child {
 
     /// Sends SIGTERM, and SIGKILL after `grace`. Returns the program's status unless it had to be killed.
     pub fn terminate(&mut self, grace: Duration) -> Option<ExitStatus> {
-        // The ID of a process that has been reaped may be another's by now.
-        if self.status().is_none() {
-            let _ = kill_process(Pid::from_child(&self.process), Signal::TERM);
-        }
+        self.signal(Signal::TERM);
         let start = Instant::now();
         while self.status().is_none() && start.elapsed() < grace {
             thread::sleep(Duration::from_millis(5));
@@ -68,6 +65,11 @@ impl Child {
         let status = self.status();
         self.kill();
         status
+    }
+
+    /// Freezes the program, as a stalled machine would, or lets it go on.
+    pub fn set_paused(&mut self, paused: bool) {
+        self.signal(if paused { Signal::STOP } else { Signal::CONT });
     }
 
     /// Fails, with the end of its log, if the program has exited.
@@ -79,6 +81,13 @@ impl Child {
     pub(crate) fn finish(mut self) -> Result<(), Error> {
         let status = self.process.wait().cannot("wait for", &self.name)?;
         if status.success() { Ok(()) } else { Err(self.exited(status)) }
+    }
+
+    fn signal(&mut self, signal: Signal) {
+        // The ID of a process that has been reaped may be another's by now.
+        if self.status().is_none() {
+            let _ = kill_process(Pid::from_child(&self.process), signal);
+        }
     }
 
     fn status(&mut self) -> Option<ExitStatus> {

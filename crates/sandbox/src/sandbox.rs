@@ -1,5 +1,7 @@
 //! Starting and stopping a control plane.
 
+mod etcd;
+
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -118,9 +118,16 @@ impl Client {
 
     /// Opens a watch. `path` must ask for one.
     pub async fn watch(&self, path: &str) -> Watch {
-        let response = self.open(Method::GET, path, "application/json", Vec::new()).await.unwrap();
-        assert_eq!(response.status(), 200, "{path}");
-        Watch { body: response.into_body(), unread: Vec::new() }
+        self.try_watch(path).await.unwrap_or_else(|code| panic!("cannot watch {path}: status {code}"))
+    }
+
+    /// Like [`Self::watch`], but a failure is its status code, as in a [`Reply`].
+    pub async fn try_watch(&self, path: &str) -> Result<Watch, u16> {
+        let response = self.open(Method::GET, path, "application/json", Vec::new()).await.or(Err(0_u16))?;
+        match response.status().as_u16() {
+            200 => Ok(Watch { body: response.into_body(), unread: Vec::new() }),
+            code => Err(code),
+        }
     }
 
     async fn open(

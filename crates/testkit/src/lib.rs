@@ -9,6 +9,7 @@ pub mod objects;
 mod balancer;
 mod client;
 mod command;
+mod etcd;
 mod meter;
 mod readme;
 mod rig;

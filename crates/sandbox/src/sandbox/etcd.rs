@@ -1,0 +1,22 @@
+//! Reaching past kube-apiserver, to disturb etcd.
+
+use super::Sandbox;
+use crate::error::Error;
+use crate::pki::{ETCD_CA, ETCD_CLIENT};
+
+impl Sandbox {
+    /// Freezes etcd, as a stalled disk would, or lets it go on.
+    pub fn set_etcd_paused(&self, paused: bool) {
+        self.processes.lock().etcd.set_paused(paused);
+    }
+
+    /// The loopback port on which etcd serves its clients.
+    pub fn etcd_port(&self) -> u16 {
+        self.site.ports.etcd.number
+    }
+
+    /// The authority behind etcd's certificate, and a certificate and key that etcd accepts, as PEM.
+    pub fn etcd_credentials(&self) -> Result<(String, String), Error> {
+        Ok((self.site.pki.certificate_pem(ETCD_CA)?, self.site.pki.identity(ETCD_CLIENT)?))
+    }
+}
