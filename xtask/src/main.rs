@@ -3,9 +3,11 @@
 
 mod archive;
 mod bench;
+mod chaos;
 mod dist;
 mod e2e;
 mod image;
+mod soak;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -29,6 +31,10 @@ struct Cli {
 enum Task {
     /// Measure a release build against plain Kubernetes, in one run
     Bench(bench::Options),
+    /// Put two replicas under load and faults, then check Stallage's promises
+    Chaos(chaos::Options),
+    /// Put two replicas under steady churn, and check that memory and descriptors stay flat
+    Soak(soak::Options),
     /// Build the container image as an archive, with no registry or daemon
     Image(image::Options),
     /// Build the release archive
@@ -50,6 +56,8 @@ async fn main() -> anyhow::Result<()> {
     match task {
         Task::Bench(bench::Options { kubeconfig: Some(file), .. }) => bench::run_against(&file).await,
         Task::Bench(options) => bench::run(&options, program()?).await,
+        Task::Chaos(options) => chaos::run(&options, program()?).await?,
+        Task::Soak(options) => soak::run(&options, program()?).await?,
         Task::Image(options) => println!("{}", image::build(&options, &program()?)?.display()),
         Task::Dist => println!("{}", dist::build(&program()?)?.display()),
         Task::E2e => e2e::run(&program()?)?,

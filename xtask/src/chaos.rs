@@ -1,0 +1,112 @@
+//! `cargo xtask chaos`: load and faults, and then a verdict on Stallage's promises.
+//!
+//! - `scene` is the cluster with its teams, and `load` is what they do.
+//! - `plan` turns a seed into faults, and `inject` makes them happen.
+//! - `record` gathers evidence, as `object`s, and `check` judges it. It is pure.
+//! - `sabotage` breaks promises on purpose.
+
+mod check;
+mod inject;
+pub(crate) mod load;
+mod object;
+mod plan;
+mod record;
+mod sabotage;
+pub(crate) mod scene;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure};
+use clap::ValueEnum;
+
+use self::check::{Breach, Promise};
+use self::load::{Load, Names};
+use self::record::Recorder;
+use self::scene::Scene;
+
+/// Covers a change of leader, a reservation's lapse and the longest backoff, on a busy machine.
+const SETTLING: Duration = Duration::from_mins(3);
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cargo xtask chaos --seed 7 --faults 100
+  cargo xtask chaos --faults 0 --break limits,secrets")]
+pub(crate) struct Options {
+    /// Chooses the faults and the load, though not how they interleave
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// How many faults to inject
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(..=1000))]
+    faults: u16,
+    /// After the verdict, break these promises on purpose, and so fail
+    #[arg(long = "break", value_name = "PROMISE", value_delimiter = ',')]
+    broken: Vec<Promise>,
+}
+
+pub(crate) async fn run(options: &Options, program: PathBuf) -> anyhow::Result<()> {
+    let scene = Scene::set("chaos", program).await;
+    let recorder = Recorder::start(&scene).await;
+    let load = Load::start(&scene, options.seed, Names::Contested);
+
+    let (started, mut injected) = (Instant::now(), BTreeMap::<_, usize>::new());
+    for round in plan::rounds(options.seed, options.faults.into()) {
+        println!("{:>5} s  {round}", started.elapsed().as_secs());
+        inject::inject(&scene, &round).await?;
+        round.kinds().for_each(|kind| *injected.entry(kind).or_default() += 1);
+        if let Err(error) = load.await_progress().await {
+            load.print_tally();
+            return Err(error);
+        }
+    }
+    println!("\nFaults, seed {}:", options.seed);
+    injected.iter().for_each(|(kind, count)| println!("{count:>7}  {kind}"));
+    load.stop_writing().await;
+    load.print_tally();
+
+    let breaches = await_verdict(&recorder, &load, <[_]>::is_empty).await;
+    println!("\nSettled for {:.0?}. {}", load.since_stopped(), recorder.summary());
+    print_verdict(&breaches);
+    scene.check_processes()?;
+    ensure!(breaches.is_empty(), "promises were broken; the logs are in {}", scene.rig.dir().display());
+
+    // In this order, since the later ones stop the replicas.
+    for &promise in Promise::value_variants().iter().filter(|promise| options.broken.contains(promise)) {
+        println!("\nBreaking on purpose: {promise}");
+        let is_of_it = |breach: &Breach| breach.promise == promise;
+        ensure!(
+            !await_verdict(&recorder, &load, |_| true).await.iter().any(is_of_it),
+            "it is broken already"
+        );
+        sabotage::commit(&scene, promise).await;
+        let mut breaches = await_verdict(&recorder, &load, |breaches| breaches.iter().any(is_of_it)).await;
+        breaches.retain(is_of_it);
+        ensure!(!breaches.is_empty(), "THE CHECKER DID NOT NOTICE");
+        breaches.iter().for_each(|breach| println!("  {}", breach.what));
+    }
+    if !options.broken.is_empty() {
+        bail!("promises were broken on purpose, and the checker noticed each");
+    }
+    Ok(())
+}
+
+/// Judges the evidence until the verdict is `awaited`, or there has been time enough to settle.
+async fn await_verdict(recorder: &Recorder, load: &Load, awaited: impl Fn(&[Breach]) -> bool) -> Vec<Breach> {
+    let started = Instant::now();
+    loop {
+        let breaches = check::check(&recorder.evidence(load).await);
+        if awaited(&breaches) || started.elapsed() > SETTLING {
+            return breaches;
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+}
+
+fn print_verdict(breaches: &[Breach]) {
+    for promise in Promise::value_variants() {
+        let found: Vec<_> = breaches.iter().filter(|breach| breach.promise == *promise).collect();
+        println!("{:<7} {promise}", if found.is_empty() { "kept" } else { "BROKEN" });
+        found.iter().take(10).for_each(|breach| println!("          {}", breach.what));
+    }
+}

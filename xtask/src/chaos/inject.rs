@@ -1,0 +1,89 @@
+//! Making a round's faults happen, and ending them.
+
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, KeyUsagePurpose};
+use serde_json::json;
+use stallage_testkit::objects::NAMESPACES;
+use stallage_testkit::{Reply, until};
+use time::OffsetDateTime;
+use tokio::time::sleep;
+
+use super::object::revision_of;
+use super::plan::{ClusterFault, ReplicaFault, Round, Victim};
+use super::scene::{REPLICAS, Scene, within};
+
+const GRACE: Duration = Duration::from_secs(30);
+
+/// It blocks its thread, but no load runs there.
+pub(super) async fn inject(scene: &Scene, round: &Round) -> anyhow::Result<()> {
+    scene.check_processes()?;
+    let Some((fault, victim)) = round.replica else { return disturb(scene, round.cluster).await };
+    let rig = &scene.rig;
+    let victims = match victim {
+        Victim::Leader => vec![rig.leader().await],
+        Victim::Follower => {
+            (0..REPLICAS).rfind(|&index| rig.metric(index, "stallage_leader") == 0.0).into_iter().collect()
+        }
+        Victim::Both => (0..REPLICAS).collect(),
+    };
+    let started = Instant::now();
+    for &index in &victims {
+        let process = &mut rig.replica(index).process;
+        match fault {
+            ReplicaFault::Kill => process.kill(),
+            ReplicaFault::Terminate => drop(process.terminate(GRACE)),
+            ReplicaFault::Pause(_) => process.set_paused(true),
+        }
+    }
+    disturb(scene, round.cluster).await?;
+    if let ReplicaFault::Pause(length) = fault {
+        sleep(length.saturating_sub(started.elapsed())).await;
+        victims.iter().for_each(|&index| rig.replica(index).process.set_paused(false));
+    } else {
+        victims.iter().for_each(|&index| rig.restart(index));
+    }
+    Ok(())
+}
+
+async fn disturb(scene: &Scene, fault: Option<ClusterFault>) -> anyhow::Result<()> {
+    let Scene { rig, admin } = scene;
+    match fault {
+        None => {}
+        Some(ClusterFault::RestartApiServer) => rig.sandbox.restart_api_server()?,
+        Some(ClusterFault::StallEtcd(length)) => {
+            rig.sandbox.set_etcd_paused(true);
+            sleep(length).await;
+            rig.sandbox.set_etcd_paused(false);
+        }
+        Some(ClusterFault::CompactEtcd) => {
+            // The write makes a revision that cannot have been compacted yet.
+            let (path, now) = (format!("{NAMESPACES}/default"), OffsetDateTime::now_utc());
+            let patch = json!({ "metadata": { "annotations": { "compacted": now.unix_timestamp_nanos().to_string() } } });
+            let written =
+                until("etcd takes a write", async || admin.merge(&path, &patch).await, Reply::is_ok).await;
+            rig.compact_etcd(revision_of(&written.body)).await.map_err(|error| anyhow!(error))?;
+        }
+        Some(ClusterFault::RotateCertificates) => {
+            let (certificate, key) = ageing_authority()?;
+            let path = within("stallage-system", "secrets/stallage-ca");
+            let patch = json!({ "stringData": { "ca.crt": certificate, "ca.key": key } });
+            drop(until("the CA is replaced", async || admin.merge(&path, &patch).await, Reply::is_ok).await);
+        }
+    }
+    Ok(())
+}
+
+/// A CA with 30 of its 100 seconds left. Taking it up is an abrupt rotation, and Stallage's own follows at once.
+fn ageing_authority() -> Result<(String, String), rcgen::Error> {
+    // Stallage backdates its own by five minutes, and takes that off a CA's age.
+    let (now, age) = (OffsetDateTime::now_utc(), Duration::from_mins(5) + Duration::from_secs(70));
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, format!("chaos@{}", now.unix_timestamp()));
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+    (params.not_before, params.not_after) = (now - age, now + Duration::from_secs(30));
+    let key = KeyPair::generate()?;
+    Ok((params.self_signed(&key)?.pem(), key.serialize_pem()))
+}

@@ -1,0 +1,134 @@
+//! What the teams do, at a pace that a small machine can bear, and what they are shown.
+
+mod tenant;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use fastrand::Rng;
+use parking_lot::Mutex;
+use serde_json::Value;
+use stallage_testkit::{Client, Watch, eventually};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::tenant::{Job, Tenant};
+use super::check::{Evidence, Sighting};
+use super::scene::{self, STORES, Scene, TEAMS};
+
+/// After this the caller gives up, and does not know what became of its request.
+const REQUEST_PATIENCE: Duration = Duration::from_secs(40);
+const RECOVERY_PATIENCE: Duration = Duration::from_mins(2);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Names {
+    /// From a small pool, so that requests collide.
+    Contested,
+    /// Never the same twice, so that whatever is kept by name piles up.
+    Fresh,
+}
+
+#[derive(Default)]
+struct Notes {
+    /// By action, how often each status came back. It is 0 if none did.
+    tally: BTreeMap<&'static str, BTreeMap<u16, usize>>,
+    /// How many pods have been admitted, or refused by the quota.
+    verdicts: usize,
+    sightings: BTreeSet<Sighting>,
+    /// By name, the owner and UID of the live Spaces that tenants were last shown.
+    spaces: BTreeMap<String, (String, String)>,
+    granted: BTreeMap<String, String>,
+    /// The UIDs of the Spaces that a tenant has asked to delete.
+    doomed: BTreeSet<String>,
+    edition: u64,
+    stopped: Option<Instant>,
+}
+
+pub(crate) struct Load {
+    admin: Client,
+    notes: Arc<Mutex<Notes>>,
+    writers: TaskTracker,
+    stopping: CancellationToken,
+    _readers: JoinSet<()>,
+}
+
+impl Load {
+    pub(crate) fn start(scene: &Scene, seed: u64, names: Names) -> Self {
+        let (notes, writers, stopping) = <(Arc<Mutex<Notes>>, TaskTracker, CancellationToken)>::default();
+        let (mut rng, mut readers) = (Rng::with_seed(seed), JoinSet::new());
+        for team in TEAMS {
+            let client = scene.admin.as_user(team);
+            let mut tenant =
+                || Tenant { team, client: client.clone(), names, notes: notes.clone(), rng: rng.fork() };
+            for job in Job::WRITING {
+                writers.spawn(tenant().work(job, stopping.clone()));
+            }
+            for job in Job::READING {
+                readers.spawn(tenant().work(job, CancellationToken::new()));
+            }
+        }
+        writers.spawn(change_passwords(scene.admin.clone(), notes.clone(), stopping.clone()));
+        Self { admin: scene.admin.clone(), notes, writers, stopping, _readers: readers }
+    }
+
+    /// Waits until some more pods have had a verdict, however slow the machine is.
+    pub(crate) async fn await_progress(&self) -> anyhow::Result<()> {
+        let (started, wanted) = (Instant::now(), self.notes.lock().verdicts + TEAMS.len());
+        while self.notes.lock().verdicts < wanted {
+            ensure!(
+                started.elapsed() < RECOVERY_PATIENCE,
+                "pods have had no verdict for {RECOVERY_PATIENCE:?}"
+            );
+            sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
+    }
+
+    /// Lets the writes under way end, and changes the passwords a last time. Lists and watches go on.
+    pub(crate) async fn stop_writing(&self) {
+        self.stopping.cancel();
+        self.writers.close();
+        self.writers.wait().await;
+        eventually("the passwords are changed", async || next_edition(&self.admin, &self.notes).await).await;
+        self.notes.lock().stopped = Some(Instant::now());
+    }
+
+    pub(super) fn since_stopped(&self) -> Duration {
+        self.notes.lock().stopped.map(|stopped| stopped.elapsed()).unwrap_or_default()
+    }
+
+    pub(super) fn testify(&self, evidence: &mut Evidence) {
+        let notes = self.notes.lock();
+        (evidence.sightings, evidence.edition) = (notes.sightings.clone(), notes.edition);
+        evidence.granted = notes.granted.clone();
+        evidence.granted.retain(|uid, _| !notes.doomed.contains(uid));
+    }
+
+    pub(crate) fn print_tally(&self) {
+        println!("\nRequests, by status (0 is no answer):");
+        for (action, codes) in &self.notes.lock().tally {
+            println!("{:>7}  {action} {codes:?}", codes.values().sum::<usize>());
+        }
+    }
+}
+
+async fn change_passwords(admin: Client, notes: Arc<Mutex<Notes>>, stopping: CancellationToken) {
+    while stopping.run_until_cancelled(sleep(Duration::from_secs(15))).await.is_some() {
+        next_edition(&admin, &notes).await;
+    }
+}
+
+async fn next_edition(admin: &Client, notes: &Mutex<Notes>) -> bool {
+    notes.lock().edition += 1;
+    let store = scene::store(notes.lock().edition);
+    admin.merge(&format!("{STORES}/shared"), &store).await.is_ok()
+}
+
+/// `None` once the watch has ended or gone silent, or if it never opened.
+pub(super) async fn next_event(watch: &mut Result<Watch, u16>) -> Option<Value> {
+    timeout(REQUEST_PATIENCE, watch.as_mut().ok()?.next()).await.ok()?
+}

@@ -1,0 +1,140 @@
+//! Stored objects, reduced to what the promises are about.
+//!
+//! Nothing here uses Stallage's own types, so that a mistake in those cannot hide itself.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+use stallage_testkit::objects::{NAMESPACES, RBAC};
+
+use super::scene::{EXTERNAL_SECRETS, NETWORKING, STAMP, TEAM, within};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    Namespace,
+    /// The RoleBinding that gives members access.
+    Access,
+    /// What the mandatory Template makes.
+    Furniture,
+    Pod,
+    ExternalSecret,
+    Secret,
+    Ledger,
+}
+
+impl Kind {
+    pub(super) const ALL: [Self; 7] = [
+        Self::Namespace,
+        Self::Access,
+        Self::Furniture,
+        Self::Pod,
+        Self::ExternalSecret,
+        Self::Secret,
+        Self::Ledger,
+    ];
+
+    /// The collection, with a query to which more can be added.
+    pub(super) fn path(self) -> String {
+        let foreign_to_stallage = "fieldSelector=metadata.namespace!%3Dstallage-system";
+        match self {
+            Self::Namespace => format!("{NAMESPACES}?labelSelector=kiosk.sh/account"),
+            Self::Access => format!("{RBAC}/rolebindings?labelSelector=stallage.dev/protected"),
+            Self::Furniture => format!("{NETWORKING}/networkpolicies?{foreign_to_stallage}"),
+            Self::Pod => format!("/api/v1/pods?{foreign_to_stallage}"),
+            Self::ExternalSecret => format!("{EXTERNAL_SECRETS}/externalsecrets?{foreign_to_stallage}"),
+            Self::Secret => format!("/api/v1/secrets?{foreign_to_stallage}"),
+            Self::Ledger => within("stallage-system", "configmaps?labelSelector=stallage.dev/ledger"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Object {
+    /// The namespace that it is, or is in.
+    pub(super) space: String,
+    pub(super) name: String,
+    pub(super) uid: String,
+    /// Whose it is by its own content, wherever it is.
+    pub(super) team: String,
+    pub(super) going: bool,
+    /// A namespace that is still initializing, or a pod that the policy missed.
+    pub(super) unfinished: bool,
+    /// Of a Secret's password.
+    pub(super) edition: Option<u64>,
+    /// Of a ledger.
+    pub(super) books: Books,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Books {
+    pub(super) spaces: Entry,
+    pub(super) pods: Entry,
+    pub(super) reservations: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Entry {
+    pub(super) used: usize,
+    pub(super) reserved: usize,
+}
+
+impl Object {
+    pub(super) fn read(kind: Kind, object: &Value) -> Self {
+        let metadata = &object["metadata"];
+        let name = text(&metadata["name"]);
+        let password = BASE64_STANDARD.decode(text(&object["data"]["password"])).unwrap_or_default();
+        let password = String::from_utf8_lossy(&password);
+        let (holder, edition) = password.split_once('/').unwrap_or_default();
+        let team = match kind {
+            Kind::Namespace => text(&metadata["labels"]["kiosk.sh/account"]),
+            Kind::Access => text(&object["subjects"][0]["name"]),
+            Kind::Furniture | Kind::Pod => text(&metadata["labels"][TEAM]),
+            Kind::ExternalSecret => {
+                text(&object["spec"]["data"][0]["remoteRef"]["key"]).trim_end_matches("/password")
+            }
+            Kind::Secret => holder,
+            Kind::Ledger => name.trim_start_matches("ledger-"),
+        };
+        let ledger = serde_json::from_str(text(&object["data"]["ledger.v1.json"]));
+        Self {
+            space: metadata["namespace"].as_str().unwrap_or(name).into(),
+            name: name.into(),
+            uid: text(&metadata["uid"]).into(),
+            team: team.into(),
+            going: metadata["deletionTimestamp"].is_string(),
+            unfinished: metadata["annotations"]["kiosk.sh/initializing"].is_string()
+                || (kind == Kind::Pod && metadata["annotations"][STAMP] != team),
+            edition: edition.parse().ok(),
+            books: ledger.map(|ledger| Books::read(&ledger, team)).unwrap_or_default(),
+        }
+    }
+}
+
+impl Books {
+    fn read(ledger: &Value, team: &str) -> Self {
+        let reservations = items(&ledger["reservations"]);
+        let entry = |limit: &str, resource: &str| {
+            let number = |amounts: &Value| text(&amounts[resource]).parse::<usize>().unwrap_or(0);
+            let held =
+                |it: &Value| number(&it["charges"][limit]).saturating_sub(number(&it["namesake"][limit]));
+            Entry {
+                used: number(&ledger["limits"][limit]["used"]),
+                reserved: reservations.iter().map(held).sum(),
+            }
+        };
+        let (spaces, pods) = (entry("spaces", "spaces"), entry(&format!("quota/{team}"), "pods"));
+        Self { spaces, pods, reservations: reservations.len() }
+    }
+}
+
+pub(super) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(super) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn revision_of(object: &Value) -> u64 {
+    text(&object["metadata"]["resourceVersion"]).parse().unwrap_or(0)
+}

@@ -1,0 +1,122 @@
+//! Which faults a seed stands for.
+
+use std::fmt;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+/// Longer than the leader's Lease, and far short of the minute beyond which limits are not promised.
+const LONG: Duration = Duration::from_secs(14);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Victim {
+    Leader,
+    Follower,
+    Both,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum ReplicaFault {
+    Kill,
+    Terminate,
+    Pause(Duration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum ClusterFault {
+    RestartApiServer,
+    StallEtcd(Duration),
+    CompactEtcd,
+    RotateCertificates,
+}
+
+/// One fault, or two: then the cluster's happens while the replica is away.
+#[derive(Debug, PartialEq)]
+pub(super) struct Round {
+    pub(super) replica: Option<(ReplicaFault, Victim)>,
+    pub(super) cluster: Option<ClusterFault>,
+}
+
+/// Rounds with exactly this many faults in all.
+pub(super) fn rounds(seed: u64, mut faults: usize) -> Vec<Round> {
+    let (mut rng, mut rounds) = (Rng::with_seed(seed), Vec::new());
+    while faults > 0 {
+        let (replica, cluster) = (Some(replica_fault(&mut rng)), Some(cluster_fault(&mut rng)));
+        let round = match rng.u8(..6) {
+            0 => Round { replica, cluster: None },
+            2.. if faults > 1 => Round { replica, cluster },
+            _ => Round { replica: None, cluster },
+        };
+        faults -= round.kinds().count();
+        rounds.push(round);
+    }
+    rounds
+}
+
+fn replica_fault(rng: &mut Rng) -> (ReplicaFault, Victim) {
+    let fault = match rng.u8(..10) {
+        0..3 => ReplicaFault::Kill,
+        3..5 => ReplicaFault::Terminate,
+        _ => ReplicaFault::Pause(stall(rng)),
+    };
+    let victim = match rng.u8(..10) {
+        0..5 => Victim::Leader,
+        5..9 => Victim::Follower,
+        _ => Victim::Both,
+    };
+    (fault, victim)
+}
+
+fn cluster_fault(rng: &mut Rng) -> ClusterFault {
+    match rng.u8(..10) {
+        0 => ClusterFault::RestartApiServer,
+        1..4 => ClusterFault::StallEtcd(stall(rng)),
+        4..7 => ClusterFault::CompactEtcd,
+        _ => ClusterFault::RotateCertificates,
+    }
+}
+
+fn stall(rng: &mut Rng) -> Duration {
+    if rng.u8(..4) == 0 { LONG } else { Duration::from_secs(rng.u64(1..=4)) }
+}
+
+impl Round {
+    pub(super) fn kinds(&self) -> impl Iterator<Item = &'static str> {
+        let replica = self.replica.map(|(fault, _)| match fault {
+            ReplicaFault::Kill => "kill a replica",
+            ReplicaFault::Terminate => "terminate a replica",
+            ReplicaFault::Pause(_) => "pause a replica",
+        });
+        replica.into_iter().chain(self.cluster.map(|fault| match fault {
+            ClusterFault::RestartApiServer => "restart kube-apiserver",
+            ClusterFault::StallEtcd(_) => "stall etcd",
+            ClusterFault::CompactEtcd => "compact etcd",
+            ClusterFault::RotateCertificates => "rotate certificates",
+        }))
+    }
+}
+
+impl fmt::Display for Round {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let replica = self.replica.map(|(fault, victim)| format!("{fault:?} {victim:?}"));
+        let faults: Vec<_> = replica.into_iter().chain(self.cluster.map(|it| format!("{it:?}"))).collect();
+        f.write_str(&faults.join(" + "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn a_seed_always_gives_the_same_faults_and_as_many_as_asked() {
+        for faults in 0..50 {
+            assert_eq!(rounds(7, faults).iter().flat_map(Round::kinds).count(), faults);
+        }
+        assert_eq!(rounds(1, 100), rounds(1, 100));
+        assert_ne!(rounds(1, 100), rounds(2, 100));
+        assert_eq!(rounds(1, 100).iter().flat_map(Round::kinds).collect::<BTreeSet<_>>().len(), 7);
+    }
+}

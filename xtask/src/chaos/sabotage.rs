@@ -1,0 +1,49 @@
+//! Breaking each promise on the live cluster, with an administrator's rights.
+
+use serde_json::{Value, json};
+use stallage_testkit::objects::{RBAC, binding, user};
+
+use super::check::Promise;
+use super::object::text;
+use super::scene::{
+    FURNITURE, KEPT_SECRET, NETWORKING, POD_QUOTA, QUOTAS, REPLICAS, Scene, TEAMS, create, pod_of, within,
+};
+
+pub(super) async fn commit(scene: &Scene, promise: Promise) {
+    let (admin, [team, other, _]) = (&scene.admin, TEAMS);
+    // Stallage would repair these.
+    if [Promise::Spaces, Promise::Secrets, Promise::Reservations].contains(&promise) {
+        (0..REPLICAS).for_each(|index| scene.rig.replica(index).process.kill());
+    }
+    match promise {
+        // The pods go again, so that only the history can show it.
+        Promise::Limits => {
+            let raise = json!({ "spec": { "quota": { "hard": { "pods": 3 * POD_QUOTA } } } });
+            admin.merge(&format!("{QUOTAS}/{team}"), &raise).await.ok();
+            for index in 0..=POD_QUOTA {
+                create(admin, &within(team, "pods"), &pod_of(team, &format!("excess-{index}"))).await;
+            }
+            admin.delete(&within(team, "pods")).await.ok();
+        }
+        Promise::Isolation => {
+            let bindings = format!("{RBAC}/namespaces/{team}/rolebindings");
+            create(admin, &bindings, &binding("intruder", "view", &user(other))).await;
+        }
+        Promise::Spaces => {
+            admin.delete(&format!("{NETWORKING}/namespaces/{team}/networkpolicies/{FURNITURE}")).await.ok();
+        }
+        Promise::Secrets => {
+            admin.delete(&within(team, &format!("secrets/{KEPT_SECRET}"))).await.ok();
+        }
+        Promise::Reservations => {
+            let path = within("stallage-system", &format!("configmaps/ledger-{other}"));
+            let stored = admin.get(&path).await.ok();
+            let mut ledger: Value = serde_json::from_str(text(&stored["data"]["ledger.v1.json"])).unwrap();
+            ledger["reservations"] = json!([{
+                "resource": "pods", "version": "v1", "namespace": other, "name": "never", "uids": ["never"],
+                "ticket": 1, "charges": { format!("quota/{other}"): { "pods": "1" } },
+            }]);
+            admin.merge(&path, &json!({ "data": { "ledger.v1.json": ledger.to_string() } })).await.ok();
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Two replicas, and the teams that share their cluster.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, SPACES, account, pod, space_in};
+use stallage_testkit::{Client, Reply, Rig, Setup, until};
+
+pub(crate) const REPLICAS: usize = 2;
+/// Each is an Account, its one member, and a Space of the Account's that stays.
+pub(super) const TEAMS: [&str; 3] = ["amber", "blue", "coral"];
+pub(super) const SPACE_LIMIT: usize = 3;
+pub(super) const POD_QUOTA: usize = 8;
+/// The label by which pods and templated objects say whose they are.
+pub(super) const TEAM: &str = "team";
+/// The annotation in which the policy puts the name of a pod's Account.
+pub(super) const STAMP: &str = "stamp";
+/// The NetworkPolicy that the mandatory Template puts in every Space.
+pub(super) const FURNITURE: &str = "isolation";
+/// The ExternalSecret that stays in each team's first Space.
+pub(super) const KEPT_SECRET: &str = "kept";
+
+pub(super) const QUOTAS: &str = "/apis/config.kiosk.sh/v1alpha1/accountquotas";
+pub(super) const EXTERNAL_SECRETS: &str = "/apis/external-secrets.io/v1";
+pub(super) const NETWORKING: &str = "/apis/networking.k8s.io/v1";
+pub(super) const STORES: &str = "/apis/external-secrets.io/v1/clustersecretstores";
+const POLICIES: &str = "/apis/stallage.dev/v1alpha1/accountpolicies";
+const TEMPLATES: &str = "/apis/config.kiosk.sh/v1alpha1/templates";
+
+#[derive(Clone)]
+pub(crate) struct Scene {
+    pub(crate) rig: Arc<Rig>,
+    pub(super) admin: Client,
+}
+
+impl Scene {
+    /// Returns once every rule binds, and each team has a Space with a Secret in it.
+    pub(crate) async fn set(name: &str, program: PathBuf) -> Self {
+        let dir = crate::root().join("target").join(name);
+        let rig = Arc::new(Rig::start(Setup { program, dir, replicas: REPLICAS, arguments: Vec::new() }));
+        let admin = rig.admin().await;
+        create(&admin, TEMPLATES, &template()).await;
+        create(&admin, STORES, &store(0)).await;
+        for team in TEAMS {
+            let space = json!({
+                "limit": SPACE_LIMIT, "clusterRole": "kiosk-space-admin",
+                "templateInstances": [{ "spec": { "template": FURNITURE, "sync": true } }],
+            });
+            let mut account = account(team, &space);
+            let grant = json!({ "name": "shared", "keyPrefixes": [format!("{team}/")] });
+            account["spec"]["secrets"] = json!({ "stores": [grant] });
+            create(&admin, ACCOUNTS, &account).await;
+            let spec = json!({ "account": team, "quota": { "hard": { "pods": POD_QUOTA } } });
+            create(&admin, QUOTAS, &object("config.kiosk.sh/v1alpha1", "AccountQuota", team, &spec)).await;
+        }
+        let spec = json!({ "mutate": [{ "resources": ["pods"], "annotations": { STAMP: "${ACCOUNT}" } }] });
+        create(&admin, POLICIES, &object("stallage.dev/v1alpha1", "AccountPolicy", STAMP, &spec)).await;
+        admin.wait_until_ready(&format!("{POLICIES}/{STAMP}")).await;
+        for team in TEAMS {
+            let member = admin.as_user(team);
+            admin.wait_until_ready(&format!("{QUOTAS}/{team}")).await;
+            create(&member, SPACES, &space_in(team, team)).await;
+            create(&member, &external_secrets(team), &external_secret(team, KEPT_SECRET)).await;
+            member.wait_for_code(&format!("{}/{KEPT_SECRET}", within(team, "secrets")), 200).await;
+        }
+        Self { rig, admin }
+    }
+
+    /// Fails if any process has stopped by itself.
+    pub(crate) fn check_processes(&self) -> anyhow::Result<()> {
+        (0..REPLICAS).try_for_each(|index| self.rig.replica(index).process.check())?;
+        Ok(self.rig.sandbox.check()?)
+    }
+}
+
+/// Tries until `object` exists.
+pub(super) async fn create(client: &Client, collection: &str, object: &Value) {
+    let exists = |reply: &Reply| reply.is_ok() || reply.code == 409;
+    let what = format!("{} is in {collection}", object["metadata"]["name"]);
+    drop(until(&what, async || client.post(collection, object).await, exists).await);
+}
+
+pub(super) fn within(space: &str, resource: &str) -> String {
+    format!("{NAMESPACES}/{space}/{resource}")
+}
+
+pub(super) fn external_secrets(space: &str) -> String {
+    format!("{EXTERNAL_SECRETS}/namespaces/{space}/externalsecrets")
+}
+
+pub(super) fn pod_of(team: &str, name: &str) -> Value {
+    let mut pod = pod(name);
+    pod["metadata"]["labels"] = json!({ TEAM: team });
+    pod
+}
+
+/// Its Secret is deleted when the store has no such key, so an outage mistaken for that would lose it.
+pub(super) fn external_secret(team: &str, name: &str) -> Value {
+    let spec = json!({
+        "secretStoreRef": { "kind": "ClusterSecretStore", "name": "shared" }, "refreshInterval": "10s",
+        "target": { "deletionPolicy": "Delete" },
+        "data": [{ "secretKey": "password", "remoteRef": { "key": format!("{team}/password") } }],
+    });
+    object("external-secrets.io/v1", "ExternalSecret", name, &spec)
+}
+
+/// Each team's password is its name and the `edition`.
+pub(super) fn store(edition: u64) -> Value {
+    let data =
+        TEAMS.map(|team| json!({ "key": format!("{team}/password"), "value": format!("{team}/{edition}") }));
+    let spec = json!({ "provider": { "fake": { "data": data } } });
+    object("external-secrets.io/v1", "ClusterSecretStore", "shared", &spec)
+}
+
+fn template() -> Value {
+    let spec = json!({ "podSelector": {}, "policyTypes": ["Ingress"] });
+    let mut policy = object("networking.k8s.io/v1", "NetworkPolicy", FURNITURE, &spec);
+    policy["metadata"]["labels"] = json!({ TEAM: "${account}" });
+    json!({
+        "apiVersion": "config.kiosk.sh/v1alpha1", "kind": "Template", "metadata": { "name": FURNITURE },
+        "resources": { "manifests": [policy] },
+    })
+}
+
+fn object(version: &str, kind: &str, name: &str, spec: &Value) -> Value {
+    json!({ "apiVersion": version, "kind": kind, "metadata": { "name": name }, "spec": spec })
+}
