@@ -367,8 +367,9 @@ fn breaking_any_rule_is_noticed() {
         Sabotage::ReleaseOnFirstAttempt,
         Sabotage::RememberNamesakes,
     ] {
+        // It stops at the first seed that notices, and some rules matter in only one of hundreds.
         assert!(
-            (0..SEEDS).any(|seed| World::new(seed, Some(sabotage)).run().is_err()),
+            (0..20 * SEEDS).any(|seed| World::new(seed, Some(sabotage)).run().is_err()),
             "{sabotage:?} went unnoticed"
         );
     }
