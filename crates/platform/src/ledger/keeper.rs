@@ -24,10 +24,12 @@ pub(crate) struct Keeper {
     ledgers: Arc<Ledgers>,
     accounts: Cache<AccountRecord>,
     namespaces: Cache<NamespaceRecord>,
-    clocks: Mutex<HashMap<String, Clocks>>,
+    clocks: Arc<Mutex<HashMap<String, Clocks>>>,
 }
 
-/// When this leader first saw what it waits on. Only its own monotonic clock is trusted.
+/// When this replica first saw what a leader waits on. Only its own monotonic clock is trusted.
+///
+/// Reservations are timed between terms too, or frequent elections would keep them from ever lapsing.
 #[derive(Clone, Default)]
 struct Clocks {
     reservations: HashMap<u32, Instant>,
@@ -35,11 +37,15 @@ struct Clocks {
 }
 
 impl Clocks {
-    fn observe(&mut self, ledger: &Ledger, now: Instant) {
+    fn time_reservations(&mut self, ledger: &Ledger, now: Instant) {
         let since =
             |reservation: &Reservation| self.reservations.get(&reservation.ticket).copied().unwrap_or(now);
         self.reservations =
             ledger.reservations.iter().map(|reservation| (reservation.ticket, since(reservation))).collect();
+    }
+
+    fn observe(&mut self, ledger: &Ledger, now: Instant) {
+        self.time_reservations(ledger, now);
         self.frozen = ledger.frozen.then(|| self.frozen.unwrap_or(now));
     }
 
@@ -61,15 +67,27 @@ impl Keeper {
                 change.both().for_each(|account| queue.add(&account.name));
             }
         });
-        let queue = ledgers.queue.clone();
+        let clocks = Arc::<Mutex<HashMap<String, Clocks>>>::default();
+        let (queue, timed) = (ledgers.queue.clone(), clocks.clone());
         ledgers.store.cache.subscribe(move |change| {
-            change.both().for_each(|stored| queue.add_after(&stored.account, SETTLE_DELAY));
+            let Some(Stored { account, .. }) = change.both().next().map(Arc::as_ref) else { return };
+            match change.new.and_then(|stored| stored.ledger.as_deref()) {
+                Some(ledger) => {
+                    timed
+                        .lock()
+                        .entry(account.clone())
+                        .or_default()
+                        .time_reservations(ledger, Instant::now());
+                }
+                None => drop(timed.lock().remove(account)),
+            }
+            queue.add_after(account, SETTLE_DELAY);
         });
         let keeper = Self {
             ledgers: ledgers.clone(),
             accounts: accounts.clone(),
             namespaces: namespaces.clone(),
-            clocks: Mutex::default(),
+            clocks,
         };
         Controller::new("ledgers", 8, ledgers.queue.clone(), Arc::new(keeper))
     }
@@ -174,6 +192,7 @@ impl Reconciler for Keeper {
 
     fn end(&self) {
         *self.ledgers.term.write() = None;
-        self.clocks.lock().clear();
+        // Another leader may thaw a ledger and freeze it again.
+        self.clocks.lock().values_mut().for_each(|clocks| clocks.frozen = None);
     }
 }
