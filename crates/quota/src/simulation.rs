@@ -318,8 +318,8 @@ impl World {
         let (ledger, (pods, cpu)) = (self.ledgers.last().unwrap(), self.usage());
         [("quota/pods", "pods", pods), ("quota/cpu", "cpu", cpu)].into_iter().all(
             |(limit, resource, stored)| {
-                let reserved = ledger.reservations.iter().map(|it| it.holds(limit, resource));
-                reserved.fold(ledger.limits[limit].used[resource], Quantity::saturating_add) >= stored.into()
+                let reserved = ledger.reserved(limit, resource, None);
+                reserved.saturating_add(ledger.limits[limit].used[resource]) >= stored.into()
             },
         )
     }

@@ -2,6 +2,8 @@
 //!
 //! Nothing here uses Stallage's own types, so that a mistake in those cannot hide itself.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
@@ -115,12 +117,14 @@ impl Books {
         let reservations = items(&ledger["reservations"]);
         let entry = |limit: &str, resource: &str| {
             let number = |amounts: &Value| text(&amounts[resource]).parse::<usize>().unwrap_or(0);
-            let held =
-                |it: &Value| number(&it["charges"][limit]).saturating_sub(number(&it["namesake"][limit]));
-            Entry {
-                used: number(&ledger["limits"][limit]["used"]),
-                reserved: reservations.iter().map(held).sum(),
+            // Only one create of a name can land.
+            let mut held = BTreeMap::<_, usize>::new();
+            for it in reservations {
+                let most = held.entry((text(&it["namespace"]), text(&it["name"]))).or_default();
+                *most =
+                    number(&it["charges"][limit]).saturating_sub(number(&it["namesake"][limit])).max(*most);
             }
+            Entry { used: number(&ledger["limits"][limit]["used"]), reserved: held.values().sum() }
         };
         let (spaces, pods) = (entry("spaces", "spaces"), entry(&format!("quota/{team}"), "pods"));
         Self { spaces, pods, reservations: reservations.len() }

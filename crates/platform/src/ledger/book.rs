@@ -32,6 +32,7 @@ pub struct Ledger {
     #[serde(skip_serializing_if = "Not::not")]
     pub frozen: bool,
     pub limits: BTreeMap<String, Limit>,
+    /// A subject has at most two, side by side, of which the larger counts. New attempts join the second.
     pub reservations: Vec<Reservation>,
     /// By resource, the latest event for which a reservation was dropped. A leader that has not read that far
     /// would count neither the object nor its reservation, so it must wait.
@@ -73,7 +74,7 @@ pub struct Claim {
     pub dry_run: bool,
 }
 
-/// The most that any request in flight for one subject would add.
+/// The most that any of some requests in flight for one subject would add.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reservation {
     #[serde(flatten)]
@@ -90,7 +91,7 @@ pub struct Reservation {
 
 impl Reservation {
     /// What it holds beyond `used`.
-    pub fn holds(&self, limit: &str, resource: &str) -> Quantity {
+    fn holds(&self, limit: &str, resource: &str) -> Quantity {
         let amount = |charges: &Charges| charges.get(limit)?.get(resource).copied();
         let [charged, counted] = [&self.charges, &self.namesake].map(|it| amount(it).unwrap_or_default());
         charged.saturating_sub(counted.min(charged))
@@ -198,6 +199,14 @@ impl Ledger {
         Ok(nearing)
     }
 
+    /// What is held of a limit's resource beyond `used`, for every subject but one.
+    pub fn reserved(&self, limit: &str, resource: &str, except: Option<&Subject>) -> Quantity {
+        (self.reservations.chunk_by(|a, b| a.subject == b.subject))
+            .filter(|siblings| Some(&siblings[0].subject) != except)
+            .filter_map(|siblings| siblings.iter().map(|it| it.holds(limit, resource)).max())
+            .fold(Quantity::ZERO, Quantity::saturating_add)
+    }
+
     fn check(
         &self,
         name: &str,
@@ -215,10 +224,7 @@ impl Ledger {
         for (resource, &requested) in amounts {
             let amount = |amounts: &Amounts| amounts.get(resource).copied().unwrap_or_default();
             let (stored, hard) = (amount(&limit.used), amount(&limit.hard));
-            let others = self.reservations.iter().filter(|reservation| reservation.subject != *subject);
-            let reserved = others
-                .map(|other| other.holds(name, resource))
-                .fold(Quantity::ZERO, Quantity::saturating_add);
+            let reserved = self.reserved(name, resource, Some(subject));
             let used = stored.saturating_add(reserved);
             let total = used.saturating_add(requested);
             if total > hard {
@@ -240,15 +246,24 @@ impl Ledger {
         while self.reservations.iter().any(|reservation| reservation.ticket == ticket) {
             ticket = ticket.wrapping_add(1);
         }
-        let Some(earlier) = self.reservations.iter_mut().find(|reservation| reservation.subject == subject)
-        else {
-            if self.reservations.len() >= MAX_RESERVATIONS {
+        let has_room = self.reservations.len() < MAX_RESERVATIONS;
+        let is_sibling = |reservation: &Reservation| reservation.subject == subject;
+        let Some(last) = self.reservations.iter().rposition(is_sibling) else {
+            if !has_room {
                 return Err(Denial::TooManyReservations);
             }
             let (uids, namesake) = (vec![uid], Charges::new());
             self.reservations.push(Reservation { subject, uids, ticket, charges, namesake });
             return Ok(());
         };
+        let is_alone = !self.reservations[..last].last().is_some_and(is_sibling);
+        let earlier = &mut self.reservations[last];
+        // Joining the first would restart its clock, and a name in steady use would keep a failure for ever.
+        if is_alone && has_room && !earlier.uids.contains(&uid) {
+            let (uids, namesake) = (vec![uid], earlier.namesake.clone());
+            self.reservations.insert(last + 1, Reservation { subject, uids, ticket, charges, namesake });
+            return Ok(());
+        }
         earlier.ticket = ticket;
         match earlier.uids.len() {
             _ if earlier.uids.contains(&uid) => {}
@@ -366,14 +381,27 @@ mod tests {
     }
 
     #[test]
-    fn retries_of_one_name_hold_one_reservation_and_dry_runs_none() {
+    fn retries_of_one_name_are_charged_once_and_dry_runs_not_at_all() {
         let mut ledger = ledger(2, 0);
         for ticket in 0..100 {
             reserve(&mut ledger, &claim("a", ticket)).unwrap();
             reserve(&mut ledger, &Claim { dry_run: true, ..claim("b", ticket) }).unwrap();
         }
-        let [only] = &ledger.reservations[..] else { panic!("{:?}", ledger.reservations) };
-        assert_eq!((&only.charges["q"], only.ticket, only.uids.len()), (&pods(1), 99, 0));
+        let attempts: Vec<_> = ledger.reservations.iter().map(|it| (it.ticket, it.uids.len())).collect();
+        assert_eq!((attempts, ledger.reserved("q", "pods", None)), (vec![(0, 1), (99, 0)], 1.into()));
+    }
+
+    #[test]
+    fn a_failed_attempt_lapses_though_its_name_is_used_again_and_again() {
+        let mut ledger = ledger(2, 0);
+        reserve(&mut ledger, &claim("a", 0)).unwrap();
+        for ticket in 1..100 {
+            reserve(&mut ledger, &claim("a", ticket)).unwrap();
+            let seen = [(ticket, vec![("pods".into(), ticket.into())])].into();
+            ledger.settle(1, Count { seen, ..count(2, 0, ticket.into()) }, &[]);
+        }
+        ledger.settle(1, count(2, 0, 100), &[Lapse { ticket: 0, stored: None }]);
+        assert_eq!(ledger.reservations, []);
     }
 
     #[test]
