@@ -37,7 +37,7 @@ pub(crate) struct Options {
     /// Chooses the faults and the load, though not how they interleave
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// How many faults to inject
+    /// How many faults to inject. Ctrl-C skips the rest, and goes on to the verdict
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(..=1000))]
     faults: u16,
     /// After the verdict, break these promises on purpose, and so fail
@@ -50,15 +50,16 @@ pub(crate) async fn run(options: &Options, program: PathBuf) -> anyhow::Result<(
     let recorder = Recorder::start(&scene).await;
     let load = Load::start(&scene, options.seed, Names::Contested);
 
+    let interrupted = tokio::spawn(tokio::signal::ctrl_c());
     let (started, mut injected) = (Instant::now(), BTreeMap::<_, usize>::new());
     for round in plan::rounds(options.seed, options.faults.into()) {
+        if interrupted.is_finished() {
+            break;
+        }
         println!("{:>5} s  {round}", started.elapsed().as_secs());
         inject::inject(&scene, &round).await?;
         round.kinds().for_each(|kind| *injected.entry(kind).or_default() += 1);
-        if let Err(error) = load.await_progress().await {
-            load.print_tally();
-            return Err(error);
-        }
+        load.await_progress().await.inspect_err(|_| load.print_tally())?;
     }
     println!("\nFaults, seed {}:", options.seed);
     injected.iter().for_each(|(kind, count)| println!("{count:>7}  {kind}"));
