@@ -86,8 +86,9 @@ async fn a_lost_ledger_is_rebuilt(team: &Team) {
     team.admin.delete(&team.ledger_path()).await.ok();
     team.create_pod(0, "second").await.refused(503, "is being counted afresh");
     let path = format!("{QUOTAS}/{}", team.name);
-    let quota = team.admin.wait_for(&path, |quota| condition(quota, "Ready")["reason"] == "Rebuilding").await;
-    assert_eq!(quota["status"]["total"]["used"]["pods"], "1");
+    // A new leader may still be listing when it finds the ledger gone.
+    team.admin.wait_for(&path, |quota| condition(quota, "Ready")["reason"] == "Rebuilding").await;
+    team.uses("pods", "1").await;
     team.admin.wait_until_ready(&path).await;
     team.create_pod(0, "second").await.ok();
 }
