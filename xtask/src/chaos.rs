@@ -52,6 +52,8 @@ pub(crate) async fn run(options: &Options, program: PathBuf) -> anyhow::Result<(
 
     let interrupted = tokio::spawn(tokio::signal::ctrl_c());
     let (started, mut injected) = (Instant::now(), BTreeMap::<_, usize>::new());
+    // Even with no faults, the verdict is on a cluster that has been used.
+    load.await_progress().await?;
     for round in plan::rounds(options.seed, options.faults.into()) {
         if interrupted.is_finished() {
             break;

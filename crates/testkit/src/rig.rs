@@ -113,10 +113,15 @@ impl Rig {
 
     /// Kills the replica if it still runs, starts it again, and waits until it is ready.
     pub fn restart(&self, index: usize) {
+        self.respawn(index);
+        self.replica(index).wait_until_ready().unwrap_or_else(|error| panic!("{error}"));
+    }
+
+    /// Like [`Self::restart`], without the wait.
+    pub fn respawn(&self, index: usize) {
         let mut replica = self.replica(index);
         replica.process.kill();
         *replica = self.spawn(index, replica.ports);
-        replica.wait_until_ready().unwrap_or_else(|error| panic!("{error}"));
     }
 
     /// Waits for a leader, and returns its index.

@@ -42,9 +42,16 @@ pub(super) async fn inject(scene: &Scene, round: &Round) -> anyhow::Result<()> {
         sleep(length.saturating_sub(started.elapsed())).await;
         victims.iter().for_each(|&index| rig.replica(index).process.set_paused(false));
     } else {
-        victims.iter().for_each(|&index| rig.restart(index));
+        victims.iter().for_each(|&index| rig.respawn(index));
+        victims.iter().try_for_each(|&index| await_start(scene, index))?;
     }
     Ok(())
+}
+
+/// Waits three times as long as a test would, since giving up throws the whole run away.
+fn await_start(scene: &Scene, index: usize) -> anyhow::Result<()> {
+    let wait = || scene.rig.replica(index).wait_until_ready();
+    Ok(wait().or_else(|_| wait()).or_else(|_| wait())?)
 }
 
 async fn disturb(scene: &Scene, fault: Option<ClusterFault>) -> anyhow::Result<()> {
