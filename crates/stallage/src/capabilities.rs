@@ -33,6 +33,11 @@ pub(crate) fn manifests(
     installation.manifests(capabilities.concat())
 }
 
+/// The same, for the default flags.
+pub(crate) fn standard_manifests() -> Vec<Value> {
+    manifests(&crate::installation::standard(), stallage_secrets::Mode::Builtin, false)
+}
+
 /// Starts each capability, and returns what they add together, and the audit trail if it is on.
 pub(crate) async fn start(
     platform: &Arc<Platform>,

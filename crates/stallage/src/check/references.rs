@@ -3,6 +3,7 @@
 //! A name that leads nowhere is only a warning, since the cluster may have what the input lacks.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
@@ -16,9 +17,18 @@ use stallage_api::{did_you_mean, keys};
 use super::inventory::{Basis, Inventory};
 use super::manifest::Manifest;
 use super::report::{Report, Severity};
+use crate::capabilities;
+use crate::client::text;
 
-/// Every cluster with Stallage has these.
-const STANDARD_ROLES: [&str; 5] = ["admin", "edit", "view", "cluster-admin", "kiosk-space-admin"];
+/// The ClusterRoles that every cluster with Stallage has.
+static STANDARD_ROLES: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let registered = capabilities::standard_manifests();
+    let own = registered
+        .iter()
+        .filter(|object| object["kind"] == "ClusterRole")
+        .map(|role| text(role, "/metadata/name"));
+    own.chain(["admin", "edit", "view", "cluster-admin"]).map(str::to_owned).collect()
+});
 
 /// A field that names another object.
 struct Reference {
@@ -119,16 +129,16 @@ fn references(manifest: &Manifest) -> Vec<Reference> {
 
 fn resolve(inventory: &Inventory<'_>, manifest: &Manifest, reference: &Reference, report: &mut Report) {
     let Reference { field, kind, name } = reference;
-    let standard = STANDARD_ROLES.into_iter().filter(|_| kind == "ClusterRole");
+    let standard = if kind == "ClusterRole" { &STANDARD_ROLES[..] } else { &[] };
     let in_reach = |found: &&Manifest| {
         kind != "SecretStore" || inventory.namespace_of(found) == inventory.namespace_of(manifest)
     };
-    if inventory.named(kind, name).iter().any(in_reach) || standard.clone().any(|role| role == name) {
+    if inventory.named(kind, name).iter().any(in_reach) || standard.contains(name) {
         return;
     }
     let mut hint = did_you_mean(
         name,
-        inventory.names(kind).filter(|other| other != name).chain(standard.map(|role| role as &str)),
+        inventory.names(kind).filter(|other| other != name).chain(standard.iter().map(String::as_str)),
     );
     if kind == "SecretStore" && !inventory.named("ClusterSecretStore", name).is_empty() {
         hint = " (did you mean to add kind: ClusterSecretStore?)".into();

@@ -63,12 +63,14 @@ fn assert_finds(input: &str, code: i32, expected: &str) {
 
 #[test]
 fn every_example_is_valid() {
-    let dirs = std::fs::read_dir(repository("examples")).unwrap().map(|entry| entry.unwrap().path());
-    // Each is a scene of its own, in which a policy must not judge another's pods.
-    for path in dirs {
-        let printed = Command::new(PROGRAM).arg("check").arg(&path).run("").ok();
-        assert!(printed.contains("ok: 0 errors"), "{}: {printed}", path.display());
+    let outcome = check("--account blue examples", "");
+    let errors: Vec<&str> = outcome.stdout.lines().filter(|line| line.contains(": error: ")).collect();
+    // Some are there to be refused by another's policy or limit. None may be wrong by itself.
+    for file in errors.iter().filter_map(|line| line.split(':').next()) {
+        check(file, "").ok();
     }
+    assert!(outcome.stdout.contains("examples/demo/refused.yaml:7: error: Pod debug"), "{outcome:#?}");
+    assert!(!outcome.stdout.contains("the input has no"), "{outcome:#?}");
 }
 
 /// Objects with one fault each, its line, and what is said.
