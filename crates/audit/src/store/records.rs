@@ -113,12 +113,13 @@ impl Store {
         &self,
         audit_id: &str,
         user: &str,
-        answered: Micros,
+        [received, answered]: [Micros; 2],
     ) -> Result<Option<Note>, StoreError> {
         let select = Statement::new(
             "SELECT name, account, message FROM audit_notes \
-             WHERE audit_id = $1 AND username = $2 AND time BETWEEN $3 - $4 AND $3 + $4 ORDER BY abs(time - $3) LIMIT 1",
-            [audit_id.into(), user.into(), answered.into(), CLOCK_SKEW.into()],
+             WHERE audit_id = $1 AND username = $2 AND time BETWEEN $3 - $5 AND $4 + $5 \
+             ORDER BY time BETWEEN $3 AND $4 DESC, abs(time - $4) LIMIT 1",
+            [audit_id.into(), user.into(), received.into(), answered.into(), CLOCK_SKEW.into()],
         );
         let found = self.rows(select).await?.pop();
         Ok(found.map(|[name, account, message]| Note {

@@ -19,7 +19,7 @@ use crate::event::{self, founds_a_namespace, namespace_of};
 use crate::history::History;
 use crate::redact::{self, clip_name};
 use crate::store::{Note, Row, StoreError, TIMEOUT};
-use crate::{SECOND, now};
+use crate::{SECOND, micros, now};
 
 const MAX_BATCH_MIB: usize = 32;
 const MAX_QUEUE_MIB: usize = 64;
@@ -27,8 +27,8 @@ const MAX_QUEUE_MIB: usize = 64;
 const MIN_SEAT: usize = 64 << 10;
 /// How long an event waits for the watch to bring the namespace that it created.
 const WATCH_PATIENCE: Duration = Duration::from_secs(2);
-/// How long a create on a view waits for its note to be stored.
-const NOTE_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a create on a view, and then its event, wait for its note to be stored.
+const NOTE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What became of a batch's events.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -118,11 +118,10 @@ impl Trail {
     /// Gives each event its Account.
     async fn rows(&self, mut events: Vec<AuditEvent>) -> Result<Vec<Row>, Refusal> {
         self.owners.settle(&self.store).await?;
-        let mut noted = Vec::new();
+        let (mut noted, deadline) = (Vec::new(), Instant::now() + NOTE_PATIENCE);
         for mut event in events.extract_if(.., |event| event::is_create_on_a_view(event)).collect::<Vec<_>>()
         {
-            let answered = event.stage_timestamp.as_microsecond();
-            match self.store.note(&event.audit_id, event.actor(), answered).await? {
+            match self.note_of(&event, deadline).await? {
                 // The note has the last word: why an attempt failed is not for whoever owns the name.
                 Some(Note { name, account, message }) => {
                     (event.object_ref.name, event.account, event.response_status.message) =
@@ -150,6 +149,19 @@ impl Trail {
         rows.collect::<Result<_, _>>().map_err(Refusal::internal)
     }
 
+    async fn note_of(&self, event: &AuditEvent, deadline: Instant) -> Result<Option<Note>, StoreError> {
+        let during =
+            [event.request_received_timestamp, event.stage_timestamp].map(|time| time.as_microsecond());
+        loop {
+            let note = self.store.note(&event.audit_id, event.actor(), during).await?;
+            let is_on_its_way = event.response_status.code == 201 && now() - during[1] < micros(TIMEOUT);
+            if note.is_some() || !is_on_its_way || Instant::now() >= deadline {
+                return Ok(note);
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+
     fn is_ahead_of_the_watch(&self, event: &AuditEvent) -> bool {
         founds_a_namespace(event)
             && now() - event.stage_timestamp.as_microsecond() < 10 * SECOND
@@ -158,7 +170,7 @@ impl Trail {
     }
 
     /// Stores what kube-apiserver's event will lack. That event follows the reply, and may reach another replica.
-    pub(super) async fn note(&self, Creation { audit_id, caller, object, refusal }: &Creation<'_>) {
+    pub(super) async fn note(self: Arc<Self>, Creation { audit_id, caller, object, refusal }: &Creation<'_>) {
         let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
         let mut account = text(&object["spec"]["account"]);
         if refusal.is_some() && object["kind"] == "Space" {
@@ -177,13 +189,18 @@ impl Trail {
         ];
         texts.iter_mut().for_each(clip_name);
         let [audit_id, user, name, account, message] = texts;
-        let save = async {
-            self.owners.settle(&self.store).await?;
-            self.store.add_note(&audit_id, &user, now(), &Note { name, account, message }).await
-        };
-        if let Err(error) = timeout(NOTE_PATIENCE, save).await.unwrap_or(Err(StoreError::Timeout)) {
-            tracing::warn!(%error, user, "the audit event of a create may lack its name and Account");
-        }
+        let time = now();
+        // A slow store delays the reply only so long, and the note is stored all the same.
+        let saving = tokio::spawn(async move {
+            let save = async {
+                self.owners.settle(&self.store).await?;
+                self.store.add_note(&audit_id, &user, time, &Note { name, account, message }).await
+            };
+            if let Err(error) = timeout(TIMEOUT, save).await.unwrap_or(Err(StoreError::Timeout)) {
+                tracing::warn!(%error, user, "the audit event of a create will lack its name and Account");
+            }
+        });
+        timeout(NOTE_PATIENCE, saving).await.ok();
     }
 }
 
