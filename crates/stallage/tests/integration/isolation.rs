@@ -29,11 +29,12 @@ const ROLES: [(&str, &str); 8] = [
 ];
 
 /// The first that fits counts. A capital in the matrix also accepts `s`, since guards are tried in no fixed order.
-const REASONS: [(char, u16, &str); 13] = [
+const REASONS: [(char, u16, &str); 14] = [
     ('m', 403, "being no member of it"),
     ('u', 403, "only members of its Account can"),
     ('d', 403, "cannot delete its namespace"),
     ('a', 400, "you are a member of no Account"),
+    ('o', 405, "can only be got and listed"),
     ('f', 403, "is not granted ClusterSecretStore"),
     ('n', 403, "'stallage-namespaces' denied"),
     ('p', 403, "'stallage-objects' denied"),
