@@ -105,6 +105,6 @@ async fn regenerate() {
         (line.contains("audit") || line.contains("/stallage")) && !line.contains("audit-revision")
     };
     for line in enabled.lines().filter(ours) {
-        assert!(regenerated.contains(line.trim_start_matches([' ', '-'])), "{line}: {regenerated}");
+        assert!(regenerated.contains(line.trim_matches([' ', '-', '\''])), "{line}: {regenerated}");
     }
 }
