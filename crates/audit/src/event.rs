@@ -76,6 +76,14 @@ pub(crate) fn read(json: &str) -> Result<AuditEvent, &'static str> {
     // These two are Stallage's to say.
     (event.metadata, event.account) = Default::default();
     event.denied = is_denied(&event);
+    // kube-apiserver copies a namespace from the body even of an object that can have none.
+    let path = event.request_uri.split('?').next().unwrap_or_default();
+    if !path.is_empty()
+        && !path.contains("/namespaces/")
+        && path.split('/').any(|part| part == event.object_ref.resource)
+    {
+        event.object_ref.namespace.clear();
+    }
     // A generated name is only in the response.
     if event.verb == "create"
         && event.object_ref.name.is_empty()
@@ -212,6 +220,14 @@ pub(crate) mod tests {
         ] {
             assert_eq!(namespace_of(&event(&json!({ "objectRef": target }))), expected, "{target}");
         }
+    }
+
+    #[test]
+    fn a_cluster_scoped_object_is_in_no_namespace_whatever_it_says() {
+        let target = json!({ "resource": "clusterroles", "namespace": "a" });
+        let fields =
+            json!({ "objectRef": target, "requestURI": "/apis/rbac/v1/clusterroles?x=/namespaces/a" });
+        assert_eq!(namespace_of(&event(&fields)), NO_NAMESPACE);
     }
 
     #[test]

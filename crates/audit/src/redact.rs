@@ -73,7 +73,7 @@ fn strip_body(value: &mut Value, depth: usize) -> bool {
         _ if depth > MAX_DEPTH => false,
         Value::String(text) => {
             // Templates hold manifests as text.
-            if text.contains("kind: Secret") || text.contains(r#""kind":"Secret""#) {
+            if holds_a_secret(text) {
                 *text = REDACTED.into();
             }
             redact_tokens(text);
@@ -86,10 +86,28 @@ fn strip_body(value: &mut Value, depth: usize) -> bool {
             }
             fields.remove("kubectl.kubernetes.io/last-applied-configuration");
             fields.remove("managedFields");
+            // kiosk packs the objects of an instance into this.
+            fields.remove("templateManifests");
+            // A JSON patch does not say what kind of object it reaches into.
+            let path = fields.get("path").and_then(Value::as_str).filter(|_| fields.contains_key("op"));
+            if path
+                .is_some_and(|path| path.split('/').skip(2).any(|part| matches!(part, "data" | "stringData")))
+            {
+                fields.remove("value");
+            }
             fields.values_mut().all(|field| strip_body(field, depth + 1))
         }
         _ => true,
     }
+}
+
+/// Whether YAML or JSON text says `kind: Secret`, however it is spaced and quoted.
+fn holds_a_secret(text: &str) -> bool {
+    let is_filler = |c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '\\');
+    text.match_indices("Secret").any(|(start, _)| {
+        let before = text[..start].trim_end_matches(is_filler).strip_suffix(':');
+        before.is_some_and(|before| before.trim_end_matches(is_filler).ends_with("kind"))
+    })
 }
 
 fn strip_user(user: &mut User) {
@@ -171,6 +189,10 @@ mod tests {
             json!({ "requestObject": { "resources": { "manifests": [secret] } } }),
             json!({ "requestObject": { "text": "kind: Secret\nstringData: {key: hunter2}" } }),
             json!({ "requestObject": { "metadata": { "annotations": { "copy": secret.to_string() } } } }),
+            json!({ "requestObject": { "text": format!("{secret:#}") } }),
+            json!({ "requestObject": { "text": "kind: 'Secret'\ndata: {key: hunter2}" } }),
+            json!({ "requestObject": [{ "op": "add", "path": "/resources/manifests/0/stringData/a", "value": "hunter2" }] }),
+            json!({ "requestObject": { "status": { "templateManifests": "hunter2" } } }),
             json!({ "requestObject": { "env": [{ "value": format!("Bearer {token}") }] } }),
             json!({ "requestURI": format!("/exec?command={token}&access_token=hunter2") }),
             json!({ "user": { "extra": { "example.com/refresh-token": ["hunter2"] } } }),

@@ -1,14 +1,16 @@
 //! Events as text for people and spreadsheets. Whoever made a request chose most of that text, so it stays inert.
 
+use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use serde_json::Value;
+use stallage_platform::{is_unprintable, printable};
 
 const TABLE_HEADER: [&str; 6] = ["TIME", "NAMESPACE", "USER", "VERB", "OBJECT", "CODE"];
 /// One long value must not push every other row's columns off the screen.
 const MAX_COLUMN: usize = 60;
 
-const CSV_COLUMNS: [(&str, &str); 17] = [
+const CSV_COLUMNS: [(&str, &str); 18] = [
     ("time", "/requestReceivedTimestamp"),
     ("account", "/account"),
     ("namespace", "/metadata/namespace"),
@@ -26,6 +28,7 @@ const CSV_COLUMNS: [(&str, &str); 17] = [
     ("userAgent", "/userAgent"),
     ("requestURI", "/requestURI"),
     ("auditID", "/auditID"),
+    ("dryRun", ""),
 ];
 
 /// Writes rows as they come. Columns only ever widen.
@@ -57,7 +60,7 @@ fn row(event: &Value) -> [String; 6] {
         plain(&event["metadata"]["creationTimestamp"]),
         plain(&event["metadata"]["namespace"]),
         user(event),
-        plain(&event["verb"]),
+        verb(event),
         object(event),
         plain(&event["responseStatus"]["code"]) + denied,
     ]
@@ -71,6 +74,7 @@ pub fn write_csv(output: &mut dyn Write, events: &[Value], with_header: bool) ->
     }
     for event in events {
         writer.write_record(CSV_COLUMNS.map(|(name, pointer)| match event.pointer(pointer) {
+            _ if name == "dryRun" => is_dry_run(event).to_string(),
             Some(value) => not_a_formula(&plain(value)),
             None if name == "denied" => "false".into(),
             None => String::new(),
@@ -91,34 +95,41 @@ fn not_a_formula(text: &str) -> String {
 
 /// JSON with what could steer a terminal escaped. Only strings can hold any of that, so it means the same.
 pub fn inert_json(json: &str) -> String {
-    escape(json, |c| c != '\n' && is_active(c), |c| format!("\\u{:04x}", u32::from(c)))
+    json.chars().fold(String::with_capacity(json.len()), |mut inert, c| {
+        if c != '\n' && is_unprintable(c) {
+            write!(inert, "\\u{:04x}", u32::from(c)).ok();
+        } else {
+            inert.push(c);
+        }
+        inert
+    })
 }
 
 /// The value as one line that cannot steer a terminal.
 pub fn plain(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
-        Value::String(text) => escape(text, is_active, |c| c.escape_default().to_string()),
+        Value::String(text) => printable(text),
         Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(" "),
         other => inert_json(&other.to_string()),
     }
 }
 
-/// Control characters, and those that reorder or hide the text around them.
-fn is_active(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+/// Only where the word is sure to have been obeyed, or a real request could pass for a dry run: a delete with a body
+/// ignores its query, and so does a connection to a pod.
+fn is_dry_run(event: &Value) -> bool {
+    let query = event["requestURI"].as_str().and_then(|uri| uri.split_once('?')).unwrap_or_default().1;
+    let subresource = event["objectRef"]["subresource"].as_str();
+    let is_connection = matches!(subresource, Some("exec" | "attach" | "portforward" | "proxy"));
+    match event["verb"].as_str().unwrap_or_default() {
+        "create" | "update" | "patch" if !is_connection => query.split('&').any(|pair| pair == "dryRun=All"),
+        "delete" | "deletecollection" => event["requestObject"]["dryRun"][0] == "All",
+        _ => false,
+    }
 }
 
-fn escape(text: &str, is_escaped: impl Fn(char) -> bool, escaped: impl Fn(char) -> String) -> String {
-    text.chars().fold(String::with_capacity(text.len()), |mut result, c| {
-        if is_escaped(c) {
-            result.push_str(&escaped(c));
-        } else {
-            result.push(c);
-        }
-        result
-    })
+pub(crate) fn verb(event: &Value) -> String {
+    plain(&event["verb"]) + if is_dry_run(event) { " (dry run)" } else { "" }
 }
 
 pub(crate) fn user(event: &Value) -> String {
@@ -153,6 +164,20 @@ mod tests {
         let json = inert_json(&format!("{event:#}"));
         assert!(!json.contains(['\u{1b}', '\u{9b}', '\u{202e}']));
         assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), event);
+    }
+
+    #[test]
+    fn a_dry_run_is_marked() {
+        for (event, expected) in [
+            (json!({ "verb": "create", "requestURI": "/a?b=c&dryRun=All" }), "create (dry run)"),
+            (json!({ "verb": "delete", "requestObject": { "dryRun": ["All"] } }), "delete (dry run)"),
+            (
+                json!({ "verb": "create", "requestURI": "/a?b=dryRun=All", "requestObject": { "dryRun": ["All"] } }),
+                "create",
+            ),
+        ] {
+            assert_eq!(verb(&event), expected);
+        }
     }
 
     #[test]

@@ -25,6 +25,9 @@ use crate::event::{self, Key};
 /// Less than the 30 s after which kube-apiserver gives up on a batch.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(20);
 
+/// The connections that read, beside those that write.
+pub(crate) const READERS: usize = 5;
+
 /// About what a row's columns and index entries take, beside its document.
 const ROW_OVERHEAD: i64 = 300;
 
@@ -39,7 +42,7 @@ const CHARGE: &str = "INSERT INTO audit_usage (account, bytes) \
     ON CONFLICT (account) DO UPDATE SET bytes = audit_usage.bytes + excluded.bytes";
 
 /// `seq`, then [`Row::numbers`], then [`Row::texts`].
-const COLUMNS: &str = "seq, time, hash, stored, code, denied, size, \
+const COLUMNS: &str = "seq, time, hash, stored, code, denied, size, intruding, \
     account, namespace, username, impersonated, verb, api_group, resource, subresource, name, audit_id, stage, document";
 
 /// Its messages never hold a password or an event.
@@ -123,12 +126,13 @@ impl Statement {
 
 /// One event, as the table holds it.
 pub(crate) struct Row {
-    numbers: [i64; 6],
+    numbers: [i64; 7],
     texts: [String; 12],
 }
 
 impl Row {
-    pub(crate) fn of(event: AuditEvent, stored: Micros) -> serde_json::Result<Self> {
+    /// An event is `intruding` if it is an outsider's request that was refused.
+    pub(crate) fn of(event: AuditEvent, stored: Micros, intruding: bool) -> serde_json::Result<Self> {
         let (Key { time, hash }, namespace) = (Key::of(&event), event::namespace_of(&event).to_owned());
         let document = serde_json::to_string(&event)?;
         let size = count(document.len()) + ROW_OVERHEAD;
@@ -136,7 +140,15 @@ impl Row {
             account, user, impersonated_user, verb, object_ref: target, audit_id, stage, ..
         } = event;
         Ok(Self {
-            numbers: [time, hash, stored, event.response_status.code.into(), event.denied.into(), size],
+            numbers: [
+                time,
+                hash,
+                stored,
+                event.response_status.code.into(),
+                event.denied.into(),
+                size,
+                intruding.into(),
+            ],
             texts: [
                 account,
                 namespace,

@@ -20,7 +20,7 @@ const IN_FLIGHT: usize = 4;
 const TEAMS: usize = 20;
 const ROUNDS: usize = 5;
 /// The leading columns of the table that are numbers. The others are text.
-const NUMBERS: usize = 7;
+const NUMBERS: usize = 8;
 
 type Row = (Vec<i64>, Vec<String>);
 

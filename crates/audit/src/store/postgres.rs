@@ -14,10 +14,10 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{
-    CHARGE, COLUMNS, Cell, Database, Row, Statement, StoreError, TAKE_NUMBERS, TIMEOUT, count, schema,
+    CHARGE, COLUMNS, Cell, Database, READERS, Row, Statement, StoreError, TAKE_NUMBERS, TIMEOUT, count,
+    schema,
 };
 
-const READERS: usize = 4;
 const WRITERS: usize = 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -35,10 +35,18 @@ impl Store {
         let (Some(level), Some([account, bytes])) = (level(&sizes, retention.max_bytes), usage.last()) else {
             return Ok(0);
         };
-        let oldest =
-            format!("SELECT seq, size FROM audit_events WHERE account = $1 ORDER BY time, hash LIMIT {STEP}");
+        let oldest = |among: &str| {
+            let sql = format!(
+                "SELECT seq, size FROM audit_events WHERE account = $1 {among} ORDER BY time, hash LIMIT {STEP}"
+            );
+            self.rows(Statement::new(sql, [account.clone()]))
+        };
+        // Anyone can be refused in another's namespace, and must not erase its history by that.
+        let mut rows = oldest("AND intruding = 1").await?;
+        if rows.is_empty() {
+            rows = oldest("").await?;
+        }
         let mut excess = bytes.number() - level;
-        let rows = self.rows(Statement::new(oldest, [account.clone()])).await?;
         let over = rows.iter().map_while(|[seq, size]| {
             let is_over = excess > 0;
             excess -= size.number();

@@ -11,7 +11,7 @@ const MIGRATIONS: [&str; 1] = ["
     CREATE TABLE audit_events (
         seq {serial} PRIMARY KEY,
         time BIGINT NOT NULL, hash BIGINT NOT NULL, stored BIGINT NOT NULL,
-        code BIGINT NOT NULL, denied BIGINT NOT NULL, size BIGINT NOT NULL,
+        code BIGINT NOT NULL, denied BIGINT NOT NULL, size BIGINT NOT NULL, intruding BIGINT NOT NULL,
         account TEXT NOT NULL, namespace TEXT NOT NULL, username TEXT NOT NULL, impersonated TEXT NOT NULL,
         verb TEXT NOT NULL, api_group TEXT NOT NULL, resource TEXT NOT NULL, subresource TEXT NOT NULL,
         name TEXT NOT NULL, audit_id TEXT NOT NULL, stage TEXT NOT NULL, document TEXT NOT NULL
@@ -19,6 +19,7 @@ const MIGRATIONS: [&str; 1] = ["
     CREATE UNIQUE INDEX audit_events_by_key ON audit_events (time, hash);
     CREATE INDEX audit_events_by_account ON audit_events (account, time, hash);
     CREATE INDEX audit_events_by_namespace ON audit_events (namespace, account, time, hash);
+    CREATE INDEX audit_events_intruding ON audit_events (account, time, hash) WHERE intruding = 1;
     CREATE TABLE audit_usage (account TEXT PRIMARY KEY, bytes BIGINT NOT NULL);
     CREATE TABLE audit_marks (name TEXT PRIMARY KEY, value BIGINT NOT NULL);
     INSERT INTO audit_marks VALUES ('sequence', 0), ('heard', 0), ('dropped', 0);

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
+use futures::future::select_all;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, InterruptHandle, ToSql, TransactionBehavior, params_from_iter};
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -14,10 +14,9 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::{
-    CHARGE, COLUMNS, Cell, Database, Row, Statement, StoreError, TAKE_NUMBERS, TIMEOUT, count, schema,
+    CHARGE, COLUMNS, Cell, Database, READERS, Row, Statement, StoreError, TAKE_NUMBERS, TIMEOUT, count,
+    schema,
 };
-
-const READERS: usize = 4;
 
 /// Without `synchronous = FULL`, a power cut could take back what was acknowledged.
 const WRITER_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8192; \
@@ -27,8 +26,7 @@ type Shared = Arc<Mutex<Connection>>;
 
 pub(super) struct Sqlite {
     writer: Shared,
-    readers: [Shared; READERS],
-    turn: AtomicUsize,
+    readers: Vec<Shared>,
 }
 
 impl Sqlite {
@@ -46,17 +44,13 @@ impl Sqlite {
             Ok::<_, rusqlite::Error>(Arc::new(Mutex::new(connection)))
         };
         let writer = connect(WRITER_SETTINGS).map_err(|error| unusable(&error))?;
-        let reader = || connect("PRAGMA query_only = ON");
-        Ok(Self { writer, readers: [reader()?, reader()?, reader()?, reader()?], turn: AtomicUsize::new(0) })
+        let readers = (0..READERS).map(|_| connect("PRAGMA query_only = ON")).collect::<Result<_, _>>()?;
+        Ok(Self { writer, readers })
     }
 
     async fn reader(&self) -> OwnedMutexGuard<Connection> {
-        match self.readers.iter().find_map(|reader| reader.clone().try_lock_owned().ok()) {
-            Some(idle) => idle,
-            None => {
-                self.readers[self.turn.fetch_add(1, Ordering::Relaxed) % READERS].clone().lock_owned().await
-            }
-        }
+        // Whichever is free first, so that a quick look-up never waits for one slow search.
+        select_all(self.readers.iter().map(|reader| Box::pin(reader.clone().lock_owned()))).await.0
     }
 
     async fn transact<T: Send + 'static>(

@@ -8,6 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stallage_api::audit::AuditEvent;
+use stallage_platform::Principal;
 use stallage_serving::Refusal;
 use stallage_serving::rest::{Batch, Creation};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -145,8 +146,23 @@ impl Trail {
             event.account = owner(&history, event).unwrap_or_default().to_owned();
         }
         drop(history);
-        let rows = noted.into_iter().chain(events).map(|event| Row::of(event, stored));
+        let rows = noted.into_iter().chain(events).map(|event| {
+            let intruding = self.is_intruding(&event);
+            Row::of(event, stored, intruding)
+        });
         rows.collect::<Result<_, _>>().map_err(Refusal::internal)
+    }
+
+    /// Whether the request was refused, and made by no member of the Account that it is filed under.
+    fn is_intruding(&self, event: &AuditEvent) -> bool {
+        if !event.denied || event.account.is_empty() {
+            return false;
+        }
+        let actor = event.impersonated_user.as_ref().unwrap_or(&event.user);
+        let groups = actor.groups.iter().cloned().map(Principal::Group);
+        let mut principals = groups.chain([Principal::User(actor.username.clone())]);
+        let account = self.platform.accounts.get(&event.account);
+        !account.is_some_and(|account| principals.any(|principal| account.members.contains(&principal)))
     }
 
     async fn note_of(&self, event: &AuditEvent, deadline: Instant) -> Result<Option<Note>, StoreError> {

@@ -33,7 +33,7 @@ pub(super) static RESOURCE: Resource = Resource {
         column("User", "Whose rights it had, and who borrowed them.", false, |event| {
             report::user(event).into()
         }),
-        column("Verb", "What it asked for.", false, |event| report::plain(&event["verb"]).into()),
+        column("Verb", "What it asked for.", false, |event| report::verb(event).into()),
         column("Object", "What it was about.", false, |event| report::object(event).into()),
         column("Code", "The HTTP status of the response.", false, |event| {
             report::plain(&event["responseStatus"]["code"]).into()
@@ -59,25 +59,33 @@ const fn column(
     Column { name, description, kind: "string", wide, cell }
 }
 
-/// Keeps one user's slow searches from taking all of the store's connections.
-#[derive(Default)]
-pub(super) struct Lanes(Mutex<HashMap<String, Weak<Semaphore>>>);
+/// Keeps one team's slow searches from taking another's connections, and all teams' from taking those of the intake.
+pub(super) struct Lanes {
+    by_team: Mutex<HashMap<String, Weak<Semaphore>>>,
+    all: Arc<Semaphore>,
+}
+
+impl Default for Lanes {
+    fn default() -> Self {
+        Self { by_team: Mutex::default(), all: Semaphore::new(store::READERS - 1).into() }
+    }
+}
 
 impl Lanes {
-    const PER_USER: usize = 2;
+    const PER_TEAM: usize = 2;
 
-    async fn enter(&self, user: &str) -> Option<OwnedSemaphorePermit> {
+    async fn enter(&self, team: &str) -> Option<[OwnedSemaphorePermit; 2]> {
         let lane = {
-            let mut lanes = self.0.lock();
+            let mut lanes = self.by_team.lock();
             lanes.retain(|_, lane| lane.strong_count() > 0);
             let lane = lanes
-                .get(user)
+                .get(team)
                 .and_then(Weak::upgrade)
-                .unwrap_or_else(|| Semaphore::new(Self::PER_USER).into());
-            lanes.insert(user.to_owned(), Arc::downgrade(&lane));
+                .unwrap_or_else(|| Semaphore::new(Self::PER_TEAM).into());
+            lanes.insert(team.to_owned(), Arc::downgrade(&lane));
             lane
         };
-        lane.acquire_owned().await.ok()
+        Some([lane.acquire_owned().await.ok()?, self.all.clone().acquire_owned().await.ok()?])
     }
 }
 
@@ -93,7 +101,11 @@ impl Trail {
             Reader::Member(Vec::new())
         };
         self.owners.settle(&self.store).await?;
-        let _lane = self.lanes.enter(&caller.name).await;
+        let team = match &reader {
+            Reader::Member(accounts) if let Some((account, _)) = accounts.first() => account,
+            _ => &caller.name,
+        };
+        let _lane = self.lanes.enter(team).await;
         let marks = self.store.marks().await?;
         let cursor = resumed.unwrap_or(Cursor { snapshot: marks.sequence, last: None });
         let (found, next) = self.store.search(&reader, &search, cursor, query.limit.min(MAX_PAGE)).await?;

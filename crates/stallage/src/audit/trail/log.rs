@@ -104,6 +104,13 @@ impl Options {
 }
 
 pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
+    // The trail also has kinds that are gone from the cluster, so discovery cannot settle this.
+    let named = options.resource.as_deref().and_then(|resource| resource.split(['.', '/']).next());
+    if let Some(name) = named.filter(|name| name.len() < 4 || !name.to_lowercase().ends_with('s')) {
+        eprintln!(
+            "warning: --resource takes a full plural, such as secrets or deployments.apps, and {name:?} looks like none"
+        );
+    }
     let resource = GroupResource { group: GROUP.into(), resource: "auditevents".into() };
     let mut pages = Pages {
         cluster: options.connection.connect().await?,

@@ -102,6 +102,12 @@ pub(super) async fn retention_spares_the_quiet(rig: &mut Rig, replicas: usize) {
     let noise = async || list(&auditor, "user=n").await;
     let left = until("the noise is cut", noise, |events| events.len() < 700).await;
     assert_eq!(objects(&left)[0], "0-1499");
+    let mut knocks = batch("quiet", "stranger", 1, 1500);
+    for knock in &mut knocks {
+        knock["responseStatus"] = json!({ "code": 403 });
+    }
+    deliver(&sender, &knocks).await.ok();
+    eventually("the knocks are cut", async || list(&auditor, "user=stranger").await.len() < 700).await;
     assert_eq!(list(&auditor, "user=q").await.len(), 10);
 
     restart_with(rig, &["--audit-max-age=1s", "--audit-max-silence=1s"]);
