@@ -12,8 +12,10 @@ pub(crate) use self::outline::Outline;
 
 const MAX_MIB: usize = 64;
 const MAX_DEPTH: usize = 128;
-/// In one document, counting what its aliases expand to.
-const MAX_NODES: usize = 2_000_000;
+/// How many times its own length a document may become through aliases. It keeps the work in step with the input.
+const MAX_EXPANSION: usize = 20;
+/// What even the shortest document may expand to, and what the longest may, in values.
+const NODES: [usize; 2] = [10_000, 2_000_000];
 
 pub(crate) const NOT_AN_OBJECT: &str = "not a Kubernetes object: it must be a map with apiVersion and kind";
 
@@ -75,12 +77,15 @@ pub(crate) fn read(source: impl Read) -> anyhow::Result<String> {
 pub(crate) fn documents(stream: &str) -> Vec<Document<'_>> {
     let (mut documents, mut start, mut first_line, mut offset) = (Vec::new(), 0, 1, 0);
     for (index, line) in stream.split_inclusive('\n').enumerate() {
-        if line.strip_prefix("---").is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace)) {
+        if line
+            .strip_prefix("---")
+            .is_some_and(|rest| rest.chars().next().is_none_or(|next| next.is_whitespace() || next == '#'))
+        {
             documents.push(Document { text: &stream[start..offset], line: first_line });
             (start, first_line) = if line.trim_end() == "---" {
                 (offset + line.len(), index + 2)
             } else {
-                (offset + 4, index + 1)
+                (offset + line.len() - line[3..].trim_start_matches([' ', '\t']).len(), index + 1)
             };
         }
         offset += line.len();
@@ -109,8 +114,17 @@ impl Document<'_> {
         };
         let mut located = Vec::new();
         for (mut value, outline) in values {
-            let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
-            if is_list && let Some(Value::Array(items)) = value.get_mut("items") {
+            round_whole_numbers(&mut value);
+            let listed = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
+            let api_version = value["apiVersion"].clone();
+            if let Some(kind) = listed
+                && let Some(Value::Array(items)) = value.get_mut("items")
+            {
+                // The items of an AccountList need not say that they are Accounts.
+                for item in items.iter_mut().filter_map(Value::as_object_mut).filter(|_| !kind.is_empty()) {
+                    item.entry("kind").or_insert_with(|| kind.as_str().into());
+                    item.entry("apiVersion").or_insert_with(|| api_version.clone());
+                }
                 located.extend(items.drain(..).zip(outline.into_items()));
             } else if !value.is_null() {
                 located.push((value, outline));
@@ -138,18 +152,42 @@ impl Document<'_> {
             with_snippet: false,
             duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         };
-        options.budget =
-            serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES, max_events: 2 * MAX_NODES };
+        let room = MAX_EXPANSION * self.text.len();
+        let nodes = room.clamp(NODES[0], NODES[1]);
+        options.budget = serde_saphyr::budget! {
+            max_depth: MAX_DEPTH, max_nodes: nodes, max_events: 2 * nodes, max_total_scalar_bytes: room.max(1 << 20),
+            enforce_alias_anchor_ratio: false,
+        };
         serde_saphyr::from_str_with_options(self.text, options).map_err(|error| {
             let within = error.location().and_then(|at| usize::try_from(at.line()).ok()).unwrap_or(1);
             let message = error.to_string();
             // The parser counts from the start of the document.
             let cause = message.split(" at line ").next().unwrap_or_default();
-            Unreadable {
-                line: self.line + within.saturating_sub(1),
-                cause: format!("not valid YAML: {cause}"),
-            }
+            let cause = if ["budget", "limit"].iter().any(|word| cause.contains(word)) {
+                format!(
+                    "the document is too large: it may have {MAX_DEPTH} levels and {} values, and its aliases may \
+                     expand it {MAX_EXPANSION}-fold",
+                    NODES[1]
+                )
+            } else {
+                format!("not valid YAML: {cause}")
+            };
+            Unreadable { line: self.line + within.saturating_sub(1), cause }
         })
+    }
+}
+
+/// To kubectl, `2.0` is 2.
+fn round_whole_numbers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(round_whole_numbers),
+        Value::Object(fields) => fields.values_mut().for_each(round_whole_numbers),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().and_then(|float| float.to_string().parse::<i64>().ok()) {
+                *value = whole.into();
+            }
+        }
+        _ => {}
     }
 }
 
@@ -185,6 +223,18 @@ mod tests {
     }
 
     #[test]
+    fn values_are_read_as_kubectl_reads_them() {
+        let aliased = format!("a: &a {{b: c}}\nd: [{}]", "*a, ".repeat(500));
+        assert_eq!(objects(aliased.as_bytes()).unwrap()[0]["d"][499], json!({ "b": "c" }));
+        for (text, expected) in [
+            ("a: 2.0\nb: 0.5\n---# comment\nc: 1", json!([{ "a": 2, "b": 0.5 }, { "c": 1 }])),
+            ("{apiVersion: v1, kind: PodList, items: [{}]}", json!([{ "apiVersion": "v1", "kind": "Pod" }])),
+        ] {
+            assert_eq!(json!(objects(text.as_bytes()).unwrap()), expected, "{text}");
+        }
+    }
+
+    #[test]
     fn what_cannot_be_read_says_where_and_why() {
         let bomb: String = (1..30)
             .map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1))
@@ -194,8 +244,8 @@ mod tests {
             (b"kind: A\nname: caf\xe9\n".to_vec(), "line 2 is not valid UTF-8"),
             (b"kind: A\n---\n\tb: [".to_vec(), "line 3: not valid YAML"),
             (b"just words".to_vec(), "not a Kubernetes object"),
-            (format!("a0: &a0 x\n{bomb}").into_bytes(), "not valid YAML"),
-            ("[".repeat(100_000).into_bytes(), "not valid YAML"),
+            (format!("a0: &a0 x\n{bomb}").into_bytes(), "the document is too large"),
+            ("[".repeat(100_000).into_bytes(), "the document is too large"),
         ] {
             assert!(objects(&bytes).unwrap_err().to_string().contains(expected), "{expected}");
         }
