@@ -18,7 +18,8 @@ const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Kubernetes' programs are taken from the folder in K8S_BIN, or else installed once into a cache."
+    after_help = "Kubernetes' programs are taken from the folder in K8S_BIN, or else installed once into a cache.\n\n\
+    Examples:\n  stallage dev --demo\n  stallage dev --dir /tmp/old --kubernetes-version 1.30.3"
 )]
 pub(crate) struct Options {
     /// Where the cluster is kept. The same folder resumes it

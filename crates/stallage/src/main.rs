@@ -62,6 +62,7 @@ enum Command {
     /// Print what `serve` registers in a cluster
     Manifests(manifests::Options),
     /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(stallage completions bash)")]
     Completions { shell: clap_complete::Shell },
 }
 

@@ -21,7 +21,7 @@ const START_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The usual order:\n  stallage migrate --dry-run\n  helm install stallage …\n  stallage migrate\n  \
+    after_help = "Example, in the usual order:\n  stallage migrate --dry-run\n  helm install stallage …\n  stallage migrate\n  \
     helm uninstall kiosk -n kiosk"
 )]
 pub(crate) struct Options {

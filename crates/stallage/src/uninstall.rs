@@ -15,7 +15,7 @@ const ROUNDS: usize = 5;
 
 #[derive(clap::Args)]
 #[command(after_help = "CRDs, Accounts, namespaces, roles, bindings and workloads all stay. \
-    `helm uninstall` runs this by itself.")]
+    `helm uninstall` runs this by itself.\n\nExample:\n  stallage uninstall --dry-run")]
 pub(crate) struct Options {
     /// Only show what would be removed
     #[arg(long)]
