@@ -36,9 +36,10 @@ const ROW_OVERHEAD: i64 = 300;
 const TAKE_NUMBERS: &str =
     "UPDATE audit_marks SET value = value + $1 WHERE name = 'sequence' RETURNING value";
 
-/// Charges the events after number `$1` to their Accounts. `|| ''` keeps the planner off the Accounts' index.
+/// Charges the events after number `$1`, up to `$2`, to their Accounts. The upper bound keeps a planner that has no
+/// statistics from scanning the table, and `|| ''` keeps it off the Accounts' index.
 const CHARGE: &str = "INSERT INTO audit_usage (account, bytes) \
-    SELECT account || '', sum(size) FROM audit_events WHERE seq > $1 GROUP BY account || '' \
+    SELECT account || '', sum(size) FROM audit_events WHERE seq > $1 AND seq <= $2 GROUP BY account || '' \
     ON CONFLICT (account) DO UPDATE SET bytes = audit_usage.bytes + excluded.bytes";
 
 /// `seq`, then [`Row::numbers`], then [`Row::texts`].

@@ -125,7 +125,7 @@ impl Database for Postgres {
         let added =
             transaction.execute(&transaction.prepare_typed_cached(&insert, &types).await?, &values).await?;
         // Planned each time: a plan made for an empty table would go on scanning all of it.
-        transaction.query_typed(CHARGE, &[(&(last - taken), Type::INT8)]).await?;
+        transaction.query_typed(CHARGE, &[(&(last - taken), Type::INT8), (&last, Type::INT8)]).await?;
         transaction.commit().await?;
         Ok(added.try_into().unwrap_or(rows.len()))
     }

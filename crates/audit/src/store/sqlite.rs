@@ -113,7 +113,7 @@ impl Database for Sqlite {
                     numbers.chain(row.texts.iter().map(|text| text as &dyn ToSql)),
                 ))?;
             }
-            connection.prepare_cached(CHARGE)?.execute([last - taken])?;
+            connection.prepare_cached(CHARGE)?.execute([last - taken, last])?;
             Ok(added)
         })
         .await
