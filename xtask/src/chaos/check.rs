@@ -143,8 +143,9 @@ impl State {
         self.0.get(&kind).into_iter().flatten()
     }
 
+    /// A pod that no node runs has no grace period, so it costs nothing from the write that marks it as going.
     fn count(&self, kind: Kind, team: &str) -> usize {
-        self.all(kind).filter(|object| object.team == team).count()
+        self.all(kind).filter(|object| object.team == team && !(kind == Kind::Pod && object.going)).count()
     }
 
     fn lacks(&self, kind: Kind, space: &str) -> bool {

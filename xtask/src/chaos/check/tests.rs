@@ -68,6 +68,7 @@ fn a_breach_that_was_later_undone_shows_in_the_history() {
         (more(Namespace, SPACE_LIMIT), Some((Limits, "more than 3 Namespaces"))),
         (vec![new_space(), reserve()], Some((Limits, "Namespaces that its ledger lacked"))),
         (vec![(Ledger, Gap), new_space()], None),
+        (vec![going(Pod, "web"), (Ledger, Put(ledger("blue", 1, 0, 0)))], None),
         (vec![reserve(), new_space(), furniture.clone(), access.clone()], None),
         (vec![reserve(), new_space(), access.clone(), furniture], Some((Spaces, "b was usable without"))),
         (vec![reserve(), (Furniture, Gap), new_space(), access], None),
