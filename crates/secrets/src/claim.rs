@@ -18,6 +18,7 @@ use stallage_platform::install::digest;
 
 use crate::content::Content;
 use crate::failure::Failure;
+use crate::reach::Reach;
 use crate::records::ExternalRecord;
 
 /// External Secrets Operator's label, so that what selects its Secrets goes on working.
@@ -39,8 +40,8 @@ pub(crate) struct Claim {
     labels: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     annotations: Vec<String>,
-    /// The fingerprint of the fence within which the keys were fetched.
-    pub(crate) fence: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) reach: Option<Reach>,
     digest: String,
 }
 
@@ -126,7 +127,7 @@ pub(crate) fn check_writable(secret: &Secret) -> Result<(), Failure> {
 pub(crate) fn plan(
     external: &ExternalRecord,
     content: &Content,
-    fence: &str,
+    reach: Option<&Reach>,
     live: Option<&Secret>,
     is_active: impl Fn(&str) -> bool,
 ) -> Result<Secret, Failure> {
@@ -138,7 +139,7 @@ pub(crate) fn plan(
         keys: content.data.keys().cloned().collect(),
         labels: content.labels.keys().filter(|key| *key != MANAGED).cloned().collect(),
         annotations: content.annotations.keys().cloned().collect(),
-        fence: fence.into(),
+        reach: reach.cloned(),
         digest: String::new(),
     };
     let mut secret = live.cloned().unwrap_or_default();
@@ -246,7 +247,7 @@ mod tests {
             labels: [("by".into(), name.into())].into(),
             ..Content::default()
         };
-        plan(&external, &content, "", live, |_| true)
+        plan(&external, &content, None, live, |_| true)
     }
 
     #[test]

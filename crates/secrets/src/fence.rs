@@ -1,5 +1,7 @@
 //! What a namespace may reach. Nothing here asks a store, so a refusal never tells whether a key exists.
 
+use std::collections::BTreeSet;
+
 use reqwest::Url;
 use serde_json::json;
 use stallage_api::secrets::{AccountSecrets, Provider};
@@ -23,9 +25,12 @@ impl Fence {
         Self { account, grants: grants.unwrap_or_default() }
     }
 
-    /// Changes whenever the fence moves.
-    pub(crate) fn fingerprint(&self) -> String {
-        digest(&json!([self.account, self.grants.stores]))
+    /// Changes when the fence moves in one of these ClusterSecretStores.
+    pub(crate) fn fingerprint(&self, stores: &BTreeSet<String>) -> String {
+        let grants = self.grants.stores.iter().filter(|grant| stores.contains(&grant.name));
+        let prefixes: BTreeSet<_> =
+            grants.flat_map(|grant| grant.key_prefixes.iter().map(|prefix| (&grant.name, prefix))).collect();
+        digest(&json!([self.account, prefixes]))
     }
 
     /// The keys that may be read from the ClusterSecretStore `store`.
@@ -38,16 +43,14 @@ impl Fence {
                  spec.secrets.stores"
             )));
         }
-        let prefixes: Option<Vec<_>> = grants.iter().map(|grant| grant.key_prefixes.clone()).collect();
-        let prefixes = prefixes.map(|lists| lists.concat());
+        let prefixes: Vec<_> = grants.iter().flat_map(|grant| &grant.key_prefixes).collect();
         let refusal = format!(
-            "outside the prefixes {:?} that Account {account} is granted in ClusterSecretStore {store}: use a key \
-             under one of them, or ask an administrator",
-            prefixes.as_deref().unwrap_or_default()
+            "outside the prefixes {prefixes:?} that Account {account} is granted in ClusterSecretStore {store}: use \
+             a key under one of them, or ask an administrator"
         );
-        let prefixes =
-            prefixes.map(|list| list.iter().map(|prefix| keyspace.comparable(prefix)).collect::<Vec<_>>());
-        Ok(Keys { prefixes: prefixes.filter(|list| !list.iter().any(String::is_empty)), keyspace, refusal })
+        let prefixes: Vec<_> = prefixes.iter().map(|prefix| keyspace.comparable(prefix)).collect();
+        let is_fenced = !prefixes.iter().any(String::is_empty);
+        Ok(Keys { prefixes: is_fenced.then_some(prefixes), keyspace, refusal })
     }
 
     /// Checks the one address that a namespace's own store chooses. All others are the clouds' own.
@@ -213,8 +216,10 @@ mod tests {
     }
 
     #[test]
-    fn no_prefixes_mean_every_key_and_an_empty_list_means_none() {
-        let fence = fence(json!({ "stores": [{ "name": "all" }, { "name": "none", "keyPrefixes": [] }] }));
+    fn the_empty_prefix_means_every_key_and_an_empty_list_means_none() {
+        let fence = fence(
+            json!({ "stores": [{ "name": "all", "keyPrefixes": [""] }, { "name": "none", "keyPrefixes": [] }] }),
+        );
         let covers = |store| fence.keys(store, Keyspace::Plain).map(|keys| keys.covers("key")).ok();
         assert_eq!(["all", "none", "other"].map(covers), [Some(true), Some(false), None]);
     }
@@ -234,5 +239,16 @@ mod tests {
             let provider = from_value(json!({ provider: { field: address } })).unwrap();
             assert_eq!(fence.check_server(&provider).is_ok(), allowed, "{address}");
         }
+    }
+
+    #[test]
+    fn a_fingerprint_follows_only_the_stores_named() {
+        let print = |read: &[&str], other: &[&str]| {
+            let stores =
+                json!([{ "name": "read", "keyPrefixes": read }, { "name": "other", "keyPrefixes": other }]);
+            fence(json!({ "stores": stores })).fingerprint(&["read".into()].into())
+        };
+        assert_eq!(print(&["a/", "b/"], &[]), print(&["b/", "a/"], &["c/"]));
+        assert_ne!(print(&["a/", "b/"], &[]), print(&["a/"], &[]));
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! Deleting a CRD deletes its objects, and with Kubernetes' `orphan` finalizer leaves what they own. The garbage
 //! collector serves it, so nothing waits on Stallage. `kubectl delete` asks for a cascade, which overrides it.
+//!
+//! A DELETE that names no policy leaves the Secret too, and so does the garbage collector, which turns the finalizer
+//! into a request to orphan. Stallage cannot tell those from a user's wish to orphan, so it deletes nothing.
 
 use async_trait::async_trait;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;

@@ -9,7 +9,7 @@
 //! | Keep an Account to its grants     | `fence`, `keyspace`, `spec`       | `reviewer`, `fetch`    |
 //! | Read a store                      |                                   | `provider`, `sessions` |
 //! | Turn values into a Secret         | `values`, `template`, `content`   | `fetch`                |
-//! | Write it, and notice drift        | `claim`, `finalizers`             | `writer`               |
+//! | Write it, and notice drift        | `claim`, `reach`, `finalizers`    | `writer`               |
 //! | Choose when                       | `triggers`, `schedule`, `lanes`   | `syncer`, `validator`  |
 //! | Tell users                        |                                   | `report`, `validator`  |
 
@@ -25,6 +25,7 @@ mod install;
 mod keyspace;
 mod lanes;
 mod provider;
+mod reach;
 mod records;
 mod report;
 mod reviewer;

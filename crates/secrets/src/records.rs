@@ -101,7 +101,7 @@ impl Parts {
     }
 }
 
-/// An object can predate the webhook, so each is judged again here.
+/// An object can predate the webhook, so each is judged again here. A tenant's patterns wait for the sync.
 fn judged<T: Default>(
     spec: Result<T, FieldError>,
     faults: impl Fn(&T) -> Vec<FieldError>,
@@ -122,7 +122,7 @@ pub(crate) struct ExternalRecord {
 impl ExternalRecord {
     pub(crate) fn parse(object: &RawValue) -> serde_json::Result<Self> {
         let Parts { metadata, spec, status } = Parts::parse(object)?;
-        let (spec, fault) = judged(secrets::decode("spec", &spec), ExternalSecretSpec::faults);
+        let (spec, fault) = judged(secrets::decode("spec", &spec), ExternalSecretSpec::quick_faults);
         let marks = digest(&json!([metadata.labels, metadata.annotations]));
         let version = format!("{}-{marks}", metadata.generation.unwrap_or_default());
         let object = ExternalSecret { metadata, spec, status: serde_json::from_value(status).ok() };

@@ -16,6 +16,8 @@ use crate::writer::Writer;
 use crate::{Shared, triggers};
 
 const MAX_MESSAGE: usize = 2000;
+const HELD_BACK: &str = "secret synced before the last edit, which refreshPolicy CreatedOnce or a zero \
+                         refreshInterval holds back: delete the Secret, or refresh OnChange, to apply it";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Outcome {
@@ -84,10 +86,15 @@ fn next_status(
     let (mut new, generation) = (old.clone(), external.object.metadata.generation);
     new.observed_generation = generation;
     let finding = match outcome {
-        Ok(Outcome::NotDue) => {
-            new.conditions.iter_mut().for_each(|condition| condition.observed_generation = generation);
+        Ok(Outcome::NotDue) if old.synced_resource_version != external.version => {
+            Finding::ready("SecretSynced", HELD_BACK)
+        }
+        Ok(Outcome::NotDue)
+            if external.is_ready() && old.conditions.iter().all(|it| it.message != HELD_BACK) =>
+        {
             return new;
         }
+        Ok(Outcome::NotDue) => Finding::ready("SecretSynced", "secret synced"),
         Ok(Outcome::Written | Outcome::Unchanged) => {
             external.target().clone_into(&mut new.binding.insert(Binding::default()).name);
             Finding::ready("SecretSynced", "secret synced")
@@ -107,11 +114,43 @@ fn next_status(
         ),
     };
     new.conditions = status::conditions(&old.conditions, vec![finding], generation, now);
-    if let Ok(outcome) = outcome {
+    if let Ok(outcome) = outcome
+        && *outcome != Outcome::NotDue
+    {
         new.synced_resource_version.clone_from(&external.version);
         if *outcome == Outcome::Written || new != *old {
             new.refresh_time = Some(Time(now));
         }
     }
     new
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::value::to_raw_value;
+
+    use super::*;
+
+    fn after(
+        old: &ExternalSecretStatus,
+        generation: i64,
+        outcome: &Result<Outcome, Failure>,
+    ) -> ExternalSecretStatus {
+        let object = json!({ "metadata": { "generation": generation }, "spec": {}, "status": old });
+        let external = ExternalRecord::parse(&to_raw_value(&object).unwrap()).unwrap();
+        next_status(&external, old, outcome, Timestamp::from_second(generation).unwrap())
+    }
+
+    #[test]
+    fn a_sync_that_is_not_due_tells_of_a_held_edit_and_ends_a_refusal() {
+        let synced = after(&ExternalSecretStatus::default(), 1, &Ok(Outcome::Written));
+        assert_eq!(after(&synced, 1, &Ok(Outcome::NotDue)), synced);
+        let refused = after(&synced, 1, &Err(Failure::invalid("not granted")));
+        assert_eq!(after(&refused, 1, &Ok(Outcome::NotDue)), synced);
+
+        let edited = after(&synced, 2, &Ok(Outcome::NotDue));
+        assert_eq!(edited.conditions[0].message, HELD_BACK);
+        assert_eq!(edited.synced_resource_version, synced.synced_resource_version);
+        assert_eq!(edited.refresh_time, synced.refresh_time);
+    }
 }

@@ -39,7 +39,7 @@ impl Reviewer for SecretsReviewer {
         } else {
             self.platform.owner_of(&review.namespace).await?
         };
-        let faults = self.faults(review, &object, account.is_some());
+        let faults = self.faults(review, &object, account.is_some()).await;
         if !faults.is_empty() {
             return Err(Refusal::invalid(GROUP, text(&object["kind"]), &review.name, &faults));
         }
@@ -69,11 +69,14 @@ impl SecretsReviewer {
         })
     }
 
-    fn faults(&self, review: &Review<'_>, object: &Value, in_space: bool) -> Vec<FieldError> {
+    async fn faults(&self, review: &Review<'_>, object: &Value, in_space: bool) -> Vec<FieldError> {
         let (kind, spec) = (text(&object["kind"]), &object["spec"]);
         let namespace = Some(review.namespace.as_str()).filter(|namespace| !namespace.is_empty());
         if self.builtin.is_some() {
-            faults(kind, spec, namespace)
+            // Compiling patterns and parsing templates would hold up other requests.
+            let (kind, spec, namespace) = (kind.to_owned(), spec.clone(), namespace.map(str::to_owned));
+            let found = tokio::task::spawn_blocking(move || faults(&kind, &spec, namespace.as_deref())).await;
+            found.unwrap_or_else(|_| vec![FieldError::new("spec", "it could not be checked: try again")])
         } else if kind == "SecretStore" && in_space {
             // What Stallage does not understand, it cannot fence.
             provider(spec).map_or_else(|fault| vec![fault], |provider| provider.faults(namespace))

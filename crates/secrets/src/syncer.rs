@@ -12,6 +12,7 @@ use crate::failure::{Failure, Kind};
 use crate::fence::Fence;
 use crate::fetch::Fetch;
 use crate::lanes::Lane;
+use crate::reach::Reach;
 use crate::records::{ExternalRecord, fence_of};
 use crate::report::{self, Outcome};
 use crate::schedule::{self, Backoff};
@@ -96,13 +97,13 @@ impl Syncer {
             return Err(fault.clone());
         }
         let fence = fence_of(&shared.platform, external.namespace()).await?;
+        let fetch = Fetch::admit(shared, external, &fence, lane)?;
         let writer = Writer { shared, external };
         let cached = writer.cached();
         let is_intact = cached.as_ref().is_some_and(|secret| secret.intact_claim(external.name()).is_some());
         if is_settled(external) && (is_intact || target.creation_policy == CreationPolicy::None) {
             return Ok(Outcome::NotDue);
         }
-        let fetch = Fetch::admit(shared, external, &fence, lane)?;
         if target.creation_policy == CreationPolicy::Merge
             && cached.is_none()
             && writer.read(external.target()).await?.is_none()
@@ -117,32 +118,30 @@ impl Syncer {
         // A grant withdrawn during a slow fetch must stop this sync too.
         Fetch::admit(shared, external, &fence_of(&shared.platform, external.namespace()).await?, lane)?;
 
-        let (fingerprint, at) = (fence.fingerprint(), format!("Secret {}", external.target()));
-        let claim = cached.as_ref().and_then(|secret| secret.claim(external.name()));
-        let content = match target.deletion_policy {
-            _ if !fetched.is_empty() => compose(external, fetched, lane).await?,
-            DeletionPolicy::Retain => return Ok(Outcome::Retained),
-            // The keys may be there still, behind the fence.
-            _ if claim.is_some_and(|claim| claim.fence != fingerprint && !claim.keys.is_empty())
-                && searches(external) =>
-            {
-                return Err(Failure::invalid(format!(
-                    "nothing is found since the Account's grant changed, so {at} is kept: delete it if it is not needed"
-                )));
+        let (reach, is_empty) = (Reach::of(external, &fence, &fetched), fetched.is_empty());
+        let content = if is_empty { Content::default() } else { compose(external, fetched, lane).await? };
+        let at = format!("Secret {}", external.target());
+        if let Some(claim) = cached.as_ref().and_then(|secret| secret.claim(external.name()))
+            && let (Some(now), Some(before)) = (&reach, &claim.reach)
+            && now.falls_short_of(before, claim.keys.iter().any(|key| !content.data.contains_key(key)))
+        {
+            return Err(Failure::invalid(format!(
+                "keys are no longer found since the Account's grant changed, so {at} is kept as it is: to go on \
+                 without them, delete it, or edit the spec to find what is left"
+            )));
+        }
+        match target.deletion_policy {
+            DeletionPolicy::Retain if is_empty => return Ok(Outcome::Retained),
+            DeletionPolicy::Delete if is_empty => {
+                writer.delete(external.target()).await.map_err(|failure| failure.at(at))?;
+                return Ok(Outcome::Deleted);
             }
-            DeletionPolicy::Delete => {
-                return writer
-                    .delete(external.target())
-                    .await
-                    .map(|()| Outcome::Deleted)
-                    .map_err(|it| it.at(at));
-            }
-            DeletionPolicy::Merge => Content::default(),
-        };
+            _ => {}
+        }
         if target.creation_policy == CreationPolicy::None {
             return Ok(Outcome::Unchanged);
         }
-        let written = writer.write(&content, &fingerprint).await.map_err(|failure| failure.at(at))?;
+        let written = writer.write(&content, reach.as_ref()).await.map_err(|failure| failure.at(at))?;
         writer.delete_former().await?;
         Ok(if written { Outcome::Written } else { Outcome::Unchanged })
     }
@@ -169,16 +168,13 @@ impl Syncer {
     }
 }
 
-/// Whether the refresh policy calls for no fetch while the Secret is intact.
+/// Whether the refresh policy calls for no fetch while the Secret is intact. A grant that is withdrawn and given
+/// back calls for none either, so this does not look at the condition.
 fn is_settled(external: &ExternalRecord) -> bool {
     let (spec, Some(status)) = (&external.object.spec, &external.object.status) else { return false };
     let is_current =
         spec.refresh_policy != RefreshPolicy::OnChange || status.synced_resource_version == external.version;
-    schedule::interval(spec).is_none() && external.is_ready() && is_current
-}
-
-fn searches(external: &ExternalRecord) -> bool {
-    external.object.spec.data_from.iter().any(|set| set.find.is_some())
+    schedule::interval(spec).is_none() && !status.synced_resource_version.is_empty() && is_current
 }
 
 async fn compose(external: &Arc<ExternalRecord>, fetched: Fetched, lane: &Lane) -> Result<Content, Failure> {

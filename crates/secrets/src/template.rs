@@ -5,6 +5,8 @@
 
 mod functions;
 mod meter;
+mod nil;
+mod regexps;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -20,6 +22,7 @@ use crate::failure::Failure;
 use crate::values::Values;
 
 const NAME: &str = "template";
+const GUARDED: &str = "guarded";
 const MAX_SOURCE: usize = 256 << 10;
 const MAX_OUTPUT: usize = 1 << 20;
 const MAX_ITERATIONS: usize = 10_000;
@@ -44,6 +47,9 @@ impl Engine {
                     .map_err(|why| TemplateError::Exec(format!("{OURS}{function}: {why}")))
             });
         }
+        let Some(mut tree) = template.lookup(NAME).cloned() else { return Ok(Vec::new()) };
+        nil::guard(&mut tree);
+        let template = template.func(nil::CHECK, nil::check).add_parse_tree(GUARDED, tree);
         let iterations = (MAX_STEPS / size).clamp(1, MAX_ITERATIONS);
         let template = template.missing_key(MissingKey::Error).max_range_iters(iterations as u64);
         let fields: BTreeMap<_, _> =
@@ -51,7 +57,7 @@ impl Engine {
         let mut output = Output(String::new());
         self.0.check_time().map_err(Failure::invalid)?;
         template
-            .execute_fmt(&mut output, &Value::Map(Arc::new(fields)))
+            .execute_template_fmt(&mut output, GUARDED, &Value::Map(Arc::new(fields)))
             .map_err(|error| describe(&error, source))?;
         self.0.pay(output.0.len()).map_err(Failure::invalid)?;
         Ok(bytes(&output.0))
@@ -252,6 +258,11 @@ mod tests {
                 r#"{"b":"x"}a"#,
             ),
             (r#"{{ concat (list "" 1) (regexFindAll "[mn]" .user -1) | compact | rest | join "" }}"#, "mn"),
+            (r#"{{ $x := index . "none" }}{{ if $x }}{{ $x }}{{ end }}{{ "<no value>" }}"#, "<no value>"),
+            (r#"{{ regexReplaceAllLiteral `\w{1,32}n` .user "${1}" }}"#, "${1}"),
+            (r#"{{ regexSplit "m" .user -1 | join "," }} {{ regexMatch `^\d` .user }}"#, "ad,in false"),
+            (r#"{{ regexReplaceAll `\s+` (repeat 40000 "abcd\n") "" | len }}"#, "160000"),
+            (r#"{{ kindIs "map" (fromJson .json) }} {{ kindIs "slice" .user }}"#, "true false"),
             ("{{ max 1 (mod 7 4) }}", "3"),
             ("{{ sha256sum .user | substr 0 8 }}", "8c6976e5"),
         ] {
@@ -264,6 +275,14 @@ mod tests {
     fn failures_are_bounded_and_quote_no_value() {
         for (source, expected) in [
             ("{{ .none }}", r#"the key "none""#),
+            ("\n{{ index . \"db-pass\" }}", "line 2: there is no value"),
+            (
+                "{{ range 1 }}{{ if false }}{{ else }}{{ fromJson $.pass }}{{ end }}{{ end }}",
+                "there is no value",
+            ),
+            (r#"{{ printf "%s" (index . "none") }}"#, "printf: there is no value"),
+            (r#"{{ index . "none" | urlquery }}"#, "urlquery: there is no value"),
+            (r#"{{ regexMatch "(.{99}){9}" (repeat 99999 .pass) }}"#, "too large for an input"),
             (r#"{{ env "HOME" }}"#, r#"function "env""#),
             (
                 r#"{{ define "a" }}{{ template "a" }}{{ end }}{{ template "a" }}"#,

@@ -5,10 +5,10 @@ use std::fmt::Write;
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use stallage_api::secrets::{Conversion, Decoding, NullBytes};
+use stallage_api::secrets::{Conversion, Decoding, MAX_REGEXP_SIZE, NullBytes, compile_regexp};
 
 use crate::failure::Failure;
 
@@ -148,10 +148,9 @@ pub(crate) fn convert(key: &str, conversion: Conversion) -> String {
     key.chars().map(replace).collect()
 }
 
-/// The error does not quote the pattern, which a template may have made from a value.
 pub(crate) fn regexp(pattern: &str) -> Result<Regex, Failure> {
-    let regexp = RegexBuilder::new(pattern).size_limit(1 << 20).build();
-    regexp.map_err(|_| Failure::invalid("the regular expression is invalid or too large"))
+    compile_regexp(pattern, MAX_REGEXP_SIZE)
+        .map_err(|cause| Failure::invalid(format!("regular expression {pattern:?}: {cause}")))
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {

@@ -13,6 +13,7 @@ use stallage_platform::{Error, path};
 use crate::claim::{self, SecretRecord};
 use crate::content::Content;
 use crate::failure::Failure;
+use crate::reach::Reach;
 use crate::records::ExternalRecord;
 use crate::{Shared, finalizers};
 
@@ -42,13 +43,13 @@ impl Writer<'_> {
     }
 
     /// Returns whether that took a write.
-    pub(crate) async fn write(&self, content: &Content, fence: &str) -> Result<bool, Failure> {
+    pub(crate) async fn write(&self, content: &Content, reach: Option<&Reach>) -> Result<bool, Failure> {
         let (external, cluster) = (self.external, &self.shared.platform.cluster);
         let is_active = |name: &str| {
             let other = self.shared.records.externals.get(&format!("{}/{name}", external.namespace()));
             other.is_some_and(|other| other.target() == external.target())
         };
-        let fresh = claim::plan(external, content, fence, None, is_active)?;
+        let fresh = claim::plan(external, content, reach, None, is_active)?;
         let cached = self.cached();
         let current = cached.as_ref().and_then(|secret| secret.intact_claim(external.name()));
         if current.is_some() && current == SecretRecord::of(&fresh).claim(external.name()) {
@@ -66,7 +67,7 @@ impl Writer<'_> {
                     return Err(Failure::invalid("it does not exist, and creationPolicy Merge creates none"));
                 }
                 Some(live) => {
-                    let wanted = claim::plan(external, content, fence, Some(live), is_active)?;
+                    let wanted = claim::plan(external, content, reach, Some(live), is_active)?;
                     let adopts = claim::controller(&wanted).is_some()
                         && claim::controller(&wanted) != claim::controller(live);
                     if wanted == *live || (adopts && !self.may_adopt().await?) {

@@ -26,9 +26,9 @@ pub struct StoreGrant {
     /// The name of the ClusterSecretStore.
     pub name: String,
     /// What keys must start with, such as teams/blue/ or blue-. A prefix that ends in a letter or digit
-    /// covers that key and the folder of that name. Unset: every key. Empty: none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub key_prefixes: Option<Vec<String>>,
+    /// covers that key and the folder of that name. `[""]` is every key, and `[]` is none.
+    // Required, since a misspelt optional field is dropped without a word.
+    pub key_prefixes: Vec<String>,
 }
 
 impl AccountSecrets {
@@ -37,7 +37,7 @@ impl AccountSecrets {
         for (index, grant) in self.stores.iter().enumerate() {
             let field = format!("spec.secrets.stores[{index}]");
             errors.extend(Syntax::DnsSubdomain.check(format!("{field}.name"), &grant.name));
-            for prefix in grant.key_prefixes.iter().flatten().filter(|prefix| prefix.contains(['*', '%'])) {
+            for prefix in grant.key_prefixes.iter().filter(|prefix| prefix.contains(['*', '%'])) {
                 let message =
                     format!("Invalid value: {prefix:?}: a prefix is plain text, such as teams/blue/");
                 errors.push(FieldError::new(format!("{field}.keyPrefixes"), message));
@@ -52,5 +52,19 @@ impl AccountSecrets {
             }
         }
         errors
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_grant_must_name_its_prefixes() {
+        assert_eq!(json!(schemars::schema_for!(StoreGrant))["required"], json!(["name", "keyPrefixes"]));
+        let misspelt = serde_json::from_value::<StoreGrant>(json!({ "name": "s", "keyPrefix": ["a/"] }));
+        assert_eq!(misspelt.unwrap_err().to_string(), "missing field `keyPrefixes`");
     }
 }

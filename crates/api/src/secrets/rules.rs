@@ -1,17 +1,19 @@
 //! What the schemas of this group cannot say.
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use regex::RegexBuilder;
 use serde_json::{Value, json};
 
 use super::{
     AzureAuthType, ClusterSecretStore, CreationPolicy, DeletionPolicy, EntrySet, ExternalSecret,
-    ExternalSecretSpec, Provider, RemoteRef, SecretStore, SecretStoreSpec, SourceRef, parse_duration,
+    ExternalSecretSpec, MAX_REGEXP_SIZE, Provider, RemoteRef, SecretStore, SecretStoreSpec, SourceRef,
+    compile_regexp, parse_duration,
 };
 use crate::{FieldError, Syntax, Validate};
 
 const MAX_ENTRIES: usize = 1000;
 const MAX_STEPS: usize = 32;
+/// For a whole object, since each can take milliseconds to compile.
+const MAX_PATTERNS: usize = 32;
 
 /// Whether a Secret's data can have this key.
 pub fn is_secret_key(key: &str) -> bool {
@@ -42,11 +44,19 @@ impl Faults {
         self.require(holds, field, "Invalid value: write a duration such as 90s, 15m or 24h");
     }
 
-    fn regexp(&mut self, field: String, pattern: &str) {
-        if let Err(error) = RegexBuilder::new(pattern).size_limit(1 << 20).build() {
-            let cause = error.to_string();
-            let cause = cause.lines().last().unwrap_or_default();
-            self.0.push(FieldError::new(field, format!("Invalid value: {pattern:?}: {cause}")));
+    fn pattern_count(&mut self, field: &str, count: usize) {
+        self.require(count <= MAX_PATTERNS, field, "Too many: at most 32 regular expressions in all");
+    }
+
+    /// Compiles none if there are too many.
+    fn patterns(&mut self, patterns: Vec<(String, &String)>) {
+        if patterns.len() > MAX_PATTERNS {
+            return;
+        }
+        for (field, pattern) in patterns {
+            if let Err(cause) = compile_regexp(pattern, MAX_REGEXP_SIZE) {
+                self.0.push(FieldError::new(field, format!("Invalid value: {pattern:?}: {cause}")));
+            }
         }
     }
 
@@ -63,7 +73,6 @@ impl Faults {
     fn set(&mut self, field: &str, set: &EntrySet) {
         self.one_of(field, &[set.extract.is_some(), set.find.is_some()], "extract and find");
         set.extract.iter().for_each(|remote| self.remote(&format!("{field}.extract"), remote));
-        set.find.iter().for_each(|find| self.regexp(format!("{field}.find.name.regexp"), &find.name.regexp));
         self.require(
             set.rewrite.len() <= MAX_STEPS,
             format!("{field}.rewrite"),
@@ -72,7 +81,6 @@ impl Faults {
         for (index, step) in set.rewrite.iter().enumerate().take(MAX_STEPS) {
             let field = format!("{field}.rewrite[{index}]");
             self.one_of(&field, &[step.regexp.is_some(), step.transform.is_some()], "regexp and transform");
-            step.regexp.iter().for_each(|step| self.regexp(format!("{field}.regexp.source"), &step.source));
         }
     }
 }
@@ -80,6 +88,28 @@ impl Faults {
 impl ExternalSecretSpec {
     /// Every fault of this spec.
     pub fn faults(&self) -> Vec<FieldError> {
+        let mut faults = Faults(self.quick_faults());
+        faults.patterns(self.patterns());
+        faults.0
+    }
+
+    /// Each regular expression, after its field.
+    fn patterns(&self) -> Vec<(String, &String)> {
+        let mut patterns = Vec::new();
+        for (index, set) in self.data_from.iter().enumerate().take(MAX_STEPS) {
+            let field = format!("spec.dataFrom[{index}]");
+            patterns.extend(set.find.iter().map(|it| (format!("{field}.find.name.regexp"), &it.name.regexp)));
+            for (index, step) in set.rewrite.iter().enumerate().take(MAX_STEPS) {
+                let field = format!("{field}.rewrite[{index}].regexp.source");
+                patterns.extend(step.regexp.as_ref().map(|it| (field, &it.source)));
+            }
+        }
+        patterns.retain(|(_, pattern)| !pattern.is_empty());
+        patterns
+    }
+
+    /// The faults that show without compiling a regular expression.
+    pub fn quick_faults(&self) -> Vec<FieldError> {
         let mut faults = Faults::default();
         let (single, sets) = (self.data.len(), self.data_from.len());
         faults.require(single + sets > 0, "spec", "Required value: set data or dataFrom");
@@ -90,6 +120,7 @@ impl ExternalSecretSpec {
             )];
         }
         faults.duration("spec.refreshInterval", self.refresh_interval.as_ref());
+        faults.pattern_count("spec.dataFrom", self.patterns().len());
         let has_store = |source: Option<&SourceRef>| {
             !source.map_or(&self.secret_store_ref, |source| &source.store_ref).name.is_empty()
         };
@@ -295,16 +326,18 @@ impl SecretStoreSpec {
             faults.require(self.conditions.is_empty(), "spec.conditions", message);
             return faults.0;
         }
+        let mut patterns = Vec::new();
         for (index, condition) in self.conditions.iter().enumerate() {
-            for pattern in &condition.namespace_regexes {
-                faults.regexp(format!("spec.conditions[{index}].namespaceRegexes"), pattern);
-            }
+            let field = format!("spec.conditions[{index}].namespaceRegexes");
+            patterns.extend(condition.namespace_regexes.iter().map(|pattern| (field.clone(), pattern)));
             if let Some(Err(error)) = condition.namespace_selector.clone().map(kube::core::Selector::try_from)
             {
                 let field = format!("spec.conditions[{index}].namespaceSelector");
                 faults.0.push(FieldError::new(field, format!("Invalid value: {error}")));
             }
         }
+        faults.pattern_count("spec.conditions", patterns.len());
+        faults.patterns(patterns);
         faults.0
     }
 }
@@ -362,5 +395,18 @@ mod tests {
         let error = decode::<SecretStoreSpec>("spec", &json!({ "provider": { "valut": {} } })).unwrap_err();
         let expected = r#"spec.provider.valut: Stallage does not implement "valut" (did you mean "vault"?)"#;
         assert!(error.to_string().starts_with(expected), "{error}");
+    }
+
+    #[test]
+    fn an_object_has_one_budget_of_patterns_and_the_quick_check_compiles_none() {
+        let spec = |sets: usize| -> ExternalSecretSpec {
+            let step = json!({ "regexp": { "source": "(" } });
+            let set = json!({ "find": { "name": { "regexp": "a" } }, "rewrite": [step] });
+            decode("", &json!({ "secretStoreRef": { "name": "s" }, "dataFrom": vec![set; sets] })).unwrap()
+        };
+        assert_eq!((spec(16).quick_faults().len(), spec(16).faults().len()), (0, 16));
+        let too_many = [FieldError::new("spec.dataFrom", "Too many: at most 32 regular expressions in all")];
+        assert_eq!(spec(17).faults(), too_many);
+        assert_eq!(spec(17).quick_faults(), too_many);
     }
 }

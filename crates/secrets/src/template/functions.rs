@@ -9,9 +9,9 @@ use gotmpl::Value;
 use ring::digest::{self, Algorithm};
 use serde_json::Value as Json;
 
-use super::meter::{Outcome, affordable, weight};
-use super::{bytes, text};
-use crate::values::{hex, regexp};
+use super::meter::{Meter, Outcome, affordable, weight};
+use super::{bytes, nil, regexps, text};
+use crate::values::hex;
 
 /// The engine's own, which are called through the meter.
 const GO: &str = "eq ne lt le gt ge print println printf slice html js urlquery";
@@ -21,15 +21,19 @@ const SPRIG: &str = "\
     regexReplaceAll regexSplit filterPEM fromJson mustFromJson fromYaml toJson mustToJson toRawJson toPrettyJson \
     toYaml toString quote squote cat default empty coalesce ternary fail list dict get hasKey keys first last append \
     has join sortAlpha int int64 atoi add sub mul div mod max min values dig pick omit rest compact concat \
-    regexFindAll";
-const ARGUMENTS: &str = "wrong number or kind of arguments";
+    regexFindAll regexReplaceAllLiteral kindIs";
+pub(super) const ARGUMENTS: &str = "wrong number or kind of arguments";
 
 pub(super) fn exists(name: &str) -> bool {
     GO.split(' ').chain(SPRIG.split(' ')).any(|known| known == name)
 }
 
-pub(super) fn call(name: &str, arguments: &[Value]) -> Outcome<Value> {
-    if GO.split(' ').any(|known| known == name) {
+pub(super) fn call(name: &str, arguments: &[Value], meter: &Meter) -> Outcome<Value> {
+    if nil::PRINTERS.contains(&name) && arguments.contains(&Value::Nil) {
+        return Err(nil::MESSAGE);
+    } else if name.starts_with("regex") {
+        return regexps::call(name, arguments, meter);
+    } else if GO.split(' ').any(|known| known == name) {
         return of_go(name, arguments);
     }
     let words = || arguments.iter().filter(|value| !matches!(value, Value::Nil)).map(Value::to_string);
@@ -44,6 +48,7 @@ pub(super) fn call(name: &str, arguments: &[Value]) -> Outcome<Value> {
             given.iter().find(|it| it.is_truthy()).unwrap_or(fallback).clone()
         }
         ("empty", [value]) => Value::Bool(!value.is_truthy()),
+        ("kindIs", [Value::String(kind), value]) => Value::Bool(kinds(value).contains(&&**kind)),
         ("coalesce", _) => arguments.iter().find(|it| it.is_truthy()).cloned().unwrap_or(Value::Nil),
         ("ternary", [yes, no, Value::Bool(holds)]) => if *holds { yes } else { no }.clone(),
         ("fail", _) => return Err("its message is withheld, since it could hold a value"),
@@ -94,13 +99,6 @@ pub(super) fn call(name: &str, arguments: &[Value]) -> Outcome<Value> {
         }
         (_, [numbers @ .., Value::String(text)]) if matches!(numbers, [Value::Int(_), ..]) => {
             counted(name, &numbers.iter().map(number).collect::<Vec<_>>(), text)?
-        }
-        ("regexFindAll", [Value::String(pattern), Value::String(text), Value::Int(count)]) => {
-            let count = usize::try_from(*count).unwrap_or(usize::MAX);
-            strings(pattern_for(pattern, text)?.find_iter(text).take(count).map(|found| found.as_str()))
-        }
-        ("regexSplit", [Value::String(pattern), Value::String(text), Value::Int(count)]) => {
-            strings(pattern_for(pattern, text)?.splitn(text, usize::try_from(*count).unwrap_or(usize::MAX)))
         }
         _ => {
             textual(name, &arguments.iter().map(Value::as_str).collect::<Option<Vec<_>>>().ok_or(ARGUMENTS)?)?
@@ -179,16 +177,6 @@ fn textual(name: &str, arguments: &[&str]) -> Outcome<Value> {
         ("sha1sum", [input]) => sum(&digest::SHA1_FOR_LEGACY_USE_ONLY, input),
         ("sha256sum", [input]) => sum(&digest::SHA256, input),
         ("sha512sum", [input]) => sum(&digest::SHA512, input),
-        ("regexMatch", [pattern, input]) => Value::Bool(pattern_for(pattern, input)?.is_match(input)),
-        ("regexFind", [pattern, input]) => {
-            string(pattern_for(pattern, input)?.find(input).map_or("", |it| it.as_str()))
-        }
-        ("regexReplaceAll", [pattern, input, new]) => {
-            let pattern = pattern_for(pattern, input)?;
-            affordable(pattern.find_iter(input).count(), new.len())?;
-            affordable(new.matches('$').count(), input.len())?;
-            string(pattern.replace_all(input, *new))
-        }
         ("filterPEM", [kind, input]) => {
             let kind = kind.to_uppercase();
             let (begin, end) = (format!("-----BEGIN {kind}-----"), format!("-----END {kind}-----"));
@@ -256,13 +244,20 @@ fn of_go(name: &str, arguments: &[Value]) -> Outcome<Value> {
     Ok(result)
 }
 
-/// Finding every match can take time in the square of the input's length.
-fn pattern_for(pattern: &str, input: &str) -> Outcome<regex::Regex> {
-    affordable(input.len(), 256)?;
-    regexp(pattern).map_err(|_| "the regular expression is invalid or too large")
+/// Go's names for the kind of `value`. A whole number has several, since Go reads those of JSON as `float64`.
+fn kinds(value: &Value) -> &'static [&'static str] {
+    match value {
+        Value::Bool(_) => &["bool"],
+        Value::Int(_) | Value::Uint(_) => &["int", "int64", "float64"],
+        Value::Float(_) => &["float64"],
+        Value::String(_) => &["string"],
+        Value::List(_) => &["slice"],
+        Value::Map(_) => &["map"],
+        _ => &["invalid"],
+    }
 }
 
-fn string(text: impl AsRef<str>) -> Value {
+pub(super) fn string(text: impl AsRef<str>) -> Value {
     Value::String(text.as_ref().into())
 }
 
@@ -301,5 +296,18 @@ fn to_json(value: &Value) -> Json {
         Value::List(items) => items.iter().map(to_json).collect(),
         Value::Map(fields) => fields.iter().map(|(key, value)| (key.to_string(), to_json(value))).collect(),
         _ => Json::Null,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_docs_list_every_function() {
+        let docs = include_str!("../../../../docs/secrets.md");
+        for name in SPRIG.split(' ') {
+            assert!(docs.contains(&format!("`{name}`")), "{name}");
+        }
     }
 }

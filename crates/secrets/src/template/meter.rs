@@ -32,7 +32,7 @@ impl Meter {
     pub(super) fn call(&self, name: &str, arguments: &[Value]) -> Outcome<Value> {
         self.check_time()?;
         self.pay(CALL_COST + weight(arguments)?)?;
-        let result = functions::call(name, arguments)?;
+        let result = functions::call(name, arguments, self)?;
         self.pay(weight(std::slice::from_ref(&result))?)?;
         Ok(result)
     }

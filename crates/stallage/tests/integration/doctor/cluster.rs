@@ -149,7 +149,7 @@ async fn secrets(patient: &Patient) {
     let provider = json!({ "provider": { "vault": {
         "server": server, "path": "kv", "auth": { "tokenSecretRef": { "name": "token", "key": "token" } },
     } } });
-    grant(json!({ "stores": [{ "name": "vault" }], "endpoints": [server] })).await;
+    grant(json!({ "stores": [{ "name": "vault", "keyPrefixes": [""] }], "endpoints": [server] })).await;
     create("clustersecretstores", "ClusterSecretStore", "vault", provider.clone()).await;
     create("namespaces/blue-web/secretstores", "SecretStore", "own", provider).await;
     for (name, key) in [("kept", "kv/data/blue/db"), ("wide", "red/db")] {

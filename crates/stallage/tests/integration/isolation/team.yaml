@@ -15,7 +15,7 @@ spec:
   - {clusterRole: edit, subjects: [{kind: User, name: TEAM-edit}]}
   - {clusterRole: view, subjects: [{kind: User, name: TEAM-view}]}
   webhooks: {enabled: true}
-  secrets: {stores: [{name: TEAM}]}
+  secrets: {stores: [{name: TEAM, keyPrefixes: [""]}]}
 ---
 apiVersion: config.kiosk.sh/v1alpha1
 kind: AccountQuota

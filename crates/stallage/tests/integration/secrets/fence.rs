@@ -1,7 +1,7 @@
 //! What a team may name, at admission and at each sync.
 
 use serde_json::json;
-use stallage_testkit::objects::{NAMESPACES, RBAC, SPACES, binding, space, user};
+use stallage_testkit::objects::{NAMESPACES, RBAC, SPACES, STORED_ACCOUNTS, binding, space, user};
 use stallage_testkit::{Run, eventually};
 
 use super::stub::{Answer, Stub};
@@ -99,6 +99,50 @@ async fn withdrawing_a_grant_stops_the_sync_and_keeps_the_secret() {
     team.wait_for_failure("named", "leave out this namespace").await;
     team.admin.merge(&path, &conditions("^with")).await.ok();
     team.wait_until_ready("named").await;
+}
+
+#[tokio::test]
+async fn narrowing_a_grant_takes_no_key_and_touches_no_other_secret() {
+    let grant = |prefixes: &[&str]| json!({ "stores": [{ "name": "narrowed", "keyPrefixes": prefixes }] });
+    let team = Team::new(shared(), "narrowed", &grant(&["a/", "b/"])).await;
+    let misspelt =
+        json!({ "spec": { "secrets": { "stores": [{ "name": "narrowed", "keyPrefix": ["a/"] }] } } });
+    let reply = team.admin.merge(&format!("{STORED_ACCOUNTS}/narrowed"), &misspelt).await;
+    reply.refused(422, "keyPrefixes");
+
+    let values = |value| fake(&[("a/db", "hush-a"), ("b/db", value)]);
+    let store = team.add_cluster_store("narrowed", &values("hush-b")).await;
+    let both = team
+        .sync("found", &many(&store, &json!({ "find": { "name": { "regexp": r"^\w{1,32}/db\b" } } })))
+        .await;
+    assert_eq!(both, json!({ "a_db": "hush-a", "b_db": "hush-b" }));
+    let named = single(&store, &json!({ "key": "a/db" }));
+    team.sync("named", &named).await;
+    let written = team.member.get(&team.secret("named")).await.ok();
+    let once = with(single(&store, &json!({ "key": "b/db" })), &json!({ "refreshPolicy": "CreatedOnce" }));
+    team.sync("once", &once).await;
+    let template = |text| json!({ "target": { "template": { "data": { "out": text } } } });
+    let missing = with(named.clone(), &template(r#"{{ index . "db-pass" }}"#));
+    team.fail("nil", &missing, "line 1: there is no value").await;
+    let text = r#"{{ index . "x" | default "d" }}{{ regexReplaceAll `\s\B` (repeat 9999 "a  ") "" | len }}"#;
+    assert_eq!(team.sync("defaulted", &with(named, &template(text))).await, json!({ "out": "d19997" }));
+
+    team.grant(&grant(&["a/"])).await;
+    team.wait_for_failure("found", "since the Account's grant changed").await;
+    assert_eq!(team.data("found").await, both);
+    team.wait_for_failure("once", "outside the prefixes").await;
+    team.edit("found", &json!({ "dataFrom": [{ "find": { "path": "a/" } }] })).await;
+    team.wait_for_data("found", &json!({ "a_db": "hush-a" })).await;
+
+    let (path, provider) = (format!("{CLUSTER_STORES}/narrowed"), values("hush-new"));
+    team.admin.merge(&path, &json!({ "spec": { "provider": provider } })).await.ok();
+    team.admin.wait_until_ready(&path).await;
+    team.grant(&grant(&[""])).await;
+    team.wait_until_ready("once").await;
+    team.force_sync("once").await;
+    team.wait_for_condition("externalsecrets/once", "SecretSynced", "holds back").await;
+    assert_eq!(team.data("once").await, json!({ "value": "hush-b" }));
+    assert_eq!(team.member.get(&team.secret("named")).await.ok(), written);
 }
 
 #[tokio::test]

@@ -58,7 +58,7 @@ async fn stallage_fences_the_operator_succeeds_it_and_leaves_the_secrets_behind(
     // Without the right to write everything, so that the rules for secrets are shown to suffice.
     rig.kubectl().run("delete clusterrolebinding stallage-templates").ok();
     rig.add_replica();
-    let grant = json!({ "stores": [{ "name": "shared", "keyPrefixes": ["blue/"] }, { "name": "whole" }] });
+    let grant = json!({ "stores": [{ "name": "shared", "keyPrefixes": ["blue/"] }, { "name": "whole", "keyPrefixes": [""] }] });
     let team = Team::new(&rig, "blue", &grant).await;
     beside_the_operator(&team).await;
     let serve = "serve --secrets=builtin --bind-address=127.0.0.1:0 --metrics-bind-address=127.0.0.1:0 \
