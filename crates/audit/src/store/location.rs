@@ -44,7 +44,7 @@ fn postgres(url: &str) -> Result<Kind, StoreError> {
         match parameter.split_once('=') {
             Some(("sslrootcert", "system")) => {}
             Some(("sslrootcert", path)) => {
-                authority = Some(PathBuf::from(&*percent_decode_str(path).decode_utf8_lossy()))
+                authority = Some(PathBuf::from(&*percent_decode_str(path).decode_utf8_lossy()));
             }
             Some(("sslmode", "verify-ca" | "verify-full")) => parameters.push("sslmode=require"),
             _ => parameters.push(parameter),

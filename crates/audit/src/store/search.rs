@@ -165,10 +165,10 @@ impl Search {
         }
         match (self.after, cursor.last) {
             (Some(after), last) => {
-                terms.push(format!("seq > {}", select.bind(last.map_or(after, |(seq, _)| seq))))
+                terms.push(format!("seq > {}", select.bind(last.map_or(after, |(seq, _)| seq))));
             }
             (None, Some((_, key))) => {
-                terms.push(format!("(time, hash) < ({}, {})", select.bind(key.time), select.bind(key.hash)))
+                terms.push(format!("(time, hash) < ({}, {})", select.bind(key.time), select.bind(key.hash)));
             }
             (None, None) => {}
         }

@@ -167,7 +167,7 @@ impl Trail {
 
     async fn note_of(&self, event: &AuditEvent, deadline: Instant) -> Result<Option<Note>, StoreError> {
         let during =
-            [event.request_received_timestamp, event.stage_timestamp].map(|time| time.as_microsecond());
+            [event.request_received_timestamp, event.stage_timestamp].map(jiff::Timestamp::as_microsecond);
         loop {
             let note = self.store.note(&event.audit_id, event.actor(), during).await?;
             let is_on_its_way = event.response_status.code == 201 && now() - during[1] < micros(TIMEOUT);
