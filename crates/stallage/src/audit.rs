@@ -4,6 +4,7 @@ mod setup;
 mod trail;
 
 #[derive(clap::Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "there is one, and it is boxed")]
 pub(crate) enum Command {
     #[command(flatten)]
     Trail(trail::Command),

@@ -62,7 +62,7 @@ pub(super) async fn run(bench: &Bench, events: usize) {
     small.send((0..batches).map(|index| small.batch(index))).await;
     let readers = [&large, &small].map(|trail| trail.rig.proxied_to(0, "team-0"));
     let latest = async |reader: &Client| {
-        assert_eq!(reader.get(&format!("{EVENTS}?limit=100")).await.names().len(), 100)
+        assert_eq!(reader.get(&format!("{EVENTS}?limit=100")).await.names().len(), 100);
     };
     print_ratio(
         &format!("A tenant's latest 100 events among {total}, against among {}", batches * BATCH),
