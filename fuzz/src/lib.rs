@@ -134,8 +134,8 @@ mod tests {
     /// A short run without libFuzzer, which also keeps the seeds and the targets in working order.
     #[test]
     fn every_target_holds_for_its_seeds_and_for_their_corruptions() {
-        let targets: [(&str, fn(&str)); 7] = [
-            ("quantity", super::quantity),
+        let targets = [
+            ("quantity", super::quantity as fn(&str)),
             ("selector", super::selector),
             ("parameters", super::parameters),
             ("view_patch", super::view_patch),
