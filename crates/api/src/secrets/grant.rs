@@ -26,7 +26,7 @@ pub struct StoreGrant {
     /// The name of the ClusterSecretStore.
     pub name: String,
     /// What keys must start with, such as teams/blue/ or blue-. A prefix that ends in a letter or digit
-    /// covers that key and the folder of that name. `[""]` is every key, and `[]` is none.
+    /// covers that key and the folder of that name. A list of one empty string is every key, and an empty list is none.
     // Required, since a misspelt optional field is dropped without a word.
     pub key_prefixes: Vec<String>,
 }

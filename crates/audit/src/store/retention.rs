@@ -121,7 +121,7 @@ mod tests {
             match level(&sizes, budget) {
                 None => assert!(kept(i64::MAX) <= budget),
                 Some(level) => {
-                    assert!(kept(level) <= budget && kept(level + 1) > budget && level >= budget / accounts)
+                    assert!(kept(level) <= budget && kept(level + 1) > budget && level >= budget / accounts);
                 }
             }
         }
