@@ -4,8 +4,6 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use crate::shell::is_unprintable;
-
 /// Another server's error can be a whole page.
 const MAX_CHARACTERS: usize = 1200;
 
@@ -86,14 +84,8 @@ pub(crate) fn plural(count: usize, noun: &str) -> String {
 
 /// `text` on one line of bounded length, with what could steer a terminal spelt out.
 pub(crate) fn printable(text: &str) -> String {
-    let mut line = String::new();
-    for letter in text.trim().chars().take(MAX_CHARACTERS) {
-        if is_unprintable(letter) {
-            line.extend(letter.escape_default());
-        } else {
-            line.push(letter);
-        }
-    }
+    let start: String = text.trim().chars().take(MAX_CHARACTERS).collect();
+    let mut line = stallage_platform::printable(&start);
     if text.trim().chars().nth(MAX_CHARACTERS).is_some() {
         line.push('…');
     }

@@ -3,12 +3,7 @@
 use std::fmt::Write;
 
 use serde_json::Value;
-
-/// Whether a character could steer a terminal, or reorder or hide what a reader sees.
-pub(crate) fn is_unprintable(letter: char) -> bool {
-    letter.is_control()
-        || matches!(letter, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
-}
+use stallage_platform::is_unprintable;
 
 /// `text` as one word of a POSIX shell, in printable characters.
 pub(crate) fn quote(text: &str) -> String {

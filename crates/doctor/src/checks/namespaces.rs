@@ -95,19 +95,26 @@ fn own_finalizers(namespace: &Value) -> Option<(String, String)> {
 }
 
 fn unfinished(namespace: &Value, remains: &[Remains]) -> (String, String) {
-    if remains.iter().any(|it| it.resource == "pods" && !it.objects.is_empty()) {
+    let conditions = list(&namespace["status"]["conditions"]);
+    let has_pods = remains.iter().any(|it| it.resource == "pods" && !it.objects.is_empty());
+    // Pods that nobody has asked to stop are not waiting for their node.
+    let is_stopping = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_string();
+    if conditions.is_empty() && !remains.iter().flat_map(|it| &it.objects).any(is_stopping) {
+        let why = "kube-controller-manager has not started on it: see that it runs";
+        return (why.into(), "kubectl get lease/kube-controller-manager -n kube-system -o yaml".into());
+    }
+    if has_pods {
         let why =
             "its pods have not stopped. If their node is gone for good, delete them without waiting for it";
         return (why.into(), format!("kubectl delete pods --all --force -n {}", quote(name(namespace))));
     }
-    let complaints: Vec<&str> = list(&namespace["status"]["conditions"])
-        .iter()
-        .filter_map(|it| complaint(namespace, text(&it["type"])))
-        .collect();
-    if complaints.is_empty() {
-        let why = "kube-controller-manager has not started on it: see that it runs";
-        return (why.into(), "kubectl get lease/kube-controller-manager -n kube-system -o yaml".into());
-    }
-    let why = format!("Kubernetes cannot empty it: {}", complaints.join("; "));
+    let complaints: Vec<&str> =
+        conditions.iter().filter_map(|it| complaint(namespace, text(&it["type"]))).collect();
+    let why = if complaints.is_empty() {
+        "kube-controller-manager has started on it, but names no obstacle: look for pods, and at its log"
+            .into()
+    } else {
+        format!("Kubernetes cannot empty it: {}", complaints.join("; "))
+    };
     (why, Target::new("namespace", name(namespace)).kubectl("describe"))
 }

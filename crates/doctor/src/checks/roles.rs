@@ -112,23 +112,34 @@ pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a
         // Kubernetes' own binding of its administrators would come back, and they need none.
         let is_tenant =
             |subject: &&Value| subject["name"] != "system:masters" && tenants.describe(subject).is_some();
-        let (holders, others): (Vec<&Value>, Vec<&Value>) =
-            list(&binding["subjects"]).iter().partition(is_tenant);
+        let subjects = list(&binding["subjects"]);
+        let mut holders: Vec<&Value> = subjects.iter().filter(is_tenant).collect();
         if dangers.is_empty() || holders.is_empty() {
             continue;
         }
-        // An administrator may well be a member of an Account too.
-        let is_person =
-            |subject: &&Value| !is_everyone(subject) && !spelt(subject).contains(" system:serviceaccount");
-        let meant = role == "cluster-admin" && holders.iter().all(is_person);
+        // An administrator may well be a member of an Account too, and no fix may lock them out.
+        let is_administrator = |subject: &&Value| {
+            role == "cluster-admin"
+                && !is_everyone(subject)
+                && !spelt(subject).contains(" system:serviceaccount")
+        };
+        let meant = holders.iter().all(is_administrator);
+        if !meant {
+            holders.retain(|subject| !is_administrator(subject));
+        }
+        let others: Vec<&Value> = subjects.iter().filter(|subject| !holders.contains(subject)).collect();
         let holders: Vec<String> = holders.iter().filter_map(|subject| tenants.describe(subject)).collect();
-        let cause = format!(
-            "ClusterRole {role} lets {} {}. Take that from the role, or the role from them",
-            holders.join(", "),
-            dangers.join("; ")
-        );
+        let advice = if meant {
+            "That is as it should be if they administer the cluster. If not, take them out of the binding"
+        } else {
+            "Take that from the role, or the role from them"
+        };
+        let cause =
+            format!("ClusterRole {role} lets {} {}. {advice}", holders.join(", "), dangers.join("; "));
         let target = Target::new("clusterrolebinding", name(binding));
-        let fix = if others.is_empty() {
+        let fix = if meant {
+            target.kubectl("describe")
+        } else if others.is_empty() {
             target.kubectl("delete")
         } else {
             target.merge(&json!({ "subjects": others }))

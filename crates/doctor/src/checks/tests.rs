@@ -135,12 +135,51 @@ fn a_slow_deletion_becomes_a_fault_after_a_minute() {
         let mut survey = survey();
         survey.lists.terminating =
             Ok(vec![json!({ "metadata": { "name": "old", "deletionTimestamp": since } })]);
-        let objects = vec![json!({ "metadata": { "name": "web", "finalizers": finalizers } })];
+        let metadata = json!({ "name": "web", "deletionTimestamp": since, "finalizers": finalizers });
+        let objects = vec![json!({ "metadata": metadata })];
         survey.details.remains.insert("old".into(), vec![Remains { resource: "pods".into(), objects }]);
         let findings = judge(&survey).findings;
         let found = findings.first().map(|it| (it.severity, it.fix.split(" --type").next().unwrap()));
         assert_eq!(found, expected, "{since} {finalizers}");
     }
+}
+
+#[test]
+fn only_a_namespace_without_conditions_has_not_been_started_on() {
+    let calm = json!([{ "type": "NamespaceContentRemaining", "status": "False" }]);
+    for (conditions, pods, expected) in [
+        (json!([]), 0, "has not started"),
+        (json!([]), 1, "has not started"),
+        (calm.clone(), 0, "names no obstacle"),
+        (calm, 1, "its pods have not stopped"),
+    ] {
+        let mut survey = survey();
+        let metadata = json!({ "name": "old", "deletionTimestamp": "2030-01-01T11:58:00Z" });
+        survey.lists.terminating =
+            Ok(vec![json!({ "metadata": metadata, "status": { "conditions": conditions } })]);
+        let objects = vec![json!({ "metadata": { "name": "web" } }); pods];
+        survey.details.remains.insert("old".into(), vec![Remains { resource: "pods".into(), objects }]);
+        let cause = judge(&survey).findings.remove(0).cause;
+        assert!(cause.contains(expected), "{conditions} {pods}: {cause}");
+    }
+}
+
+#[test]
+fn no_fix_takes_cluster_admin_from_administrators_who_are_members_too() {
+    let group = |name: &str| json!({ "kind": "Group", "name": name });
+    let fix = |subjects: Value| {
+        let mut survey = survey();
+        let (name, all) = (json!({ "name": "cluster-admin" }), json!(["*"]));
+        let rule = json!({ "apiGroups": all, "resources": all, "verbs": all });
+        survey.lists.cluster_roles = Ok(vec![json!({ "metadata": name, "rules": [rule] })]);
+        survey.lists.cluster_bindings =
+            Ok(vec![json!({ "metadata": { "name": "admins" }, "roleRef": name, "subjects": subjects })]);
+        judge(&survey).findings.into_iter().find(|it| it.check == "roles").unwrap().fix
+    };
+    assert_eq!(fix(json!([group("auditors")])), "kubectl describe clusterrolebinding/admins");
+    let mixed = fix(json!([group("auditors"), group("system:authenticated")]));
+    assert!(mixed.starts_with("kubectl patch") && mixed.contains("auditors"), "{mixed}");
+    assert!(!mixed.contains("system:authenticated"), "{mixed}");
 }
 
 #[test]

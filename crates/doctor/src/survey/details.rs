@@ -188,6 +188,13 @@ async fn remains(reader: &Reader<'_>, lists: &Lists) -> BTreeMap<String, Vec<Rem
                 let objects = sample(reader, name(namespace), &resource).await.unwrap_or_default();
                 remains.push(Remains { resource, objects });
             }
+            // Pods are deleted first, and no condition mentions them meanwhile.
+            if !remains.iter().any(|it| it.resource == "pods") {
+                let objects = sample(reader, name(namespace), "pods").await.unwrap_or_default();
+                if !objects.is_empty() {
+                    remains.push(Remains { resource: "pods".into(), objects });
+                }
+            }
             (name(namespace).to_owned(), remains)
         });
     }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod installation;
+mod pods;
 
 use std::fs;
 use std::net::TcpListener;
