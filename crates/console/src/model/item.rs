@@ -138,11 +138,14 @@ fn facts(kind: Kind, object: &Value) -> Vec<Option<String>> {
         Kind::AccountPolicy | Kind::SpacePolicy => {
             let rules: Vec<&str> = keys(&spec["enforce"]).filter(|rule| *rule != "action").collect();
             let violations = status["violations"].as_u64().and_then(|count| count.try_into().ok());
+            // It is shown under one Account, but counts for them all.
+            let scope =
+                if kind == Kind::AccountPolicy { " across all the Accounts that it binds" } else { "" };
             vec![
                 (!rules.is_empty())
                     .then(|| format!("{} on {}", or("/enforce/action", "Deny"), rules.join(" + "))),
                 counted(entries(&spec["mutate"]).count(), "mutation"),
-                counted(violations.unwrap_or_default(), "violation"),
+                counted(violations.unwrap_or_default(), "violation").map(|count| count + scope),
             ]
         }
         Kind::ExternalSecret => vec![

@@ -91,3 +91,10 @@ fn an_excess_a_failed_call_and_silence_are_problems_too() {
         assert_eq!(reasons, expected);
     }
 }
+
+#[test]
+fn a_count_over_all_accounts_says_so() {
+    let summary = |kind| Item::of(kind, &json!({ "status": { "violations": 3 } })).summary;
+    assert_eq!(summary(Kind::AccountPolicy), "3 violations across all the Accounts that it binds");
+    assert_eq!(summary(Kind::SpacePolicy), "3 violations");
+}

@@ -4,8 +4,7 @@
 pub fn plain(text: &str) -> String {
     let tame = |letter: char| match letter {
         '\n' | '\t' | '\u{2028}' | '\u{2029}' => ' ',
-        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '\u{fffd}',
-        _ if letter.is_control() => '\u{fffd}',
+        _ if stallage_platform::is_unprintable(letter) => '\u{fffd}',
         _ => letter,
     };
     text.chars().map(tame).collect()
