@@ -35,8 +35,14 @@ pub enum Error {
     Webhook(String),
     #[error("another `stallage audit` command is at work on this machine: wait for it to end")]
     Busy,
-    #[error("{} was changed by something else meanwhile, and is left as it is: check it, then run this again", .0.display())]
-    Overtaken(PathBuf),
+    #[error(
+        "{} was changed by something else meanwhile, and is left as it is. Stallage's change may still be in \
+         place, is unverified, and can no longer be finished or undone. Check that kube-apiserver is ready. \
+         The earlier files are in {}, and `stallage audit disable` switches auditing off",
+        manifest.display(),
+        backup.display()
+    )]
+    Overtaken { manifest: PathBuf, backup: PathBuf },
     #[error(
         "no run was interrupted, so there is nothing to undo; `stallage audit disable` switches auditing off"
     )]

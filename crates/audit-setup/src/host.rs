@@ -129,7 +129,7 @@ impl Host {
         Ok(())
     }
 
-    /// Removes what `files` does without, and then the journal.
+    /// Removes what `files` does without, which only a change that is rolled back has added, and the journal.
     pub(crate) fn conclude(&self, files: &Files) -> Result<(), Error> {
         for (path, _) in self.paths().iter().zip(files.contents()).filter(|(_, content)| content.is_none()) {
             remove(path)?;

@@ -44,10 +44,12 @@ impl Machine {
         Ok(Self { host, pod_logs: pod_logs.to_owned(), timeout, dry_run, say, server, _lock: lock })
     }
 
-    /// What Stallage has set up in this manifest, if anything.
-    pub fn sinks_in(manifest: &Path) -> Option<Sinks> {
-        let host = Host::at(manifest).ok()?;
-        Manifest::parse(&host.read().ok()?.manifest).ok()?.sinks(&host.folder)
+    /// What Stallage has set up in this manifest, if anything, and the policy that is in place for it.
+    pub fn set_up_in(manifest: &Path) -> Result<Option<(Sinks, Option<String>)>, Error> {
+        let host = Host::at(manifest)?;
+        let files = host.read()?;
+        let sinks = Manifest::parse(&files.manifest)?.sinks(&host.folder);
+        Ok(sinks.map(|sinks| (sinks, files.policy)))
     }
 
     /// kubeadm's kubeconfig for the administrator, if there is one.
@@ -128,7 +130,7 @@ impl Machine {
     pub async fn disable(&self) -> Result<bool, Error> {
         self.refuse_stray_copies()?;
         match self.host.journal::<Change>()? {
-            Some(change) if change.enables() && !self.dry_run => change.roll_back(self).await?,
+            Some(change) if change.enables(self) && !self.dry_run => change.roll_back(self).await?,
             _ => self.resume().await?,
         }
         let before = self.host.read()?;

@@ -63,6 +63,8 @@ impl Files {
         let policy = Some(policy.unwrap_or_else(|| crate::policy(Depth::default())));
         let manifest = Manifest::parse(&self.manifest)?;
         let digest = stallage_platform::install::digest(&json!([policy, webhook]));
+        // An unused kubeconfig stays, for the same reason as in `disabled`.
+        let webhook = webhook.or_else(|| self.webhook.clone());
         // If a file was edited in place, the server may have loaded that, so an equal digest will not do.
         let edited = (&policy, &webhook) != (&self.policy, &self.webhook);
         let revision = match manifest.revision() {
@@ -73,15 +75,9 @@ impl Files {
         Ok(Self { manifest: manifest.enabled(sinks, folder, &revision, wish.replace)?, policy, webhook })
     }
 
+    /// The other files stay: kubeadm's configuration may name them, and a server that lacks one does not start.
     pub(crate) fn disabled(&self, folder: &str) -> Result<Self, Error> {
-        let manifest = Manifest::parse(&self.manifest)?.disabled(folder)?;
-        // Flags that are not Stallage's may name these files.
-        let keep = manifest == self.manifest || manifest.contains(folder);
-        Ok(if keep {
-            Self { manifest, ..self.clone() }
-        } else {
-            Self { manifest, policy: None, webhook: None }
-        })
+        Ok(Self { manifest: Manifest::parse(&self.manifest)?.disabled(folder)?, ..self.clone() })
     }
 
     /// A unified diff. `paths` are those of the manifest, the policy and the webhook's kubeconfig.
@@ -119,6 +115,20 @@ mod tests {
         let no_webhook = Wish { webhook: Some(false), ..Wish::default() };
         assert_eq!(no_webhook.sinks(Some(both)).unwrap(), Sinks { log: Some(log), webhook: false });
         assert!(matches!(no_webhook.sinks(None), Err(Error::NoSink)));
+    }
+
+    #[test]
+    fn files_outlast_their_flags() {
+        let (wish, log) = (Wish::default(), Some(Log::at(LogPath::default())));
+        let (both, file_alone) = (Sinks { log: log.clone(), webhook: true }, Sinks { log, webhook: false });
+        let bare = Files { manifest: POD.into(), policy: None, webhook: None };
+        let first = bare.enabled(&wish, &both, Some("kubeconfig".into()), "/audit").unwrap();
+        let second = first.enabled(&wish, &file_alone, None, "/audit").unwrap();
+        assert_eq!(second.enabled(&wish, &file_alone, None, "/audit").unwrap(), second);
+        for files in [second, first.disabled("/audit").unwrap()] {
+            assert!(!files.manifest.contains("audit-webhook"), "{}", files.manifest);
+            assert_eq!((&files.policy, &files.webhook), (&first.policy, &first.webhook));
+        }
     }
 
     #[test]

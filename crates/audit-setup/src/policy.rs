@@ -103,6 +103,14 @@ impl Policy {
         self.rules.get(rule)?.line
     }
 
+    /// The API group in which the rules name this resource: the core one, or else the first.
+    pub fn group_of(&self, resource: &str) -> Option<&str> {
+        let names =
+            |entry: &&Resources| entry.patterns.iter().any(|it| it.split('/').next() == Some(resource));
+        let entries = self.rules.iter().flat_map(|rule| &rule.resources).filter(names);
+        entries.map(|entry| entry.group.as_str()).min_by_key(|group| !group.is_empty())
+    }
+
     /// Whether a request that is not a watch leaves an event.
     pub(crate) fn records(&self, request: &Request) -> bool {
         self.rules.iter().find(|rule| rule.matches(request)).is_some_and(|rule| {

@@ -78,7 +78,7 @@ impl Rollout {
     }
 
     async fn change(&self, node: &str, image: &str) -> Result<(), Error> {
-        self.ready_nodes().await?;
+        self.await_other_servers(node, &self.ready_nodes().await?).await?;
         let pod: Value = self.cluster.create(&self.pods(), &self.pod(node, image)).send().await?;
         let uid = text(&pod["metadata"]["uid"]);
         let outcome = self.follow(uid).await?;
@@ -172,6 +172,30 @@ impl Rollout {
         match nodes.iter().find(|node| !holds(node, "Ready")) {
             Some(node) => Err(Error::Rollout(format!("node {} is not Ready: repair it first", name(node)))),
             None => Ok(nodes.iter().map(name).collect()),
+        }
+    }
+
+    /// A node can be Ready while its server is not. It waits, since a mirror pod lags behind a restart.
+    async fn await_other_servers(&self, node: &str, nodes: &[String]) -> Result<(), Error> {
+        let (deadline, mut said) = (Instant::now() + self.timeout, false);
+        loop {
+            let call = self.cluster.get(&path::within::<Pod>("kube-system"));
+            let servers: Value = call.query("labelSelector", "component=kube-apiserver").send().await?;
+            let down = list(&servers["items"])
+                .iter()
+                .filter(|pod| !holds(pod, "Ready"))
+                .map(|pod| text(&pod["spec"]["nodeName"]))
+                .find(|other| *other != node && nodes.iter().any(|it| it == other));
+            let Some(other) = down else { return Ok(()) };
+            let state = format!("kube-apiserver on node {other} is not Ready");
+            if Instant::now() >= deadline {
+                return Err(Error::Rollout(format!("{state}: repair it first")));
+            }
+            if !said {
+                said = true;
+                (self.say)(&format!("  waiting: {state}"));
+            }
+            tokio::time::sleep(POLL).await;
         }
     }
 

@@ -7,6 +7,28 @@ pub(crate) const POLICY_FILE: &str = "policy.yaml";
 pub(crate) const WEBHOOK_FILE: &str = "webhook.yaml";
 pub(crate) const FILES_VOLUME: &str = "stallage-audit";
 pub(crate) const LOG_VOLUME: &str = "stallage-audit-log";
+/// A log may lie in a folder of its own below these, but not in them.
+const SYSTEM_FOLDERS: &[&str] = &["", "/home", "/root", "/var", "/var/lib"];
+/// A log may lie nowhere below these.
+const SYSTEM_TREES: &[&str] = &[
+    "/bin",
+    "/boot",
+    "/dev",
+    "/etc",
+    "/lib",
+    "/lib64",
+    "/proc",
+    "/run",
+    "/sbin",
+    "/sys",
+    "/usr",
+    "/var/lib/containerd",
+    "/var/lib/containers",
+    "/var/lib/docker",
+    "/var/lib/etcd",
+    "/var/lib/kubelet",
+    "/var/run",
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sinks {
@@ -109,9 +131,10 @@ impl FromStr for LogPath {
             return refuse("it may not hold $ or control characters");
         }
         let path = Self(text.to_owned());
-        let system = ["/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr"];
-        if matches!(path.folder(), "" | "/var" | "/var/lib")
-            || system.iter().any(|folder| Path::new(text).starts_with(folder))
+        // The folders with a dot in root's home hold its keys.
+        if SYSTEM_FOLDERS.contains(&path.folder())
+            || SYSTEM_TREES.iter().any(|tree| Path::new(text).starts_with(tree))
+            || text.starts_with("/root/.")
         {
             return refuse(
                 "its folder is mounted writable into kube-apiserver, so it may not be one of the system's",
@@ -134,7 +157,14 @@ mod tests {
             ("/var/log/audit/", "absolute path"),
             ("/var/log/../../etc/a.log", "absolute path"),
             ("/var/log/$(HOME)/a.log", "may not hold $"),
+            ("/root/audit/a.log", "/root/audit"),
             ("/audit.log", "the system's"),
+            ("/root/a.log", "the system's"),
+            ("/root/.ssh/a.log", "the system's"),
+            ("/run/a.log", "the system's"),
+            ("/var/run/containerd/a.log", "the system's"),
+            ("/var/lib/etcd/a.log", "the system's"),
+            ("/var/lib/kubelet/pki/a.log", "the system's"),
             ("/etc/kubernetes/manifests/audit.log", "the system's"),
         ] {
             match path.parse::<LogPath>() {

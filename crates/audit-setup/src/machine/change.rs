@@ -59,8 +59,8 @@ impl Change {
         Ok(change)
     }
 
-    pub(super) fn enables(&self) -> bool {
-        self.after.policy.is_some()
+    pub(super) fn enables(&self, machine: &Machine) -> bool {
+        Manifest::parse(&self.after.manifest).is_ok_and(|it| it.sinks(&machine.host.folder).is_some())
     }
 
     pub(super) async fn carry_out(self, machine: &Machine) -> Result<(), Error> {
@@ -82,8 +82,8 @@ impl Change {
             }
         };
         machine.host.conclude(&self.after)?;
-        (machine.say)(match (&self.after.policy, metrics.has_events(), &self.proof.receiver) {
-            (None, ..) => "kube-apiserver is ready, without Stallage's auditing",
+        (machine.say)(match (self.enables(machine), metrics.has_events(), &self.proof.receiver) {
+            (false, ..) => "kube-apiserver is ready, without Stallage's auditing",
             (_, false, _) => {
                 "kube-apiserver is ready; the policy has recorded nothing yet, so delivery is untested"
             }
@@ -188,8 +188,8 @@ impl Change {
             return Ok(());
         }
         machine.host.drop_journal()?;
-        let [path, ..] = machine.host.paths();
-        Err(Error::Overtaken(path))
+        let [manifest, ..] = machine.host.paths();
+        Err(Error::Overtaken { manifest, backup: self.backup.clone() })
     }
 }
 

@@ -49,16 +49,35 @@ fn say(lines: &str) {
     writeln!(io::stdout(), "{}", printable(lines)).ok();
 }
 
-/// Text from files and logs must not steer the terminal.
+/// Text from files and logs must not steer the terminal, but keeps its lines and tabs.
 fn printable(text: &str) -> String {
-    text.replace("\r\n", "\n").replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
+    let line = |line: &str| line.split('\t').map(stallage_platform::printable).collect::<Vec<_>>().join("\t");
+    text.replace("\r\n", "\n").split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
 fn plain(error: stallage_audit_setup::Error) -> anyhow::Error {
     anyhow::anyhow!(printable(&anyhow::Error::from(error).to_string()))
 }
 
-fn advise_lasting() {
+fn advise_removal() {
+    say("note: if kubeadm-config has the audit flags that were just removed, `kubeadm upgrade` brings them \
+         back. Remove them there too: kubectl -n kube-system edit configmap kubeadm-config\n\
+         The files that they name stay, since kube-apiserver would not start without them");
+}
+
+/// After `enable`, on one machine or on all.
+fn advise_after(wish: &stallage_audit_setup::Wish) {
     say("note: `kubeadm upgrade` rewrites the manifest. On a control-plane machine, \
          `stallage audit config --for kubeadm` prints what makes this last");
+    if wish.webhook == Some(false) || wish.no_log {
+        advise_removal();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_lines_and_tabs_reach_the_terminal() {
+        assert_eq!(super::printable("a\tb\r\n\u{1b}[2J\u{202e}\n"), "a\tb\n\\u{1b}[2J\\u{202e}\n");
+    }
 }

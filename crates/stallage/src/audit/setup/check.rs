@@ -56,6 +56,9 @@ pub(super) fn run(options: &Options) -> anyhow::Result<()> {
     for finding in report.findings.iter().filter(|_| options.output.is_none()) {
         writeln!(io::stderr(), "{}", printable(&finding.to_string())).ok();
     }
+    if let Some(hint) = report.policy.as_ref().and_then(|policy| options.hint(policy)) {
+        writeln!(io::stderr(), "{}", printable(&hint)).ok();
+    }
     let printed = if let Some(format) = options.output {
         let hit = hit.map(|(rule, line, level)| json!({ "rule": rule, "line": line, "level": level }));
         format.print(&json!({ "valid": valid, "findings": report.findings, "match": hit }))
@@ -78,6 +81,16 @@ pub(super) fn run(options: &Options) -> anyhow::Result<()> {
 }
 
 impl Options {
+    /// kubectl finds a resource's group by itself, so people leave it out.
+    fn hint(&self, policy: &Policy) -> Option<String> {
+        let asked = self.resource.as_deref()?;
+        let (resource, subresource) = asked.split_at(asked.find('/').unwrap_or(asked.len()));
+        let group = policy.group_of(resource).filter(|group| !group.is_empty())?;
+        Some(format!(
+            "note: {resource} without a group means the core API; did you mean --resource {resource}.{group}{subresource}?"
+        ))
+    }
+
     /// The rule that the described request hits, its line, and the level.
     fn look_up(&self, policy: &Policy) -> Option<(Option<usize>, Option<usize>, Level)> {
         let (user, verb) = (self.user.as_deref().unwrap_or_default(), self.verb.to_lowercase());

@@ -1,13 +1,13 @@
 //! `stallage audit config`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use stallage_audit_setup::{self as setup, Log, LogPath, Machine, Receiver, Sinks};
 
 use super::options::{Depth, Destinations, MANIFEST, PolicySource, vet};
-use super::plain;
+use super::{plain, printable};
 use crate::client;
 
 #[derive(clap::Args)]
@@ -15,7 +15,8 @@ use crate::client;
     after_help = "It starts from what `enable` has set up on this machine, or else from a log file alone.
 
 Examples:
-  stallage audit config --for kubeadm
+  sudo stallage audit config --for kubeadm
+  stallage audit config --for kubeadm --webhook
   stallage audit config --for kops --webhook --policy policy.yaml
   stallage audit config --for k3s --webhook-kubeconfig"
 )]
@@ -26,9 +27,9 @@ pub(crate) struct Options {
     /// Print the webhook's kubeconfig instead
     #[arg(long, conflicts_with_all = ["destinations", "policy_source"])]
     webhook_kubeconfig: bool,
-    /// The static pod that `enable` has changed
-    #[arg(long, value_name = "FILE", default_value = MANIFEST)]
-    manifest: PathBuf,
+    /// The static pod that `enable` has changed [default: /etc/kubernetes/manifests/kube-apiserver.yaml]
+    #[arg(long, value_name = "FILE")]
+    manifest: Option<PathBuf>,
     #[command(flatten)]
     destinations: Destinations,
     #[command(flatten)]
@@ -58,9 +59,8 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
     } else {
         let wish = options.destinations.wish();
         let file_alone = Sinks { log: Some(Log::at(LogPath::default())), webhook: false };
-        let current =
-            Machine::sinks_in(&options.manifest).or((wish.webhook != Some(true)).then_some(file_alone));
-        let sinks = wish.sinks(current)?;
+        let (current, policy_in_place) = set_up_in(options.manifest.as_deref())?.unzip();
+        let sinks = wish.sinks(current.or((wish.webhook != Some(true)).then_some(file_alone)))?;
 
         let carries_files = installer == setup::Installer::Kops;
         let cluster =
@@ -70,10 +70,30 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
             carries_files || policy.is_none(),
             "only kops carries the policy in its configuration: leave it out"
         );
+        let policy = policy.or(policy_in_place.flatten().filter(|_| carries_files));
         let policy = policy.unwrap_or_else(|| Depth::default().policy());
         vet(&policy)?;
         let receiver = if carries_files && sinks.webhook { Some(receiver().await?) } else { None };
         installer.configuration(&sinks, &policy, receiver.as_ref())?
     };
     Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+/// Only the default manifest may be missing, as it is away from the control plane.
+fn set_up_in(named: Option<&Path>) -> anyhow::Result<Option<(Sinks, Option<String>)>> {
+    let manifest = named.unwrap_or(Path::new(MANIFEST));
+    let why = match Machine::set_up_in(manifest) {
+        Ok(Some(found)) => return Ok(Some(found)),
+        Ok(None) => "has no auditing of Stallage's",
+        Err(setup::Error::NoManifest(_)) if named.is_none() => "does not exist",
+        Err(setup::Error::NoManifest(_)) => bail!("there is no {}: check --manifest", manifest.display()),
+        Err(error) => return Err(plain(error)),
+    };
+    let warning = format!(
+        "warning: {} {why}, so this follows your flags and not what the cluster has now. \
+         Without --webhook, it describes a log file alone",
+        manifest.display()
+    );
+    writeln!(io::stderr(), "{}", printable(&warning)).ok();
+    Ok(None)
 }

@@ -7,7 +7,7 @@ use stallage_audit_setup::{Machine, Wish};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::options::{Destinations, MANIFEST, Patience, PolicySource};
-use super::{advise_lasting, plain, say};
+use super::{advise_after, advise_removal, plain, say};
 use crate::client;
 
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ pub(crate) struct Enable {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Log files and backups stay.
+#[command(after_help = "The policy, the webhook's kubeconfig, log files and backups stay.
 
 Examples:
   sudo stallage audit disable --dry-run
@@ -92,8 +92,9 @@ pub(super) async fn enable(options: Enable) -> anyhow::Result<()> {
         }
         machine.resume().await.map_err(plain)?;
         let policy = if source.needs_cluster() { source.read(Some(machine.cluster()?)).await? } else { file };
-        if machine.enable(&Wish { policy, ..wish }).await.map_err(plain)? && !options.in_rollout {
-            advise_lasting();
+        let wish = Wish { policy, ..wish };
+        if machine.enable(&wish).await.map_err(plain)? && !options.in_rollout {
+            advise_after(&wish);
         }
         Ok(())
     })
@@ -102,7 +103,13 @@ pub(super) async fn enable(options: Enable) -> anyhow::Result<()> {
 
 pub(super) async fn disable(options: Disable) -> anyhow::Result<()> {
     let machine = options.place.open().await?;
-    guarded(async { machine.disable().await.map(drop).map_err(plain) }).await
+    guarded(async {
+        if machine.disable().await.map_err(plain)? {
+            advise_removal();
+        }
+        Ok(())
+    })
+    .await
 }
 
 /// Carries on when the terminal goes away, which must not leave a broken server with nobody to roll it back.

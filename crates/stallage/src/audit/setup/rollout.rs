@@ -3,7 +3,7 @@
 use stallage_audit_setup::{Receiver, Rollout};
 
 use super::options::{Destinations, Patience, PolicySource, vet};
-use super::{advise_lasting, plain, say};
+use super::{advise_after, advise_removal, plain, say};
 use crate::client;
 
 #[derive(clap::Args)]
@@ -60,8 +60,10 @@ pub(super) async fn run(options: Options) -> anyhow::Result<()> {
     let rollout =
         Rollout { cluster, namespace, image, pull_secret, arguments, policy, timeout, dry_run, say };
     rollout.run().await.map_err(plain)?;
-    if !dry_run && !options.disable {
-        advise_lasting();
+    match (dry_run, options.disable) {
+        (true, _) => {}
+        (false, true) => advise_removal(),
+        (false, false) => advise_after(&options.destinations.wish()),
     }
     Ok(())
 }

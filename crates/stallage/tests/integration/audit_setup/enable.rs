@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::sync::atomic::Ordering::SeqCst;
 
 use serde_json::json;
-use stallage_testkit::{Run, eventually};
+use stallage_testkit::{Outcome, Run, eventually};
 
 use super::machine::Machine;
 use super::{HEAD, policy};
@@ -14,6 +14,16 @@ const POLICY: &str = "stallage/audit/policy.yaml";
 
 fn log_flag(machine: &Machine, name: &str) -> String {
     format!("--log-path={}", machine.dir.join(name).display())
+}
+
+fn config(machine: &Machine, flags: &str) -> Outcome {
+    super::audit().current_dir(&machine.dir).arg("config").run(flags)
+}
+
+/// In one step, since the kubelet reads it all the time.
+fn replace_manifest(machine: &Machine, content: &str) {
+    fs::rename(machine.write("draft.yaml", content), machine.dir.join("manifests/kube-apiserver.yaml"))
+        .unwrap();
 }
 
 /// Kills a run once it has written the manifest, which the kubelet has yet to notice.
@@ -42,14 +52,14 @@ async fn auditing_is_enabled_changed_rolled_back_and_disabled() {
     assert_eq!(fs::read_to_string(backup.join("kube-apiserver.yaml")).unwrap(), original);
     assert_eq!(fs::read_dir(machine.dir.join("manifests")).unwrap().count(), 1);
     assert_eq!(machine.audit("enable").arg(&log).run("").ok(), "nothing to change\n");
-    let lasting = super::audit()
-        .current_dir(&machine.dir)
-        .run("config --for kubeadm --manifest manifests/kube-apiserver.yaml")
-        .ok();
+    let lasting = config(&machine, "--for kubeadm --manifest manifests/kube-apiserver.yaml").ok();
     assert!(
         lasting.contains(&format!("value: \"{}\"", machine.dir.join("log/audit.log").display())),
         "{lasting}"
     );
+    let kops = config(&machine, "--for kops --manifest manifests/kube-apiserver.yaml").ok();
+    let kops: serde_json::Value = serde_saphyr::from_str(&kops).unwrap();
+    assert_eq!(kops["spec"]["fileAssets"][0]["content"], machine.read(POLICY));
 
     // A run that is interrupted can be undone, and one that no kubelet acts on undoes itself.
     let enabled = (machine.manifest(), machine.read(POLICY));
@@ -60,7 +70,19 @@ async fn auditing_is_enabled_changed_rolled_back_and_disabled() {
     assert_eq!((machine.manifest(), machine.read(POLICY)), enabled);
     assert_eq!(pods(), 2);
 
-    // Or it can be finished. This one changes only the policy.
+    // It cannot be undone once someone has edited the manifest.
+    interrupt(&machine, "--depth=metadata").await;
+    replace_manifest(&machine, &format!("# Edited.\n{}", machine.manifest()));
+    let outcome = machine.audit("enable").run("--undo");
+    assert!(
+        outcome.stderr.contains("stallage/backups/") && outcome.stderr.contains("audit disable"),
+        "{outcome:?}"
+    );
+    outcome.refused("is unverified");
+    machine.write(POLICY, &enabled.1);
+    replace_manifest(&machine, &enabled.0);
+
+    // An interrupted run can also be finished. This one changes only the policy.
     let intricate = format!("{HEAD}{}", policy::INTRICATE);
     let map = json!({ "metadata": { "name": "audit" }, "data": { "any-name": intricate } });
     machine.client("admin").await.post("/api/v1/namespaces/kube-system/configmaps", &map).await.ok();
@@ -81,10 +103,11 @@ async fn auditing_is_enabled_changed_rolled_back_and_disabled() {
     let outcome = machine.audit("enable").arg(log_flag(&machine, "log/broken.log")).run("--depth=metadata");
     assert!(outcome.stderr.contains("broken.log: no such file or directory"), "{outcome:?}");
     outcome.refused("rolled back, and kube-apiserver is ready again");
-    assert_eq!((machine.manifest(), machine.read(POLICY)), (enabled, intricate));
+    assert_eq!((machine.manifest(), machine.read(POLICY)), (enabled, intricate.clone()));
 
-    machine.audit("disable").run("").ok();
-    assert_eq!((machine.manifest(), machine.read(POLICY)), (original, String::new()));
+    let output = machine.audit("disable").run("").ok();
+    assert!(output.contains("without Stallage's auditing") && output.contains("kubeadm-config"), "{output}");
+    assert_eq!((machine.manifest(), machine.read(POLICY)), (original, intricate));
     let logged = machine.read("log/audit.log");
     machine.client("admin").await.get("/version").await.ok();
     assert_eq!(machine.read("log/audit.log"), logged);
@@ -120,4 +143,22 @@ fn a_dry_run_or_a_refusal_touches_nothing() {
 
     assert_eq!(machine.manifest(), original);
     assert!(!machine.dir.join("stallage").exists());
+}
+
+#[test]
+fn config_never_falls_back_in_silence() {
+    let machine = Machine::stopped("audit-config");
+    let of = |manifest: &str| config(&machine, &format!("--for kubeadm --manifest manifests/{manifest}"));
+    of("typo.yaml").refused("there is no manifests/typo.yaml");
+    machine.write("manifests/broken.yaml", "kind: [");
+    of("broken.yaml").refused("not valid YAML");
+    fs::create_dir(machine.dir.join("manifests/folder.yaml")).unwrap();
+    of("folder.yaml").refused("cannot read");
+
+    let outcome = of("kube-apiserver.yaml");
+    assert!(
+        outcome.stderr.starts_with("warning: ") && outcome.stderr.contains("log file alone"),
+        "{outcome:?}"
+    );
+    assert!(outcome.ok().contains("audit-log-path"));
 }

@@ -79,6 +79,24 @@ fn a_policy_that_records_tokens_passes_with_warnings_unless_strict() {
     audit().feed("check --strict -", &careless).refused("--strict is set");
 }
 
+#[test]
+fn a_resource_without_its_group_gets_a_hint() {
+    let policy = format!(
+        "{HEAD}rules: [{{level: Metadata, resources: [{{group: apps, resources: [deployments]}}, {{resources: [pods]}}]}}]"
+    );
+    let ask = |resource: &str| audit().feed(&format!("check - --resource {resource}"), &policy);
+    let outcome = ask("deployments");
+    assert!(outcome.stderr.contains("did you mean --resource deployments.apps?"), "{outcome:?}");
+    assert_eq!(outcome.ok(), "no rule matches: level None\n");
+    for resource in ["deployments.apps", "pods"] {
+        let outcome = ask(resource);
+        assert!(
+            !outcome.stderr.contains("did you mean") && outcome.stdout.starts_with("rules[0]"),
+            "{outcome:?}"
+        );
+    }
+}
+
 /// Each rule's level differs from that of the next one that its requests would hit.
 pub(super) const INTRICATE: &str = "rules:
 - {level: None, users: [admin], verbs: [list]}

@@ -46,6 +46,16 @@ async fn a_rollout_takes_one_node_at_a_time_and_stops_at_the_first_failure() {
     assert_eq!(rollout("--image=stallage --dry-run").await.ok().matches("would run").count(), 3);
     assert_eq!(admin.get(POD).await.code, 404);
 
+    // A server that is down holds up the other nodes, though its own node is Ready.
+    let pods = "/api/v1/namespaces/kube-system/pods";
+    let metadata = json!({ "name": "kube-apiserver-b", "labels": { "component": "kube-apiserver" } });
+    let spec = json!({ "nodeName": "b", "containers": [{ "name": "main", "image": "kube-apiserver" }] });
+    admin.post(pods, &json!({ "metadata": metadata, "spec": spec })).await.ok();
+    rollout("--image=stallage --timeout=1s").await.refused("kube-apiserver on node b is not Ready");
+    assert_eq!(admin.get(POD).await.code, 404);
+    let ready = json!({ "status": { "conditions": [{ "type": "Ready", "status": "True" }] } });
+    admin.merge(&format!("{pods}/kube-apiserver-b/status"), &ready).await.ok();
+
     let failing = rollout("--image=stallage --depth=metadata --log-path=/var/log/audit/a.log");
     let pod = end_pod(&admin, "a", None).await;
     let arguments = pod["spec"]["containers"][0]["args"].to_string();
@@ -62,14 +72,15 @@ async fn a_rollout_takes_one_node_at_a_time_and_stops_at_the_first_failure() {
     // The pod of an interrupted rollout ends before another starts.
     let mut earlier = json!({ "metadata": { "name": pod["metadata"]["name"] }, "spec": pod["spec"] });
     earlier["spec"]["nodeName"] = "c".into();
-    admin.post("/api/v1/namespaces/kube-system/pods", &earlier).await.ok();
+    admin.post(pods, &earlier).await.ok();
     let passing = rollout("--image=stallage --disable");
     for node in ["c", "a", "b", "c"] {
         end_pod(&admin, node, None).await;
     }
     let output = passing.await.ok();
     assert!(
-        output.starts_with("waiting for the pod of an earlier") && output.ends_with("(3 of 3): done\n"),
+        output.starts_with("waiting for the pod of an earlier")
+            && output.contains("(3 of 3): done\nnote: if kubeadm-config"),
         "{output}"
     );
 }
