@@ -8,6 +8,7 @@ use deadpool_postgres::{Manager, Object, Pool};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
+use stallage_platform::root_cause;
 use tokio::time::timeout;
 use tokio_postgres::Config;
 use tokio_postgres::types::{ToSql, Type};
@@ -143,10 +144,8 @@ fn typed(statement: &Statement) -> Vec<(&(dyn ToSql + Sync), Type)> {
     parameters.collect()
 }
 
-/// The innermost cause, since the outer ones say only that there is one.
-fn failed(error: impl std::error::Error + 'static) -> StoreError {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+fn failed(error: impl std::error::Error) -> StoreError {
+    let cause = root_cause(&error);
     // The lines after the first can quote a row.
     let mut cause = cause.lines().next().unwrap_or_default().to_owned();
     if cause.contains("certificate") {
