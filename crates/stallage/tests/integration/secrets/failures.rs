@@ -107,7 +107,7 @@ async fn a_missing_key_is_asked_for_ever_more_rarely_until_the_spec_changes() {
 async fn one_account_s_backlog_holds_up_no_other() {
     const BACKLOG: usize = 600;
     let vault = Stub::vault(|_| Answer::Hang);
-    let (stuck, spec) = team_of("stuck", &vault).await;
+    let (stuck, spec) = team_of("hung-store", &vault).await;
     let other = Team::new(shared(), "unstuck", &json!({})).await;
     let store = other.add_store("fake", &fake(&[("k", "hush")])).await;
     let create = async |index| drop(stuck.try_external(&format!("db-{index}"), &spec).await.ok());

@@ -165,7 +165,7 @@ async fn each_refresh_policy_fetches_when_it_says() {
 
 #[tokio::test]
 async fn a_deleted_or_edited_secret_is_repaired_long_before_its_refresh() {
-    let (team, spec) = team_of_two_keys("repair").await;
+    let (team, spec) = team_of_two_keys("mended").await;
     let (data, secret) = (team.sync("db", &spec).await, team.secret("db"));
     for edit in [
         json!({ "stringData": { "a": "edited" } }),
