@@ -6,10 +6,11 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use stallage_testkit::objects::{ACCOUNTS, NAMESPACES};
-use stallage_testkit::{Client, Rig, Watch, eventually};
+use stallage_testkit::{Client, Rig, Watch};
 
 use super::Bench;
 use super::measure::{Samples, Target, print_ratio, print_row, resident_mib, timed};
+use super::restart::writes_over_restart;
 
 const API: &str = "/apis/external-secrets.io/v1";
 const COUNT: usize = 1000;
@@ -124,26 +125,12 @@ async fn bulk(rig: &Rig, admin: &Client) {
 
 /// A new leader fetches every value again.
 async fn rest(rig: &Rig, admin: &Client) {
-    let (count, before) = ((ROUNDS + 1) * COUNT, writes(admin).await);
-    rig.replica(0).process.terminate(Duration::from_secs(10));
-    rig.restart(0);
+    let (count, writes) = ((ROUNDS + 1) * COUNT, writes_over_restart(rig, admin).await);
     let all = f64::from(u32::try_from(count).unwrap());
-    eventually("all have been refreshed", async || rig.metric(0, SYNCS) >= all).await;
+    assert!(rig.metric(0, SYNCS) >= all, "not all have been refreshed");
     let resident = format!("{:.0} MiB resident", resident_mib(rig));
     let measure = format!("Writes over a restart and a refresh of {count} ExternalSecrets");
-    print_row(&measure, [&resident, ""], writes(admin).await - before, "", Target::AtMost(0.0));
-}
-
-/// The writes that kube-apiserver has been sent for Secrets, ExternalSecrets and stores.
-async fn writes(admin: &Client) -> f64 {
-    let is_write = |line: &&str| {
-        line.starts_with("apiserver_request_total{")
-            && (line.contains(r#"group="external-secrets.io""#) || line.contains(r#",resource="secrets""#))
-            && !["GET", "LIST", "WATCH"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")))
-    };
-    let metrics = admin.get("/metrics").await.ok();
-    let counted = metrics.as_str().unwrap().lines().filter(is_write);
-    counted.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    print_row(&measure, [&resident, ""], writes, "", Target::AtMost(0.0));
 }
 
 async fn unmanaged(rig: &Rig, admin: &Client) {
