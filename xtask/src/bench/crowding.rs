@@ -14,6 +14,8 @@ use super::stage::{Stage, create_pod, roomy};
 
 const WATCHERS: usize = 50;
 const WATCHES_EACH: usize = 10;
+/// The watches that kube-controller-manager holds, once it has discovered Spaces and Accounts.
+const COLLECTOR: f64 = 2.0;
 const FLOODERS: usize = 32;
 /// Conditions alternate this often, each held for so many samples.
 const TURNS: usize = 3;
@@ -31,14 +33,13 @@ async fn watches(rig: &Rig, stage: &Stage) {
     for index in 0..WATCHERS {
         others.push(stage.tenant(&format!("watcher-{index}"), &json!({}), 1).await.0);
     }
+    let held = || rig.metric(0, "stallage_open_watches");
+    eventually("the garbage collector watches both views", async || held() >= COLLECTOR).await;
     let (member, spaces) = stage.tenant("watched", &json!({}), 1).await;
     let mut probe =
         Probe { admin: &stage.admin, watch: watch_from_now(&member).await, space: &spaces[0], edits: 0 };
     let open = async |count: f64| {
-        eventually("the watches are as many", async || {
-            (rig.metric(0, "stallage_open_watches") - count).abs() < 0.5
-        })
-        .await;
+        eventually("the watches are as many", async || (held() - COLLECTOR - count).abs() < 0.5).await;
     };
 
     let (mut crowded, mut stalled, mut alone) = (Vec::new(), Vec::new(), Vec::new());
