@@ -11,7 +11,7 @@ use crate::chaos::scene::{REPLICAS, Scene};
 
 const SAMPLES: u32 = 240;
 /// Each measure, and the growth that is taken for noise: this much, or a twentieth if that is more.
-const MEASURES: [(&str, usize); 2] = [("resident KiB", 1024), ("descriptors", 8)];
+const MEASURES: [(&str, usize); 2] = [("heap and stacks, KiB", 1024), ("descriptors", 8)];
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -63,7 +63,8 @@ pub(crate) async fn run(options: &Options, program: PathBuf) -> anyhow::Result<(
 /// The [`MEASURES`] of a process.
 fn sample(pid: u32) -> anyhow::Result<[usize; 2]> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).context("soak needs Linux's /proc")?;
-    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
+    // The rest of what is resident is mapped code, which the kernel drops and reads again as it likes.
+    let resident = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next());
     let resident = resident.context("the replica has no resident memory")?.parse()?;
     Ok([resident, fs::read_dir(format!("/proc/{pid}/fd"))?.count()])
 }

@@ -17,6 +17,8 @@ use crate::rbac::Principals;
 /// Roughly what the journal may keep alive. A watch that falls further behind must list again.
 const JOURNAL_BYTES: usize = 4 << 20;
 const ENTRY_BYTES: usize = 256;
+/// How many entries are kept however old they are, as in kube-apiserver's watch cache.
+const MIN_ENTRIES: usize = 100;
 
 /// A record that a view lists.
 pub(crate) trait Listed: Send + Sync + 'static {
@@ -184,7 +186,18 @@ impl<T: Listed> Catalog<T> {
                 change,
             });
         }
-        while self.journal_bytes > JOURNAL_BYTES
+        self.forget_while(|catalog| catalog.journal_bytes > JOURNAL_BYTES);
+    }
+
+    /// Forgets what only a watch from before `revision` would read.
+    pub(super) fn forget_before(&mut self, revision: Revision) {
+        self.forget_while(|catalog| {
+            catalog.journal.len() > MIN_ENTRIES && catalog.journal[0].stamp < revision
+        });
+    }
+
+    fn forget_while(&mut self, is_too_long: impl Fn(&Self) -> bool) {
+        while is_too_long(self)
             && let Some(oldest) = self.journal.pop_front()
         {
             self.journal_bytes -= oldest.bytes;

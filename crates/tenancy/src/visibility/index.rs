@@ -20,6 +20,8 @@ use crate::rbac::Principals;
 const SKEW: Duration = Duration::from_millis(250);
 /// How long a request waits for a resourceVersion that has not arrived, as in kube-apiserver.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// How long a version can be watched from, at least, while the journal has room. kube-apiserver allows 75 s.
+const HISTORY: Duration = Duration::from_secs(90);
 const BOOKMARK_EVERY: Duration = Duration::from_secs(20);
 const VERDICT_LIFETIME: Duration = Duration::from_secs(10);
 const MAX_VERDICTS: usize = 2000;
@@ -58,6 +60,15 @@ impl<T: Listed> Index<T> {
                 let position = index.advance();
                 sleep(SKEW).await;
                 index.settled.store(position, Relaxed);
+            }
+        });
+        let index = self.clone();
+        tokio::spawn(async move {
+            loop {
+                let position = index.settled.load(Relaxed);
+                sleep(HISTORY).await;
+                index.catalog.write().forget_before(position);
+                index.verdicts.lock().retain(|_, (asked, _)| asked.elapsed() < VERDICT_LIFETIME);
             }
         });
     }

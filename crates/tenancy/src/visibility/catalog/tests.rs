@@ -77,6 +77,19 @@ fn a_watch_that_falls_behind_the_journal_is_told_so() {
     assert_eq!(catalog.seek(catalog.position), Some(catalog.end()));
 }
 
+#[test]
+fn old_changes_are_forgotten_but_for_the_last_hundred() {
+    let mut catalog = Catalog::new();
+    (1..=300).for_each(|revision| put(&mut catalog, &item("a", revision), &["u"], revision));
+    let changes_after = |catalog: &Catalog<Item>, revision| {
+        catalog.seek(revision).map(|mut cursor| catalog.read(&reader("u"), &mut cursor).unwrap().len())
+    };
+    catalog.forget_before(50);
+    assert_eq!((changes_after(&catalog, 40), changes_after(&catalog, 50)), (None, Some(250)));
+    catalog.forget_before(300);
+    assert_eq!((changes_after(&catalog, 199), changes_after(&catalog, 200)), (None, Some(100)));
+}
+
 /// Whatever the order of arrival, a list followed by a watch from its version ends at the truth.
 #[test]
 fn list_then_watch_converges() {
