@@ -2,7 +2,7 @@
 apiVersion: tenancy.kiosk.sh/v1alpha1
 kind: Account
 metadata:
-  name: green
+  name: teal
 spec:
   subjects:
   - {kind: User, name: grace, apiGroup: rbac.authorization.k8s.io}
@@ -22,7 +22,7 @@ spec:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: green-template-view
+  name: teal-template-view
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: stallage-template-view}
 subjects:
 - {kind: User, name: grace, apiGroup: rbac.authorization.k8s.io}

@@ -36,21 +36,21 @@ async fn the_examples_furnish_a_space_before_anyone_has_access() {
     let rig = shared();
     rig.kubectl().arg("apply").arg("-f").arg(repository("examples/templates")).run("").ok();
     let member = rig.admin().await.as_user("grace");
-    let created = member.post(SPACES, &space("green-1")).await.ok();
+    let created = member.post(SPACES, &space("teal-1")).await.ok();
     assert_eq!(created["status"]["conditions"][0]["status"], "True");
     assert!(created["metadata"]["annotations"].is_null(), "{created}");
 
     let policy = member
-        .get("/apis/networking.k8s.io/v1/namespaces/green-1/networkpolicies/same-account-only")
+        .get("/apis/networking.k8s.io/v1/namespaces/teal-1/networkpolicies/same-account-only")
         .await
         .ok();
     assert_eq!(
         policy["spec"]["ingress"][0]["from"][0]["namespaceSelector"]["matchLabels"]["kiosk.sh/account"],
-        "green"
+        "teal"
     );
-    let limits = member.get(&format!("{NAMESPACES}/green-1/limitranges/default-limits")).await.ok();
+    let limits = member.get(&format!("{NAMESPACES}/teal-1/limitranges/default-limits")).await.ok();
     assert_eq!(limits["spec"]["limits"][0]["default"], json!({ "cpu": "500m", "memory": "512Mi" }));
-    let bindings = member.get(&format!("{RBAC}/namespaces/green-1/rolebindings")).await.ok();
+    let bindings = member.get(&format!("{RBAC}/namespaces/teal-1/rolebindings")).await.ok();
     let first_access = bindings["items"].as_array().unwrap().iter().map(revision).min().unwrap();
     assert!(first_access > revision(&policy).max(revision(&limits)));
 }
