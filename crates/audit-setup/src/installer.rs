@@ -189,8 +189,9 @@ fn indented(text: &str, columns: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::yaml::{parse, text};
+    use crate::yaml::parse;
     use crate::{Depth, Log};
+    use stallage_platform::json::text;
 
     #[test]
     fn each_installer_gets_flags_and_mounts_in_its_own_form() {

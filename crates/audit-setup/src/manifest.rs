@@ -7,10 +7,11 @@ mod transcribe;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use stallage_platform::json::{items, text};
 
 use crate::Error;
 use crate::settings::{FILES_VOLUME, LOG_VOLUME, Log, LogPath, Sinks, WEBHOOK_FILE};
-use crate::yaml::{self, list, text};
+use crate::yaml;
 
 /// Its value changes with the files, which makes the kubelet restart the pod.
 const REVISION: &str = "stallage.dev/audit-revision";
@@ -29,7 +30,7 @@ impl<'a> Manifest<'a> {
     pub(crate) fn parse(source: &'a str) -> Result<Self, Error> {
         let pod =
             yaml::parse(source).map_err(|cause| Error::Manifest(format!("it is not valid YAML: {cause}")))?;
-        let containers = list(&pod["spec"]["containers"]);
+        let containers = items(&pod["spec"]["containers"]);
         // No kube-apiserver runs without this flag. Inside a shell's command line, it cannot be found.
         let container = containers.iter().position(|container| flag(container, "etcd-servers").is_some());
         let well_formed = pod["kind"] == "Pod"
@@ -74,7 +75,7 @@ impl<'a> Manifest<'a> {
             let root = Path::new(self.volume(text(&mount["name"]))?["hostPath"]["path"].as_str()?);
             Some((rest.as_os_str().len(), root.components().chain(rest.components()).collect()))
         };
-        let innermost = list(&self.container()["volumeMounts"]).iter().filter_map(through).min();
+        let innermost = items(&self.container()["volumeMounts"]).iter().filter_map(through).min();
         innermost.map_or_else(|| path.into(), |(_, path)| path)
     }
 
@@ -121,7 +122,7 @@ impl<'a> Manifest<'a> {
                 mount["readOnly"] = true.into();
             }
             // Two mounts at one path make the pod invalid, and the kubelet would stop the server for good.
-            let mounts = list(&next.container()["volumeMounts"]);
+            let mounts = items(&next.container()["volumeMounts"]);
             match mounts.iter().find(|it| Path::new(text(&it["mountPath"])) == Path::new(volume.path)) {
                 None => push(&mut next.container_mut()["volumeMounts"], mount),
                 Some(it) if next.serves(it, volume.path) && (volume.read_only || it["readOnly"] != true) => {}
@@ -186,7 +187,7 @@ impl<'a> Manifest<'a> {
     }
 
     fn add_arguments(&mut self, arguments: impl IntoIterator<Item = String>) {
-        let field = if list(&self.container()["args"]).is_empty() { "command" } else { "args" };
+        let field = if items(&self.container()["args"]).is_empty() { "command" } else { "args" };
         arguments.into_iter().for_each(|argument| push(&mut self.container_mut()[field], argument.into()));
     }
 
@@ -197,7 +198,7 @@ impl<'a> Manifest<'a> {
     }
 
     fn volume(&self, name: &str) -> Option<&Value> {
-        list(&self.pod["spec"]["volumes"]).iter().find(|volume| volume["name"] == name)
+        items(&self.pod["spec"]["volumes"]).iter().find(|volume| volume["name"] == name)
     }
 
     fn container(&self) -> &Value {
@@ -218,7 +219,7 @@ fn identity(pod: &Value) -> (&str, &str) {
 }
 
 fn flag<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
-    ARGUMENT_LISTS.iter().rev().find_map(|field| Some(find_flag(list(&container[field]), name)?.1))
+    ARGUMENT_LISTS.iter().rev().find_map(|field| Some(find_flag(items(&container[field]), name)?.1))
 }
 
 /// The last use of a flag, which is the one that counts.

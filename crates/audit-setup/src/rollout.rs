@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
+use stallage_platform::json::{items, text};
 use stallage_platform::{Cluster, path};
 
-use crate::yaml::{holds, list, text};
+use crate::yaml::holds;
 use crate::{Error, Progress};
 
 /// One name for all nodes, so that even two rollouts cannot have two servers down at once.
@@ -161,7 +162,7 @@ impl Rollout {
         let all: Value = self.cluster.get("/api/v1/nodes").send().await?;
         let has_role =
             |node: &&Value| ROLES.iter().any(|role| node["metadata"]["labels"].get(role).is_some());
-        let nodes: Vec<&Value> = list(&all["items"]).iter().filter(has_role).collect();
+        let nodes: Vec<&Value> = items(&all["items"]).iter().filter(has_role).collect();
         let name = |node: &&Value| text(&node["metadata"]["name"]).to_owned();
         if nodes.is_empty() {
             return Err(Error::Rollout(format!(
@@ -181,7 +182,7 @@ impl Rollout {
         loop {
             let call = self.cluster.get(&path::within::<Pod>("kube-system"));
             let servers: Value = call.query("labelSelector", "component=kube-apiserver").send().await?;
-            let down = list(&servers["items"])
+            let down = items(&servers["items"])
                 .iter()
                 .filter(|pod| !holds(pod, "Ready"))
                 .map(|pod| text(&pod["spec"]["nodeName"]))

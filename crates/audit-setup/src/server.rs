@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use stallage_platform::json::{items, text};
 use stallage_platform::{Call, Cluster};
 
-use crate::yaml::{holds, list, text};
+use crate::yaml::holds;
 use crate::{Error, Policy, Request, Target};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -70,7 +71,7 @@ impl Server {
             self.0.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review).send().await?;
         let caller = &review["status"]["userInfo"];
         let groups: Vec<String> =
-            list(&caller["groups"]).iter().map(|group| text(group).to_owned()).collect();
+            items(&caller["groups"]).iter().map(|group| text(group).to_owned()).collect();
         let recorded = PROBED.into_iter().find(|resource| {
             let target = Target::Resource {
                 group: "",
@@ -90,7 +91,7 @@ impl Server {
 
     pub(crate) async fn has_nodes(&self) -> bool {
         let nodes = self.0.get("/api/v1/nodes").query("limit", "1").send::<Value>().await;
-        nodes.is_ok_and(|nodes| !list(&nodes["items"]).is_empty())
+        nodes.is_ok_and(|nodes| !items(&nodes["items"]).is_empty())
     }
 
     /// The nodes and APIServices that are not well. An outage of the API can leave some so for a minute.
@@ -101,7 +102,7 @@ impl Server {
             ("APIService", "/apis/apiregistration.k8s.io/v1/apiservices", "Available"),
         ] {
             let objects: Value = self.0.get(path).send().await.ok()?;
-            let ailing = list(&objects["items"]).iter().filter(|object| !holds(object, condition));
+            let ailing = items(&objects["items"]).iter().filter(|object| !holds(object, condition));
             names.extend(ailing.map(|object| format!("{kind} {}", text(&object["metadata"]["name"]))));
         }
         Some(names)

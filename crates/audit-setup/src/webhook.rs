@@ -5,11 +5,11 @@ use std::path::Path;
 use k8s_openapi::api::core::v1::Service;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
+use stallage_platform::json::text;
 use stallage_platform::{Cluster, path};
 
 use crate::Error;
 use crate::manifest::authority;
-use crate::yaml::text;
 
 /// It exists only while Stallage has an audit store.
 const API_SERVICE: &str = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.audit.stallage.dev";

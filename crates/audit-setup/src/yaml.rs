@@ -1,6 +1,7 @@
-//! YAML as Kubernetes reads it, and JSON values as plain lists and strings.
+//! YAML as Kubernetes reads it.
 
 use serde_json::Value;
+use stallage_platform::json::items;
 
 /// One document. A key that stands twice is an error.
 pub(crate) fn parse(text: &str) -> Result<Value, String> {
@@ -33,15 +34,7 @@ fn is_marker(line: &str) -> bool {
     rest.is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace))
 }
 
-pub(crate) fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
 /// Whether the object's condition of this type is True.
 pub(crate) fn holds(object: &Value, condition: &str) -> bool {
-    list(&object["status"]["conditions"]).iter().any(|it| it["type"] == condition && it["status"] == "True")
+    items(&object["status"]["conditions"]).iter().any(|it| it["type"] == condition && it["status"] == "True")
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use stallage_api::audit::{GROUP, VERSION};
-use stallage_platform::install::{Installation, MANAGED_BY};
+use stallage_platform::install::{Installation, is_managed};
 use stallage_platform::{Cluster, Controller, Error, Next, Queue, Reconciler, Term};
 
 /// Takes an `EventList` from whoever may create `imports` across the cluster.
@@ -55,7 +55,7 @@ impl Reconciler for Withdrawal {
 
     async fn reconcile(&self, path: &str) -> Result<Next, Error> {
         let service: Value = self.0.get(path).optional().await?.unwrap_or_default();
-        if service["metadata"]["labels"][MANAGED_BY.0] == MANAGED_BY.1 {
+        if is_managed(&service) {
             tracing::info!(path, "removing the APIService of the audit trail, which is off");
             self.0.delete_exactly(path, service["metadata"]["uid"].as_str().unwrap_or_default()).await?;
         }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use serde_json::Value;
 use stallage_platform::{is_unprintable, printable};
 
-const TABLE_HEADER: [&str; 6] = ["TIME", "NAMESPACE", "USER", "VERB", "OBJECT", "CODE"];
+const TABLE_HEADER: [&str; 7] = ["TIME", "NAMESPACE", "USER", "VERB", "OBJECT", "CODE", "REASON"];
 /// One long value must not push every other row's columns off the screen.
 const MAX_COLUMN: usize = 60;
 
@@ -32,15 +32,19 @@ const CSV_COLUMNS: [(&str, &str); 18] = [
 ];
 
 /// Writes rows as they come. Columns only ever widen.
-#[derive(Default)]
 pub struct Table {
-    widths: Option<[usize; 6]>,
+    widths: Option<[usize; 7]>,
+    has_reasons: bool,
 }
 
 impl Table {
+    pub fn new(has_reasons: bool) -> Self {
+        Self { widths: None, has_reasons }
+    }
+
     pub fn write(&mut self, output: &mut dyn Write, events: &[Value]) -> io::Result<()> {
         let header = (self.widths.is_none() && !events.is_empty()).then(|| TABLE_HEADER.map(String::from));
-        let rows: Vec<[String; 6]> = header.into_iter().chain(events.iter().map(row)).collect();
+        let rows: Vec<[String; 7]> = header.into_iter().chain(events.iter().map(row)).collect();
         for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
             let width = &mut self.widths.get_or_insert_default()[column];
             *width = cell.chars().count().min(MAX_COLUMN).max(*width);
@@ -48,13 +52,14 @@ impl Table {
         for row in &rows {
             let cells =
                 row.iter().zip(self.widths.unwrap_or_default()).map(|(cell, width)| format!("{cell:width$}"));
+            let cells = cells.take(row.len() - usize::from(!self.has_reasons));
             writeln!(output, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
         }
         Ok(())
     }
 }
 
-fn row(event: &Value) -> [String; 6] {
+fn row(event: &Value) -> [String; 7] {
     let denied = if event["denied"] == true { " denied" } else { "" };
     [
         plain(&event["metadata"]["creationTimestamp"]),
@@ -63,6 +68,7 @@ fn row(event: &Value) -> [String; 6] {
         verb(event),
         object(event),
         plain(&event["responseStatus"]["code"]) + denied,
+        plain(&event["responseStatus"]["message"]),
     ]
 }
 
@@ -156,7 +162,7 @@ mod tests {
     fn a_user_s_text_cannot_steer_a_terminal_or_forge_a_row() {
         let event = json!({ "user": { "username": "a\u{1b}[2J\nb\u{9b}\u{202e}é" } });
         let (mut table, mut csv) = (Vec::new(), Vec::new());
-        Table::default().write(&mut table, std::slice::from_ref(&event)).unwrap();
+        Table::new(true).write(&mut table, std::slice::from_ref(&event)).unwrap();
         write_csv(&mut csv, std::slice::from_ref(&event), true).unwrap();
         for text in [table, csv].map(|bytes| String::from_utf8(bytes).unwrap()) {
             assert!(text.contains(r"a\u{1b}[2J\nb\u{9b}\u{202e}é") && text.lines().count() == 2, "{text}");
@@ -164,6 +170,16 @@ mod tests {
         let json = inert_json(&format!("{event:#}"));
         assert!(!json.contains(['\u{1b}', '\u{9b}', '\u{202e}']));
         assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), event);
+    }
+
+    #[test]
+    fn the_reason_is_a_column_only_on_request() {
+        let event = json!({ "denied": true, "responseStatus": { "code": 403, "message": "over quota" } });
+        for (has_reasons, ending) in [(true, "403 denied  over quota\n"), (false, "403 denied\n")] {
+            let mut table = Vec::new();
+            Table::new(has_reasons).write(&mut table, std::slice::from_ref(&event)).unwrap();
+            assert!(table.ends_with(ending.as_bytes()), "{}", String::from_utf8_lossy(&table));
+        }
     }
 
     #[test]

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 use serde_json::Value;
+use stallage_platform::json::{items, name, text};
 
 pub(crate) use self::item::{Item, Problem, State};
 pub(crate) use self::usage::Usage;
@@ -81,7 +82,7 @@ impl Status {
             problems.extend(Problem::all(Kind::Account, account, name(account)));
         }
         for space in &seen.spaces {
-            let owner = text(space, "/spec/account");
+            let owner = text(&space["spec"]["account"]);
             if !owner.is_empty() {
                 owners.insert(name(space), owner);
                 spaces.entry(owner).or_default().push(Space::of(space));
@@ -96,8 +97,8 @@ impl Status {
         let mut items = Vec::new();
         for (kind, object) in &seen.others {
             let owner = match kind {
-                Kind::AccountQuota => text(object, "/spec/account"),
-                _ => owners.get(text(object, "/metadata/namespace")).copied().unwrap_or_default(),
+                Kind::AccountQuota => text(&object["spec"]["account"]),
+                _ => owners.get(text(&object["metadata"]["namespace"])).copied().unwrap_or_default(),
             };
             let concerns_only = only.is_some_and(|account| match kind {
                 Kind::AccountPolicy => strings(&account["status"]["policies"]).any(|it| it == name(object)),
@@ -124,10 +125,10 @@ impl Status {
 impl Account {
     fn of(account: &Value, spaces: Vec<Space>) -> Self {
         let member = |subject: &Value| Member {
-            kind: text(subject, "/kind").into(),
-            name: match text(subject, "/namespace") {
-                "" => text(subject, "/name").into(),
-                namespace => format!("{namespace}/{}", text(subject, "/name")),
+            kind: text(&subject["kind"]).into(),
+            name: match text(&subject["namespace"]) {
+                "" => text(&subject["name"]).into(),
+                namespace => format!("{namespace}/{}", text(&subject["name"])),
             },
         };
         // The status counts Spaces that the caller cannot see, and the list has those that the status has not yet.
@@ -135,12 +136,12 @@ impl Account {
         Self {
             name: name(account).into(),
             state: State::of(account),
-            members: entries(&account["spec"]["subjects"]).map(member).collect(),
-            name_prefix: text(account, "/spec/space/namePrefix").into(),
+            members: items(&account["spec"]["subjects"]).iter().map(member).collect(),
+            name_prefix: text(&account["spec"]["space"]["namePrefix"]).into(),
             space_count: counted.max(spaces.len() as u64),
             space_limit: account["spec"]["space"]["limit"].as_u64(),
             spaces,
-            quotas: entries(&account["status"]["quota"]["items"]).flat_map(Usage::under).collect(),
+            quotas: items(&account["status"]["quota"]["items"]).iter().flat_map(Usage::under).collect(),
             items: None,
         }
     }
@@ -150,30 +151,16 @@ impl Space {
     fn of(space: &Value) -> Self {
         Self {
             name: name(space).into(),
-            account: text(space, "/spec/account").into(),
-            uid: text(space, "/metadata/uid").into(),
-            created: text(space, "/metadata/creationTimestamp").into(),
+            account: text(&space["spec"]["account"]).into(),
+            uid: text(&space["metadata"]["uid"]).into(),
+            created: text(&space["metadata"]["creationTimestamp"]).into(),
             state: State::of(space),
         }
     }
 }
 
-/// The string at a path of fields, such as `/metadata/name`, or an empty one.
-pub(crate) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    let steps = pointer.split('/').skip(1);
-    steps.fold(object, |parent, step| &parent[step]).as_str().unwrap_or_default()
-}
-
-pub(crate) fn name(object: &Value) -> &str {
-    text(object, "/metadata/name")
-}
-
-fn entries(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 pub(crate) fn strings(list: &Value) -> impl Iterator<Item = &str> {
-    entries(list).filter_map(Value::as_str)
+    items(list).iter().filter_map(Value::as_str)
 }
 
 #[cfg(test)]

@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::Value;
+use stallage_platform::json::text;
 use stallage_platform::watch::{self, Event};
 use stallage_platform::{Cluster, Error, Revision, revision_of};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{Instant, sleep_until};
 
 use crate::collection::Collection;
-use crate::model::text;
 
 /// Each watch holds a connection, and some systems allow a process only 256.
 const MAX_WATCHES: usize = 128;
@@ -125,6 +125,6 @@ fn keyed(mut object: Value) -> ((String, String), Object) {
         metadata.remove("managedFields");
         metadata.remove("annotations");
     }
-    let key = (text(&object, "/metadata/namespace").into(), text(&object, "/metadata/name").into());
+    let key = (text(&object["metadata"]["namespace"]).into(), text(&object["metadata"]["name"]).into());
     (key, Arc::new(object))
 }

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use futures::{StreamExt, future, stream};
 use stallage_api::did_you_mean;
 use stallage_platform::Error;
+use stallage_platform::json::{name, text};
 
 use crate::collection::{Collection, Kind};
-use crate::model::{Seen, Status, name, strings, text};
+use crate::model::{Seen, Status, strings};
 use crate::reader::{Listing, Object, Reader};
 
 const MAX_SPACES_ENTERED: usize = 50;
@@ -46,13 +47,13 @@ pub async fn survey(reader: &Reader, focus: &Focus) -> Result<Status, SurveyErro
     let chosen = match focus {
         Focus::All => None,
         Focus::Account(account) => Some(find("Account", &accounts, account)?),
-        Focus::OwnerOf(space) => match text(&*find("Space", &spaces, space)?, "/spec/account") {
+        Focus::OwnerOf(space) => match text(&find("Space", &spaces, space)?["spec"]["account"]) {
             "" => return Err(SurveyError::Unowned(space.clone())),
             account => Some(find("Account", &accounts, account)?),
         },
     };
     if let Some(account) = &chosen {
-        spaces.retain(|space| text(space, "/spec/account") == name(account));
+        spaces.retain(|space| text(&space["spec"]["account"]) == name(account));
         accounts = vec![account.clone()];
     }
 
@@ -88,7 +89,7 @@ fn find(kind: &'static str, objects: &[Object], wanted: &str) -> Result<Object, 
 
 /// What a member of `account` may ask for instead of the kinds that were `refused`.
 fn within(account: &Object, refused: &[Kind], seen: &mut Seen) -> Vec<Collection> {
-    let owned = seen.spaces.iter().filter(|space| text(space, "/spec/account") == name(account));
+    let owned = seen.spaces.iter().filter(|space| text(&space["spec"]["account"]) == name(account));
     let spaces: Vec<&str> = owned.map(|space| name(space)).collect();
     let mut collections = Vec::new();
     for &kind in refused {

@@ -1,18 +1,18 @@
 //! Recognising kiosk's objects, for the check on leftovers and for `stallage migrate`.
 
 use serde_json::Value;
-
-use crate::json::{is_stallage_s, list, text};
+use stallage_platform::install::is_managed;
+use stallage_platform::json::{items, text};
 
 /// Left on kiosk's emptied webhook configuration, so that an interrupted migration still finds kiosk.
 pub const KIOSK_NAMESPACE: &str = "stallage.dev/kiosk-namespace";
 
 /// kiosk's namespace, if this webhook configuration is kiosk's.
 pub fn namespace_behind(configuration: &Value) -> Option<String> {
-    let kiosk = list(&configuration["webhooks"])
+    let kiosk = items(&configuration["webhooks"])
         .iter()
         .find(|webhook| ["accountquota.kiosk.sh", "config.kiosk.sh"].contains(&text(&webhook["name"])));
-    let namespace = match kiosk.filter(|_| !is_stallage_s(configuration)) {
+    let namespace = match kiosk.filter(|_| !is_managed(configuration)) {
         Some(webhook) => Some(text(&webhook["clientConfig"]["service"]["namespace"])),
         None => configuration["metadata"]["annotations"][KIOSK_NAMESPACE].as_str(),
     };

@@ -17,11 +17,13 @@ use serde_json::{Value, json};
 use stallage_api::config::Account;
 use stallage_api::policy::AccountPolicy;
 use stallage_api::{keys, tenancy};
+use stallage_platform::install::is_managed;
+use stallage_platform::json::{items, name, text};
 use stallage_platform::{Cluster, Error, path};
 
 pub(crate) use self::details::{Backend, Details, KioskHome, Remains};
 use self::reader::{Only, Reader};
-use crate::json::{is_stallage_s, list, name, named, text};
+use crate::json::named;
 
 pub(crate) const TENANCY_API: &str = "v1alpha1.tenancy.kiosk.sh";
 pub(crate) const AUDIT_API: &str = "v1alpha1.audit.stallage.dev";
@@ -112,7 +114,7 @@ impl Lists {
             all::<ClusterRoleBinding>(reader),
             all::<Account>(reader),
         );
-        let own = named(or_none(&api_services), TENANCY_API).filter(|service| is_stallage_s(service));
+        let own = named(or_none(&api_services), TENANCY_API).filter(|service| is_managed(service));
         Self {
             namespace: own
                 .and_then(|own| own["spec"]["service"]["namespace"].as_str())
@@ -136,13 +138,14 @@ impl Lists {
 
     /// Whether kube-apiserver sends anything to Stallage.
     pub(crate) fn is_registered(&self) -> Result<bool, &Error> {
-        Ok(self.api_services.as_ref()?.iter().chain(self.configurations.as_ref()?).any(is_stallage_s))
+        Ok(self.api_services.as_ref()?.iter().chain(self.configurations.as_ref()?).any(is_managed))
     }
 
     /// Whether External Secrets Operator syncs, and Stallage only admits. Only then are there PushSecrets to fence.
     pub(crate) fn secrets_are_external(&self) -> Result<bool, &Error> {
         let mut fences = self.configurations.as_ref()?.iter().filter(|it| name(it) == "stallage-secrets");
-        Ok(fences.any(|it| list(&it["webhooks"][0]["rules"][0]["resources"]).contains(&"pushsecrets".into())))
+        Ok(fences
+            .any(|it| items(&it["webhooks"][0]["rules"][0]["resources"]).contains(&"pushsecrets".into())))
     }
 
     /// The name of each Space's Account.

@@ -24,6 +24,11 @@ impl<'a, T> Change<'a, T> {
         self.old.into_iter().chain(self.new)
     }
 
+    /// The new record, or the old one if the object has gone.
+    pub fn subject(&self) -> Option<&'a Arc<T>> {
+        self.new.or(self.old)
+    }
+
     /// Whether the object came or went, or `aspect` of it changed.
     pub fn alters<A: PartialEq>(&self, aspect: impl Fn(&'a T) -> A) -> bool {
         self.old.map(|old| aspect(old)) != self.new.map(|new| aspect(new))
@@ -32,7 +37,12 @@ impl<'a, T> Change<'a, T> {
 
 type Listener<T> = Box<dyn Fn(&Change<'_, T>) + Send + Sync>;
 
-/// Records by `name`, or `namespace/name`, with one secondary index.
+/// `namespace/name`, or the name of an object that is in no namespace.
+pub fn cache_key(namespace: &str, name: &str) -> String {
+    if namespace.is_empty() { name.into() } else { format!("{namespace}/{name}") }
+}
+
+/// Records by [`cache_key`], with one secondary index.
 pub struct Cache<T>(Arc<Shared<T>>);
 
 struct Shared<T> {
@@ -137,13 +147,10 @@ impl<T: Send + Sync + 'static> Cache<T> {
         project: &dyn Fn(&RawValue) -> serde_json::Result<T>,
         unlisted: &mut Option<HashSet<String>>,
     ) {
-        let key = |namespace: &str, name: String| {
-            if namespace.is_empty() { name } else { format!("{namespace}/{name}") }
-        };
         let position = match event {
             Event::Listing => return *unlisted = Some(self.keys().into_iter().collect()),
             Event::Put(identity, object) => {
-                let key = key(&identity.namespace, identity.name);
+                let key = cache_key(&identity.namespace, &identity.name);
                 unlisted.as_mut().map(|keys| keys.remove(&key));
                 let known = self.0.contents.read().records.get(&key).map(|(revision, _)| *revision);
                 if known != Some(identity.revision) {
@@ -157,7 +164,7 @@ impl<T: Send + Sync + 'static> Cache<T> {
                 identity.revision
             }
             Event::Deleted(identity) => {
-                self.change(&key(&identity.namespace, identity.name), None, identity.revision);
+                self.change(&cache_key(&identity.namespace, &identity.name), None, identity.revision);
                 identity.revision
             }
             Event::Listed(revision) => {

@@ -37,6 +37,11 @@ impl Error {
         }
     }
 
+    /// Whether the object has changed, come or gone since the writer read it.
+    pub fn is_outdated(&self) -> bool {
+        matches!(self.code(), Some(404 | 409))
+    }
+
     /// Whether the request certainly had no effect. After a timeout or a server fault, it may have had.
     pub fn is_definite(&self) -> bool {
         matches!(self.code(), Some(400..=407 | 409..=499))
@@ -127,7 +132,7 @@ impl Cluster {
     pub async fn delete_exactly(&self, path: &str, uid: &str) -> Result<(), Error> {
         let options = json!({ "preconditions": { "uid": uid }, "propagationPolicy": "Background" });
         match self.delete(path, &options).run().await {
-            Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(()),
+            Err(error) if error.is_outdated() => Ok(()),
             outcome => outcome,
         }
     }
@@ -180,6 +185,11 @@ impl Call<'_> {
     /// Asks for the object's metadata alone.
     pub fn metadata_only(self) -> Self {
         self.accept("application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")
+    }
+
+    /// [`Self::metadata_only`] for a list.
+    pub fn metadata_of_each(self) -> Self {
+        self.accept("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json")
     }
 
     pub fn accept(mut self, media_type: &'static str) -> Self {

@@ -108,7 +108,7 @@ impl Controller {
             Ok(Next::After(delay)) => self.queue.add_after(&key, delay),
             Err(error) => {
                 // A stale cache loses a race now and then; only a repeat is a fault.
-                if last_retry.is_some() || !matches!(error.code(), Some(404 | 409)) {
+                if last_retry.is_some() || !error.is_outdated() {
                     self.errors.fetch_add(1, Relaxed);
                     tracing::warn!(controller = self.name, key, %error, "cannot reconcile; retrying");
                 }

@@ -16,6 +16,9 @@ pub use self::webhook::{Hook, Phase, Reach};
 /// The label on what Stallage creates for its own use.
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "stallage");
 
+/// Selects what bears [`MANAGED_BY`].
+pub const MANAGED: &str = "app.kubernetes.io/managed-by=stallage";
+
 const EXTERNAL_SERVICE: &str = "stallage-external";
 
 /// Where Stallage runs, and how kube-apiserver reaches it.
@@ -156,6 +159,10 @@ impl Installation {
             },
         }))
     }
+}
+
+pub fn is_managed(object: &Value) -> bool {
+    object["metadata"]["labels"][MANAGED_BY.0] == MANAGED_BY.1
 }
 
 /// Selects the namespaces that bear an owner's label.

@@ -84,7 +84,7 @@ impl Ledgers {
     pub fn subscribe(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
         self.store.cache.subscribe(move |change| {
             if change.alters(|stored| stored.ledger.as_ref().map(|ledger| (&ledger.limits, ledger.frozen))) {
-                change.both().take(1).for_each(|stored| listener(&stored.account));
+                change.subject().into_iter().for_each(|stored| listener(&stored.account));
             }
         });
     }

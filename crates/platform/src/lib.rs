@@ -6,6 +6,7 @@
 //! off. A capability gets a [`Platform`] and hands back a [`Capability`].
 
 pub mod install;
+pub mod json;
 pub mod ledger;
 pub mod path;
 pub mod status;
@@ -27,7 +28,7 @@ mod replicas;
 mod text;
 
 pub use access::{Permission, Verdict};
-pub use cache::{Cache, Change};
+pub use cache::{Cache, Change, cache_key};
 pub use certificates::{CertificateError, CertificateSource, Issued};
 pub use cluster::{Call, Cluster, Error, root_cause};
 pub use controller::{Controller, Next, Reconciler};
@@ -44,6 +45,11 @@ pub type Revision = u64;
 /// The resourceVersion of `object`, or 0 if it has none.
 pub fn revision_of(object: &serde_json::Value) -> Revision {
     object["metadata"]["resourceVersion"].as_str().and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
+/// [`revision_of`] a typed object.
+pub fn revision_in(metadata: &kube::core::ObjectMeta) -> Revision {
+    metadata.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
 }
 
 /// `length` random characters that are valid in any name, and spell no words.

@@ -24,8 +24,8 @@ use crate::lease::Leases;
 use crate::ledger::{Keeper, Ledgers};
 use crate::watch::Source;
 use crate::{
-    AccountRecord, Cache, CertificateError, CertificateSource, Cluster, Controller, Error, NamespaceRecord,
-    Replicas, front_proxy, leader, path,
+    AccountRecord, Cache, CertificateError, CertificateSource, Change, Cluster, Controller, Error,
+    NamespaceRecord, Replicas, front_proxy, leader, path,
 };
 
 /// A replica whose watches fail for longer than this serves stale answers, and says that it is not ready.
@@ -141,6 +141,20 @@ impl Platform {
         let leading = Gauge::default();
         self.metrics.lock().register("leader", "1 while this replica runs the controllers", leading.clone());
         leader::campaign(self.leases.clone(), self.controllers.clone(), leading, shutdown).await;
+    }
+
+    /// Calls `listener` with each namespace of an Account, when a change of that Account `matters`.
+    pub fn on_account_change(
+        &self,
+        matters: fn(&Change<'_, AccountRecord>) -> bool,
+        listener: impl Fn(&str) + Send + Sync + 'static,
+    ) {
+        let namespaces = self.namespaces.clone();
+        self.accounts.subscribe(move |change| {
+            if let Some(account) = change.subject().filter(|_| matters(change)) {
+                namespaces.find(&account.name).iter().for_each(|namespace| listener(&namespace.name));
+            }
+        });
     }
 
     /// The Account that owns `namespace`. If the cache knows of none, kube-apiserver is asked.

@@ -8,13 +8,14 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::lease::{self, Leases};
@@ -43,6 +44,13 @@ struct Topic {
     awaited: Revision,
 }
 
+impl Topic {
+    /// How far a replica must have read to know all that is notable up to `revision`.
+    fn notable_by(&self, revision: Revision) -> Revision {
+        if *self.position.borrow() >= revision { self.awaited.min(revision) } else { revision }
+    }
+}
+
 impl Replicas {
     pub(crate) fn new(leases: Leases) -> Arc<Self> {
         let name = format!("{PREFIX}{}", crate::random_suffix(10));
@@ -65,9 +73,13 @@ impl Replicas {
         self.topics.lock().insert(topic, Topic { position: cache.positions(), awaited: 0 });
         let replicas = self.clone();
         cache.subscribe(move |change| {
-            if notable(change) && replicas.has_peers() {
-                replicas.topics.lock().entry(topic).and_modify(|topic| topic.awaited = change.revision);
-                replicas.news.notify_one();
+            if notable(change) {
+                let mut topics = replicas.topics.lock();
+                topics.entry(topic).and_modify(|topic| topic.awaited = topic.awaited.max(change.revision));
+                drop(topics);
+                if replicas.has_peers() {
+                    replicas.news.notify_one();
+                }
             }
         });
     }
@@ -85,10 +97,16 @@ impl Replicas {
     pub async fn propagate(&self, writes: &[(&'static str, Revision)]) {
         let deadline = Instant::now() + PATIENCE;
         self.catch_up(writes, deadline).await;
+        // A write that changes nothing returns the revision of another, of which no replica may hurry to tell.
+        let writes: Vec<_> = (writes.iter())
+            .map(|&(name, revision)| {
+                (name, self.topics.lock().get(name).map_or(revision, |it| it.notable_by(revision)))
+            })
+            .collect();
         let mut changes = self.leases.cache.positions();
         loop {
             let behind: Vec<String> = (self.peers().iter())
-                .filter(|peer| !has_read(peer, writes))
+                .filter(|peer| !has_read(peer, &writes))
                 .filter_map(|peer| peer.resource_version())
                 .filter(|version| !self.silent.lock().contains(version))
                 .collect();
@@ -129,9 +147,7 @@ impl Replicas {
     pub(crate) async fn report(&self, stopped: CancellationToken) {
         let report = async {
             loop {
-                if timeout(HEARTBEAT, self.news.notified()).await.is_err() {
-                    self.forget_the_dead().await;
-                }
+                timeout(HEARTBEAT, self.news.notified()).await.ok();
                 let awaited: Vec<_> =
                     self.topics.lock().iter().map(|(name, topic)| (*name, topic.awaited)).collect();
                 self.catch_up(&awaited, Instant::now() + PATIENCE).await;
@@ -140,7 +156,13 @@ impl Replicas {
                 }
             }
         };
-        stopped.run_until_cancelled(report).await;
+        let sweep = async {
+            loop {
+                sleep(HEARTBEAT).await;
+                self.forget_the_dead().await;
+            }
+        };
+        stopped.run_until_cancelled(join(report, sweep)).await;
         // If this fails, the Lease expires.
         timeout(PATIENCE, self.leases.cluster.delete(&self.leases.path(&self.name), &json!({})).run())
             .await

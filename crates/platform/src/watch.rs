@@ -107,7 +107,8 @@ pub async fn follow(cluster: &Cluster, source: &Source, sink: &mut (dyn FnMut(Ev
                 // Too old to resume, or too new because etcd was restored.
                 if matches!(error.code(), Some(410 | 504)) {
                     position = None;
-                } else if outage.begin() {
+                }
+                if error.code() != Some(410) && outage.begin() {
                     tracing::warn!(path = source.path, %error, "watch interrupted; retrying");
                 }
                 tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
@@ -142,8 +143,7 @@ pub async fn list(
     loop {
         let mut call = source.request(cluster).query("limit", PAGE_SIZE).query("continue", next);
         if source.metadata_only {
-            call = call
-                .accept("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json");
+            call = call.metadata_of_each();
         }
         let text = call.text().await?;
         let Page { metadata, items } = serde_json::from_str(&text)?;

@@ -23,7 +23,7 @@ use stallage_api::keys;
 use stallage_api::policy::expand;
 
 pub(crate) use self::enforce::{CLAIMS, HOST_RESOURCES, hostnames};
-pub use self::mutate::field_of;
+pub use self::mutate::{diff, field_of};
 pub use self::policy::{Policy, PolicyId};
 pub(crate) use self::set::MAX_PER_SPACE;
 pub use self::set::PolicySet;
@@ -160,11 +160,6 @@ impl<'a> Decision<'a> {
         self.steps.set(self.steps.get().saturating_add(steps));
         if self.steps.get() > Self::MAX_STEPS { Err(Undecided::TooCostly) } else { Ok(()) }
     }
-}
-
-/// The items of a list. Anything else has none.
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// The text of a string that is not empty.

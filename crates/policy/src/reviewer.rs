@@ -12,7 +12,7 @@ use stallage_platform::Error;
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Operation, Review, Reviewer};
 
-use crate::decide::{CLAIMS, PODS, Request, Rules, Taken, describe, hostnames};
+use crate::decide::{CLAIMS, PODS, Request, Rules, Taken, describe, diff, hostnames};
 use crate::store::{Site, Store};
 use crate::{pod_security, volumes};
 
@@ -65,9 +65,7 @@ fn mutate(store: &Store, site: &Site, review: &Review<'_>) -> Result<Admitted, R
     let subject = Subject::of(review)?;
     Ok(match rules.mutate(&subject.request()).map_err(|why| subject.refuse(review, why))? {
         Cow::Borrowed(_) => Admitted::default(),
-        Cow::Owned(mutated) => {
-            Admitted { patch: json_patch::diff(&subject.object, &mutated).0, ..Admitted::default() }
-        }
+        Cow::Owned(mutated) => Admitted { patch: diff(&subject.object, &mutated), ..Admitted::default() },
     })
 }
 

@@ -9,7 +9,9 @@ use serde_json::value::RawValue;
 use stallage_api::FieldError;
 use stallage_api::policy::{AccountPolicy, PolicyStatus, SpacePolicy};
 use stallage_platform::watch::Source;
-use stallage_platform::{AccountRecord, Cache, Change, Error, NamespaceRecord, Platform, Revision, path};
+use stallage_platform::{
+    AccountRecord, Cache, Change, Error, NamespaceRecord, Platform, Revision, cache_key, path, revision_in,
+};
 
 use crate::decide::{Labels, Place, Policy, PolicyId, PolicySet, Rules};
 use crate::hosts::Hosts;
@@ -48,7 +50,7 @@ impl Record {
             },
             uid: metadata.uid.clone().unwrap_or_default(),
             generation: metadata.generation.unwrap_or_default(),
-            revision: metadata.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or(0),
+            revision: revision_in(metadata),
             status,
             policy: object.try_into().map(Arc::new),
         })
@@ -57,7 +59,7 @@ impl Record {
     /// Its key in its cache, and in the queue of the controller that reports on it.
     pub(crate) fn key(&self) -> String {
         let PolicyId { namespace, name } = &self.id;
-        namespace.as_ref().map_or_else(|| name.clone(), |namespace| format!("{namespace}/{name}"))
+        cache_key(namespace.as_deref().unwrap_or_default(), name)
     }
 
     /// The topic under which replicas tell each other how far they have read its kind.

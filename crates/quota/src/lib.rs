@@ -58,11 +58,13 @@ pub fn manifests(installation: &Installation) -> Vec<Value> {
 /// Starts this replica's part.
 pub async fn start(platform: &Arc<Platform>) -> Capability {
     let source = Source::new(path::all::<AccountQuota>());
-    let quotas = Cache::start(&platform.cluster, source, QuotaRecord::parse, QuotaRecord::index_terms).await;
+    let (quotas, native) = tokio::join!(
+        Cache::start(&platform.cluster, source, QuotaRecord::parse, QuotaRecord::index_terms),
+        native::NativeQuotas::start(&platform.cluster),
+    );
     let gauges = Gauges { quotas: quotas.clone(), ledgers: platform.ledgers.clone() };
     platform.metrics.lock().register_collector(Box::new(gauges));
 
-    let native = native::NativeQuotas::start(&platform.cluster).await;
     let agenda = Agenda::default();
     let surveyor = Surveyor::new(platform, &quotas, &agenda);
     let binder = Binder::new(platform, &quotas);

@@ -30,7 +30,7 @@ struct Named {
 
 #[derive(Deserialize)]
 struct List {
-    items: Vec<Native>,
+    items: Vec<Box<RawValue>>,
 }
 
 impl Native {
@@ -67,6 +67,8 @@ impl NativeQuotas {
             return Ok(None);
         }
         let current: List = self.cluster.get(&path::within::<ResourceQuota>(namespace)).send().await?;
-        Ok(current.items.iter().find_map(|quota| quota.refusal(claim, demand)))
+        // One with an amount beyond our range is left to Kubernetes.
+        let mut quotas = current.items.iter().filter_map(|it| serde_json::from_str::<Native>(it.get()).ok());
+        Ok(quotas.find_map(|quota| quota.refusal(claim, demand)))
     }
 }

@@ -56,7 +56,7 @@ impl Surveyor {
         let this = surveyor.clone();
         platform.namespaces.subscribe(move |change| {
             if change.alters(|namespace| &namespace.account)
-                && let (Some(census), Some(namespace)) = (this.census(), change.both().next())
+                && let (Some(census), Some(namespace)) = (this.census(), change.subject())
             {
                 census.lock().assign(&namespace.name, change.new.and_then(|new| new.account.as_deref()));
                 for account in change.both().filter_map(|namespace| namespace.account.as_deref()) {

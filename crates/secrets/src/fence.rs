@@ -15,6 +15,7 @@ use crate::provider::{azure, kubernetes, parse_address};
 pub(crate) struct Fence {
     /// `None` for a namespace that is no Account's, which is not fenced.
     pub(crate) account: Option<String>,
+    is_live: bool,
     grants: AccountSecrets,
 }
 
@@ -22,7 +23,7 @@ impl Fence {
     /// An Account that is gone, or going, is granted nothing.
     pub(crate) fn new(account: Option<String>, record: Option<&AccountRecord>) -> Self {
         let grants = record.filter(|record| record.is_live()).map(|record| record.spec.secrets.clone());
-        Self { account, grants: grants.unwrap_or_default() }
+        Self { account, is_live: grants.is_some(), grants: grants.unwrap_or_default() }
     }
 
     /// Changes when the fence moves in one of these ClusterSecretStores.
@@ -36,6 +37,12 @@ impl Fence {
     /// The keys that may be read from the ClusterSecretStore `store`.
     pub(crate) fn keys(&self, store: &str, keyspace: Keyspace) -> Result<Keys, Failure> {
         let Some(account) = &self.account else { return Ok(Keys::all(keyspace)) };
+        if !self.is_live {
+            return Err(Failure::invalid(format!(
+                "Account {account} does not exist, so it is not granted ClusterSecretStore {store}: ask an \
+                 administrator to create it, or to move this Space"
+            )));
+        }
         let grants: Vec<_> = self.grants.stores.iter().filter(|grant| grant.name == store).collect();
         if grants.is_empty() {
             return Err(Failure::invalid(format!(
@@ -158,7 +165,7 @@ mod tests {
     use super::*;
 
     fn fence(grants: Value) -> Fence {
-        Fence { account: Some("blue".into()), grants: from_value(grants).unwrap() }
+        Fence { account: Some("blue".into()), is_live: true, grants: from_value(grants).unwrap() }
     }
 
     fn keys(provider: &Value, prefix: &str) -> Keys {

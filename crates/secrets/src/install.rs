@@ -10,7 +10,7 @@ use k8s_openapi::api::admissionregistration::v1::{
 use serde_json::{Value, json};
 use stallage_api::keys;
 use stallage_api::secrets::{ClusterSecretStore, ExternalSecret, GROUP, SecretStore, definition};
-use stallage_platform::install::{Installation, MANAGED_BY};
+use stallage_platform::install::{Installation, is_managed};
 use stallage_platform::{Cluster, Controller, Error, Next, Queue, Reconciler, Term, path};
 
 use crate::finalizers;
@@ -65,8 +65,7 @@ impl Mode {
         for name in RESOURCES.map(|resource| format!("{resource}.{GROUP}")) {
             let found: Option<Value> =
                 cluster.get(&path::item(DEFINITIONS, &name)).metadata_only().optional().await?;
-            if found.is_some_and(|definition| definition["metadata"]["labels"][MANAGED_BY.0] != MANAGED_BY.1)
-            {
+            if found.is_some_and(|definition| !is_managed(&definition)) {
                 return if self == Self::Auto { Ok(Self::External) } else { Err(ModeError::Foreign(name)) };
             }
         }

@@ -3,10 +3,11 @@
 use serde_json::Value;
 use stallage_api::FieldError;
 use stallage_platform::AccountRecord;
+use stallage_platform::json::text;
 
 use crate::fence::Fence;
 use crate::keyspace::Keyspace;
-use crate::spec::{self, check_entries, check_store, check_target, text};
+use crate::spec::{self, check_entries, check_store, check_target};
 
 /// Finds a ClusterSecretStore by name.
 pub type Stores<'a, 'b> = &'b dyn Fn(&str) -> Option<&'a Value>;
@@ -30,12 +31,10 @@ pub fn overreach(
     object: &Value,
     account: &str,
     record: Option<&AccountRecord>,
-    stores: &[&Value],
+    stores: Stores<'_, '_>,
 ) -> Option<String> {
     // A store that is missing has nothing to reach.
-    let find = |name: &str| {
-        stores.iter().copied().find(|store| store["metadata"]["name"] == name).or(Some(&Value::Null))
-    };
+    let find = |name: &str| stores(name).or(Some(&Value::Null));
     breach(object, &Fence::new(Some(account.into()), record), &find, true)
 }
 

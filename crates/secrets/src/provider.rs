@@ -80,10 +80,6 @@ fn or<'a>(text: &'a str, default: &'a str) -> &'a str {
     if text.is_empty() { default } else { text }
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 fn too_many_pages() -> Failure {
     Failure::invalid(format!(
         "the search takes more than {MAX_PAGES} pages or folders: narrow it with find.path"

@@ -17,7 +17,7 @@ use stallage_api::secrets::{
 };
 use stallage_platform::install::digest;
 use stallage_platform::watch::Source;
-use stallage_platform::{Cache, Cluster, Error, Platform, path};
+use stallage_platform::{Cache, Cluster, Error, Platform, cache_key, path};
 
 use crate::claim::{MANAGED, SecretRecord};
 use crate::failure::Failure;
@@ -200,7 +200,7 @@ impl StoreRecord {
         let (spec, fault) =
             judged(secrets::decode("spec", &raw), |spec: &SecretStoreSpec| spec.faults(namespace));
         Ok(Self {
-            key: namespace.map_or_else(|| name.clone(), |namespace| format!("{namespace}/{name}")),
+            key: cache_key(namespace.unwrap_or_default(), &name),
             keyspace: Keyspace::of(&raw["provider"]),
             is_referent: namespace.is_none() && lacks_namespace(&raw["provider"]),
             status: serde_json::from_value(status).unwrap_or_default(),

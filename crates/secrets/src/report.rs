@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 use stallage_api::secrets::{Binding, ExternalSecret, ExternalSecretSpec, ExternalSecretStatus};
 use stallage_platform::status::{self, Finding};
-use stallage_platform::{Error, Revision};
+use stallage_platform::{Error, Revision, revision_in};
 
 use crate::failure::Failure;
 use crate::lanes::Lane;
@@ -66,7 +66,7 @@ async fn write(
     if new == old {
         return Ok(None);
     }
-    let (cluster, before) = (&shared.platform.cluster, triggers::revision(&metadata));
+    let (cluster, before) = (&shared.platform.cluster, revision_in(&metadata));
     if old.conditions.is_empty() && outcome.is_ok() && !lane.may_announce() {
         let patch = json!({ "metadata": { "resourceVersion": metadata.resource_version }, "status": new });
         cluster.merge(&format!("{}/status", external.path()), &patch).metadata_only().run().await?;

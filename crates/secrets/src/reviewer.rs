@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 use stallage_api::secrets::GROUP;
 use stallage_api::{FieldError, keys};
+use stallage_platform::json::{items, text};
 use stallage_platform::{Error, Platform, path};
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Review, Reviewer};
@@ -17,8 +18,8 @@ use crate::failure::Failure;
 use crate::fence::Fence;
 use crate::keyspace::Keyspace;
 use crate::spec::{
-    check_entries, check_generator, check_store, check_target, cluster_store, entries, faults, list,
-    provider, store_key, store_of, text,
+    check_entries, check_generator, check_store, check_target, cluster_store, entries, faults, provider,
+    store_key, store_of,
 };
 
 pub(crate) struct SecretsReviewer {
@@ -96,7 +97,7 @@ impl SecretsReviewer {
             "secretstores" => check_store(spec, fence),
             "pushsecrets" => {
                 check_generator(&spec["selector"]["generatorRef"])?;
-                if list(&spec["secretStoreRefs"]).any(|store| store["kind"] == "ClusterSecretStore") {
+                if items(&spec["secretStoreRefs"]).iter().any(|store| store["kind"] == "ClusterSecretStore") {
                     return Err(Failure::invalid(
                         "a grant is only for reading: push to a SecretStore of this Space",
                     ));
@@ -148,7 +149,7 @@ impl SecretsReviewer {
     /// The operator passes the guards, and would overwrite what a tenant may not.
     async fn check_operator_s_target(&self, review: &Review<'_>, spec: &Value) -> Result<(), Failure> {
         let is_harmless = |from: &Value| matches!(text(&from["target"]), "" | "Data" | "Annotations");
-        if !list(&spec["target"]["template"]["templateFrom"]).all(is_harmless) {
+        if !items(&spec["target"]["template"]["templateFrom"]).iter().all(is_harmless) {
             return Err(Failure::invalid(
                 "a templateFrom that fills more than a Secret's Data or Annotations could mark it protected: set \
                  labels in spec.target.template.metadata",

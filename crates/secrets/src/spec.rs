@@ -5,6 +5,7 @@
 use serde_json::Value;
 use stallage_api::secrets::{self, ExternalSecretSpec, Provider, SecretStoreSpec, is_token_type};
 use stallage_api::{FieldError, keys};
+use stallage_platform::json::{items, text};
 
 use crate::failure::Failure;
 use crate::fence::Fence;
@@ -14,17 +15,12 @@ use crate::template;
 /// The operator's generators that use no identity and no network.
 const HARMLESS_GENERATORS: [&str; 4] = ["Password", "UUID", "SSHKey", "Fake"];
 
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub(crate) fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
 pub(crate) fn entries(spec: &Value) -> Vec<(String, &Value)> {
     let of = |name: &'static str| {
-        list(&spec[name]).enumerate().map(move |(index, entry)| (format!("spec.{name}[{index}]"), entry))
+        items(&spec[name])
+            .iter()
+            .enumerate()
+            .map(move |(index, entry)| (format!("spec.{name}[{index}]"), entry))
     };
     of("data").chain(of("dataFrom")).collect()
 }

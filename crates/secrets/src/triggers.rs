@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use stallage_platform::{Cache, Queue, Revision};
+use stallage_platform::{Cache, Queue, Revision, revision_in};
 
 use crate::records::StoreRecord;
 use crate::schedule::Backoff;
@@ -31,7 +31,7 @@ pub(crate) fn of_syncs(shared: &Arc<Shared>, queue: &Queue, backoff: &Arc<Backof
     for stores in [&records.stores, &records.cluster_stores] {
         let (retry, externals) = (afresh.clone(), records.externals.clone());
         stores.subscribe(move |change| {
-            let Some(store) = change.both().last() else { return };
+            let Some(store) = change.subject() else { return };
             let redefined = change.alters(StoreRecord::version);
             if redefined || (store.is_ready() && change.old.is_some_and(|old| old.has_failed())) {
                 let readers = externals.find(&store.key);
@@ -78,13 +78,9 @@ pub(crate) fn of_validations(shared: &Arc<Shared>, queue: &Queue) {
 
 /// Calls `listener` with each namespace whose owner, labels or grants change.
 fn on_fence_change(shared: &Shared, listener: impl Fn(&str) + Clone + Send + Sync + 'static) {
-    let (namespaces, for_accounts) = (shared.platform.namespaces.clone(), listener.clone());
-    shared.platform.accounts.subscribe(move |change| {
-        if change.alters(|it| (&it.spec.secrets, it.is_live())) {
-            let owned = change.both().take(1).flat_map(|account| namespaces.find(&account.name));
-            owned.for_each(|namespace| for_accounts(&namespace.name));
-        }
-    });
+    shared
+        .platform
+        .on_account_change(|change| change.alters(|it| (&it.spec.secrets, it.is_live())), listener.clone());
     shared.platform.namespaces.subscribe(move |change| {
         if change.alters(|it| &it.labels) {
             change.new.iter().for_each(|namespace| listener(&namespace.name));
@@ -99,11 +95,7 @@ pub(crate) async fn await_write<T: Send + Sync + 'static>(
     before: Revision,
     metadata: fn(&T) -> &ObjectMeta,
 ) {
-    let shows = |_: &Revision| cache.get(key).is_none_or(|record| revision(metadata(&record)) > before);
+    let shows = |_: &Revision| cache.get(key).is_none_or(|record| revision_in(metadata(&record)) > before);
     let mut positions = cache.positions();
     tokio::time::timeout(Duration::from_secs(2), positions.wait_for(shows)).await.ok();
-}
-
-pub(crate) fn revision(metadata: &ObjectMeta) -> Revision {
-    metadata.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
 }

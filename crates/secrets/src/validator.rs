@@ -10,7 +10,7 @@ use stallage_api::secrets::{
     ClusterSecretStore, ClusterSecretStoreSpec, SecretStore, SecretStoreSpec, parse_duration,
 };
 use stallage_platform::status::{self, Finding};
-use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term};
+use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term, revision_in};
 
 use crate::failure::{Failure, Kind};
 use crate::fence::Fence;
@@ -131,8 +131,7 @@ impl Validator {
             status::report(cluster, &object, old, &new).await?;
             &records.cluster_stores
         };
-        triggers::await_write(cache, &store.key, triggers::revision(&store.metadata), |it| &it.metadata)
-            .await;
+        triggers::await_write(cache, &store.key, revision_in(&store.metadata), |it| &it.metadata).await;
         Ok(())
     }
 }

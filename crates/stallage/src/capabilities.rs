@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::join_all;
 use serde_json::Value;
 use stallage_platform::install::Installation;
 use stallage_platform::{Capability, Platform};
@@ -43,14 +45,16 @@ pub(crate) async fn start(
     platform: &Arc<Platform>,
     settings: Settings,
 ) -> anyhow::Result<(Capability, Option<Arc<dyn Journal>>)> {
-    let capabilities = [
-        stallage_tenancy::start(platform).await,
-        stallage_quota::start(platform).await,
-        stallage_policy::start(platform).await,
-        stallage_templates::start(platform, settings.templates).await,
-        stallage_secrets::start(platform, settings.secrets).await,
-        stallage_webhooks::start(platform).await,
-    ];
+    // Together, because kube-apiserver can hold each consistent list for a tenth of a second.
+    let capabilities = join_all([
+        stallage_tenancy::start(platform).boxed_local(),
+        stallage_quota::start(platform).boxed_local(),
+        stallage_policy::start(platform).boxed_local(),
+        stallage_templates::start(platform, settings.templates).boxed_local(),
+        stallage_secrets::start(platform, settings.secrets).boxed_local(),
+        stallage_webhooks::start(platform).boxed_local(),
+    ])
+    .await;
     let mut all = Capability::default();
     for Capability { views, reviewers, controllers } in capabilities {
         all.views.extend(views);

@@ -83,11 +83,6 @@ pub(crate) async fn items(call: Call<'_>) -> Result<Vec<Value>, Error> {
     })
 }
 
-/// The string at a JSON pointer, or an empty one.
-pub(crate) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
-}
-
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Format {
     Json,

@@ -74,11 +74,14 @@ fn welcome(sandbox: &Sandbox, stallage: &Replica) -> String {
     let quoted = |path: &Path| format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
     let kubeconfig = quoted(&sandbox.kubeconfig());
     let programs = quoted(sandbox.programs().kubectl().parent().unwrap_or(sandbox.dir()));
+    let own =
+        std::env::current_exe().ok().and_then(|program| Some(format!(":{}", quoted(program.parent()?))));
+    let own = own.unwrap_or_default();
     let (logs, metrics) = (sandbox.dir().join("log"), stallage.ports.metrics);
     format!(
         "ready: Stallage is serving. In another terminal, try:
 
-  export KUBECONFIG={kubeconfig} PATH={programs}:\"$PATH\"
+  export KUBECONFIG={kubeconfig} PATH={programs}:\"$PATH\"{own}
   kubectl apply -f - <<< '{{\"apiVersion\": \"tenancy.kiosk.sh/v1alpha1\", \"kind\": \"Space\", \"metadata\": {{\"name\": \"hello\"}}}}'
   kubectl get spaces
   kubectl get auditevents -n hello

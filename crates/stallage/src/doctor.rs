@@ -6,6 +6,7 @@ use anyhow::ensure;
 use stallage_doctor::Severity;
 
 use crate::client;
+use crate::installation::{DEFAULT_NAMESPACE, dns_label};
 use crate::status::wants_colour;
 
 #[derive(clap::Args)]
@@ -16,7 +17,7 @@ use crate::status::wants_colour;
 )]
 pub(crate) struct Options {
     /// Stallage's own namespace, if it has no APIService that says
-    #[arg(long, short, default_value = "stallage-system", value_parser = crate::installation::dns_label)]
+    #[arg(long, short, default_value = DEFAULT_NAMESPACE, value_parser = dns_label)]
     namespace: String,
     #[command(flatten)]
     client: client::Options,

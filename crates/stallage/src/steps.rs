@@ -6,8 +6,9 @@ use anyhow::Context;
 use serde::Serialize;
 use serde_json::Value;
 use stallage_platform::Cluster;
+use stallage_platform::json::text;
 
-use crate::client::{Format, text};
+use crate::client::Format;
 
 #[derive(Default, Serialize)]
 pub(crate) struct Plan {
@@ -36,7 +37,11 @@ impl Step {
     }
 
     pub(crate) fn delete(description: String, path: String, object: &Value) -> Self {
-        Self { description, path, action: Action::Delete { uid: text(object, "/metadata/uid").to_owned() } }
+        Self {
+            description,
+            path,
+            action: Action::Delete { uid: text(&object["metadata"]["uid"]).to_owned() },
+        }
     }
 
     async fn take(&self, cluster: &Cluster) -> anyhow::Result<()> {

@@ -6,6 +6,7 @@ use anyhow::Context;
 use serde_json::json;
 use stallage_console::Console;
 
+use crate::installation::{DEFAULT_NAMESPACE, dns_label};
 use crate::{client, signals};
 
 #[derive(clap::Args)]
@@ -18,7 +19,7 @@ pub(crate) struct Options {
     #[arg(long, short)]
     port: Option<u16>,
     /// Stallage's own namespace, for the doctor, if it has no APIService that says
-    #[arg(long, short, default_value = "stallage-system")]
+    #[arg(long, short, default_value = DEFAULT_NAMESPACE, value_parser = dns_label)]
     namespace: String,
     #[command(flatten)]
     client: client::Options,

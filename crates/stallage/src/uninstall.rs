@@ -2,10 +2,12 @@
 
 use anyhow::{Context, bail};
 use serde_json::Value;
-use stallage_platform::install::MANAGED_BY;
+use stallage_platform::install::MANAGED;
+use stallage_platform::json::text;
 use stallage_platform::{Cluster, path};
 
-use crate::client::{self, items, text};
+use crate::client::{self, items};
+use crate::installation::DEFAULT_NAMESPACE;
 use crate::steps::{Plan, Step};
 
 const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
@@ -30,8 +32,9 @@ pub(crate) struct Options {
 pub(crate) async fn run(Options { dry_run, namespace, client }: Options) -> anyhow::Result<()> {
     let cluster = client.connect().await?;
     let services = registered(&cluster, "/apis/apiregistration.k8s.io/v1/apiservices").await?;
-    let discovered = services.first().map(|service| text(service, "/spec/service/namespace").to_owned());
-    let namespace = namespace.or(discovered).unwrap_or_else(|| "stallage-system".into());
+    let discovered =
+        services.first().map(|service| text(&service["spec"]["service"]["namespace"]).to_owned());
+    let namespace = namespace.or(discovered).unwrap_or_else(|| DEFAULT_NAMESPACE.into());
 
     let mut done = Plan::default();
     if !dry_run {
@@ -78,7 +81,7 @@ async fn plan(cluster: &Cluster, namespace: &str) -> anyhow::Result<Plan> {
         ("Service", path::collection(&"services".into(), "v1", namespace)),
     ] {
         for object in registered(cluster, &collection).await? {
-            let name = text(&object, "/metadata/name");
+            let name = text(&object["metadata"]["name"]);
             plan.steps.push(Step::delete(
                 format!("delete {kind} {name}"),
                 path::item(&collection, name),
@@ -90,8 +93,7 @@ async fn plan(cluster: &Cluster, namespace: &str) -> anyhow::Result<Plan> {
 }
 
 async fn registered(cluster: &Cluster, collection: &str) -> anyhow::Result<Vec<Value>> {
-    let selector = format!("{}={}", MANAGED_BY.0, MANAGED_BY.1);
-    items(cluster.get(collection).query("labelSelector", selector))
+    items(cluster.get(collection).query("labelSelector", MANAGED))
         .await
         .with_context(|| format!("cannot list {collection}"))
 }

@@ -22,6 +22,10 @@ impl Faults {
         by_space.extend(fault.map(|fault| (space.to_owned(), fault)));
     }
 
+    pub(crate) fn clear(&self) {
+        self.by_space.lock().clear();
+    }
+
     /// What is wrong with the first of `spaces` that has a fault.
     pub(crate) fn among(&self, spaces: &[Arc<NamespaceRecord>]) -> Option<String> {
         let by_space = self.by_space.lock();

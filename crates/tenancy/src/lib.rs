@@ -38,15 +38,16 @@ mod topic {
 
 /// Starts this replica's part.
 pub async fn start(platform: &Arc<Platform>) -> Capability {
-    let rbac = Rbac::start(&platform.cluster).await;
-    let mandatory = space::MandatoryInstances::start(&platform.cluster).await;
+    let (rbac, mandatory) =
+        tokio::join!(Rbac::start(&platform.cluster), space::MandatoryInstances::start(&platform.cluster));
     let visibility = Visibility::start(platform, &rbac);
     limit::count_spaces(platform);
 
     let replicas = &platform.replicas;
     replicas.share(topic::ACCOUNTS, &platform.accounts, |change| {
         change.alters(|account| {
-            (account.metadata.generation, &account.metadata.labels, &account.metadata.annotations)
+            let metadata = &account.metadata;
+            (metadata.generation, &metadata.labels, &metadata.annotations, &metadata.finalizers)
         })
     });
     replicas.share(topic::NAMESPACES, &platform.namespaces, |_| true);

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use stallage_api::{keys, tenancy};
 use stallage_platform::watch::{Identity, Source};
-use stallage_platform::{Cache, Cluster, NamespaceRecord, Permission, Principal, path};
+use stallage_platform::{Cache, Cluster, NamespaceRecord, Permission, Principal, cache_key, path};
 
 use crate::bindings::is_named_like_ours;
 use crate::install::VIEWER_ROLE;
@@ -128,7 +128,7 @@ impl RoleRecord {
             rules: Option<Vec<PolicyRule>>,
         }
         let Object { metadata, rules } = serde_json::from_str(object.get())?;
-        let key = role_key(&metadata.namespace, &metadata.name);
+        let key = cache_key(&metadata.namespace, &metadata.name);
         let rules = || rules.iter().flatten();
         let reads = |rule: &PolicyRule, group: &str, resource: &str| {
             ["get", "list"].iter().any(|verb| allows(rule, verb, group, resource))
@@ -148,10 +148,6 @@ impl RoleRecord {
 
 fn allows(rule: &PolicyRule, verb: &str, group: &str, resource: &str) -> bool {
     Permission { verb, group, resource, ..Permission::default() }.is_covered_by(rule)
-}
-
-fn role_key(namespace: &str, name: &str) -> String {
-    if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -206,7 +202,7 @@ impl BindingRecord {
                 .generate_name
                 .filter(|prefix| account.is_some_and(|account| *prefix == format!("{}-", account.name))),
             account: account.map(|account| account.name.as_str().into()),
-            role: role_key(if role_ref.kind == "Role" { &identity.namespace } else { "" }, &role_ref.name),
+            role: cache_key(if role_ref.kind == "Role" { &identity.namespace } else { "" }, &role_ref.name),
             subjects: subjects.into_iter().collect(),
             protected: metadata.labels.is_some_and(|labels| labels.contains_key(keys::PROTECTED)),
             owner: owner.map(|owner| owner.uid),

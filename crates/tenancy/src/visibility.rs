@@ -49,10 +49,10 @@ impl Visibility {
         }));
 
         follow(&cataloguer, &platform.namespaces, |this, change| {
-            this.file_spaces(change.both().take(1).map(|namespace| namespace.name.clone()), change.revision);
+            this.file_spaces(change.subject().map(|namespace| namespace.name.clone()), change.revision);
         });
         follow(&cataloguer, &platform.accounts, |this, change| {
-            let Some(name) = change.both().next().map(|account| account.name.clone()) else { return };
+            let Some(name) = change.subject().map(|account| account.name.clone()) else { return };
             if change.alters(|account| (&account.members, account.is_live())) {
                 let spaces = this.platform.namespaces.find(&name);
                 this.file_spaces(
@@ -64,7 +64,7 @@ impl Visibility {
         });
         follow(&cataloguer, &rbac.bindings, |this, change| {
             this.file_spaces(
-                change.both().take(1).map(|binding| binding.identity.namespace.clone()),
+                change.subject().map(|binding| binding.identity.namespace.clone()),
                 change.revision,
             );
         });
@@ -72,7 +72,7 @@ impl Visibility {
         for roles in [&rbac.roles, &rbac.cluster_roles] {
             follow(&cataloguer, roles, |this, change| {
                 let Some(role) =
-                    change.both().next().filter(|_| change.alters(|role| (&role.namespaces, &role.accounts)))
+                    change.subject().filter(|_| change.alters(|role| (&role.namespaces, &role.accounts)))
                 else {
                     return;
                 };

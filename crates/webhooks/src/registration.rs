@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
@@ -78,32 +79,26 @@ pub(crate) async fn controller(platform: &Arc<Platform>, webhooks: &Cache<Record
             change.both().for_each(|namespace| touch(&namespace.name));
         }
     });
-    let (touch, namespaces) = (in_space.clone(), platform.namespaces.clone());
-    platform.accounts.subscribe(move |change| {
-        if change.alters(|account| (&account.spec.webhooks, account.is_live())) {
-            change
-                .both()
-                .take(1)
-                .flat_map(|account| namespaces.find(&account.name))
-                .for_each(|space| touch(&space.name));
-        }
-    });
+    platform.on_account_change(
+        |change| change.alters(|account| (&account.spec.webhooks, account.is_live())),
+        in_space.clone(),
+    );
     let issued = Source::new(path::all::<Secret>()).labelled(certificate::LABEL).metadata_only();
-    let issued = Cache::start(&platform.cluster, issued, Identity::of, |_| Vec::new()).await;
-    issued.subscribe(move |change| change.both().for_each(|secret| in_space(&secret.namespace)));
-
-    let mut made = Vec::new();
-    for collection in [WebhookType::Mutating, WebhookType::Validating]
-        .map(configuration::collection)
-        .into_iter()
-        .chain(reader::collections())
-    {
+    let collections =
+        [WebhookType::Mutating, WebhookType::Validating].map(configuration::collection).into_iter();
+    let made = collections.chain(reader::collections()).map(|collection| async {
         let source = Source::new(collection.clone()).labelled(LABEL).metadata_only();
-        let cache =
-            Cache::start(&platform.cluster, source, Made::parse, |made| vec![made.owner.clone()]).await;
+        (
+            collection,
+            Cache::start(&platform.cluster, source, Made::parse, |made| vec![made.owner.clone()]).await,
+        )
+    });
+    let (issued, made) =
+        tokio::join!(Cache::start(&platform.cluster, issued, Identity::of, |_| Vec::new()), join_all(made));
+    issued.subscribe(move |change| change.both().for_each(|secret| in_space(&secret.namespace)));
+    for (_, cache) in &made {
         let keys = queue.clone();
         cache.subscribe(move |change| change.both().for_each(|made| keys.add(&made.owner)));
-        made.push((collection, cache));
     }
     Controller::new(
         "webhooks",

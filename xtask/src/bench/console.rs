@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use stallage_testkit::objects::{ACCOUNTS, SPACES, account, space_in};
+use stallage_testkit::objects::{ACCOUNTS, QUOTAS, SPACES, account, space_in};
 use stallage_testkit::{Client, Meter, Rig, Run, until};
 
 use super::Bench;
@@ -17,7 +17,6 @@ const FEW: usize = 10;
 /// A debug build only tries the suite out.
 const MANY: usize = if cfg!(debug_assertions) { 40 } else { 1000 };
 const ROUNDS: usize = 5;
-const QUOTAS: &str = "/apis/config.kiosk.sh/v1alpha1/accountquotas";
 /// In a group that is a member of every Account, with no rights across the cluster.
 const TENANT: &str = "--as=someone --as-group=staff";
 

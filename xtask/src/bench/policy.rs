@@ -9,7 +9,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use serde_json::{Value, json};
 use stallage_api::policy::AccountPolicy;
-use stallage_policy::decide::{Labels, Place, PolicySet, Request, Taken};
+use stallage_policy::decide::{Labels, Place, PolicySet, Request, Taken, diff};
 use stallage_serving::admission::{MUTATE, Reviewer, VALIDATE, Validator};
 use stallage_serving::{Port, Routes};
 use stallage_testkit::Client;
@@ -130,7 +130,7 @@ async fn decide(pod: &Value) {
     let decide = |set: &PolicySet| {
         let request = Request { resource: "pods", object: black_box(pod), old: None };
         let mutated = set.rules(place).mutate(&request).unwrap();
-        assert!(!json_patch::diff(pod, &mutated).0.is_empty());
+        assert!(!diff(pod, &mutated).is_empty());
         assert_eq!(
             set.rules(place).validate(&Request { object: &mutated, ..request }, &Taken::default()),
             Ok(vec![])

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use serde_json::json;
 use stallage_testkit::objects::NAMESPACES;
+use stallage_testkit::objects::QUOTAS;
 use stallage_testkit::{Rig, eventually};
 
 use super::Bench;
 use super::measure::{Samples, Target, interleave, print_ratio, print_row, resident_mib, timed};
-use super::stage::{QUOTAS, Stage, create_pod, create_pods, pod, roomy};
+use super::stage::{Stage, create_pod, create_pods, pod, roomy};
 
 const BURST: u32 = 400;
 

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
-use stallage_testkit::objects::{NAMESPACES, RBAC, STORED_ACCOUNTS};
+use stallage_testkit::objects::{NAMESPACES, QUOTAS, RBAC, STORED_ACCOUNTS};
 use stallage_testkit::{Client, Rig};
 
 use super::measure::{Samples, Target, interleave, print_ratio, print_row, resident_mib, timed};
 use super::restart::{rest, stop, writes_over_restart};
-use super::stage::{QUOTAS, Stage, create_pod, create_pods, roomy};
+use super::stage::{Stage, create_pod, create_pods, roomy};
 use super::{Bench, tenancy};
 
 const SPACES_EACH: usize = 10;

@@ -4,11 +4,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use stallage_testkit::objects::{self, NAMESPACES, RBAC, SPACES, STORED_ACCOUNTS, named, space_in};
+use stallage_testkit::objects::{self, NAMESPACES, QUOTAS, RBAC, SPACES, STORED_ACCOUNTS, named, space_in};
 use stallage_testkit::{Client, Rig, eventually};
 
 pub(super) const CONFIG: &str = "/apis/config.kiosk.sh/v1alpha1";
-pub(super) const QUOTAS: &str = "/apis/config.kiosk.sh/v1alpha1/accountquotas";
 pub(super) const CLIENTS: usize = 16;
 
 pub(super) struct Stage {

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
+use stallage_platform::json::{items, text};
 use stallage_testkit::objects::{NAMESPACES, RBAC};
 
 use super::scene::{EXTERNAL_SECRETS, NETWORKING, STAMP, TEAM, within};
@@ -129,14 +130,6 @@ impl Books {
         let (spaces, pods) = (entry("spaces", "spaces"), entry(&format!("quota/{team}"), "pods"));
         Self { spaces, pods, reservations: reservations.len() }
     }
-}
-
-pub(super) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub(super) fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 pub(super) fn revision_of(object: &Value) -> u64 {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use stallage_platform::json::{items, text};
 use stallage_testkit::Client;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::check::{Change, Event, Evidence};
 use super::load::{Load, next_event};
-use super::object::{Kind, Object, items, revision_of, text};
+use super::object::{Kind, Object, revision_of};
 use super::scene::Scene;
 
 const RETRY: Duration = Duration::from_millis(200);

@@ -1,12 +1,12 @@
 //! Breaking each promise on the live cluster, with an administrator's rights.
 
 use serde_json::{Value, json};
-use stallage_testkit::objects::{RBAC, binding, user};
+use stallage_platform::json::text;
+use stallage_testkit::objects::{QUOTAS, RBAC, binding, user};
 
 use super::check::Promise;
-use super::object::text;
 use super::scene::{
-    FURNITURE, KEPT_SECRET, NETWORKING, POD_QUOTA, QUOTAS, REPLICAS, Scene, TEAMS, create, pod_of, within,
+    FURNITURE, KEPT_SECRET, NETWORKING, POD_QUOTA, REPLICAS, Scene, TEAMS, create, pod_of, within,
 };
 
 pub(super) async fn commit(scene: &Scene, promise: Promise) {

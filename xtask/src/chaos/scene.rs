@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, SPACES, account, pod, space_in};
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, QUOTAS, SPACES, account, pod, space_in};
 use stallage_testkit::{Client, Reply, Rig, Setup, until};
 
 pub(crate) const REPLICAS: usize = 2;
@@ -21,7 +21,6 @@ pub(super) const FURNITURE: &str = "isolation";
 /// The ExternalSecret that stays in each team's first Space.
 pub(super) const KEPT_SECRET: &str = "kept";
 
-pub(super) const QUOTAS: &str = "/apis/config.kiosk.sh/v1alpha1/accountquotas";
 pub(super) const EXTERNAL_SECRETS: &str = "/apis/external-secrets.io/v1";
 pub(super) const NETWORKING: &str = "/apis/networking.k8s.io/v1";
 pub(super) const STORES: &str = "/apis/external-secrets.io/v1/clustersecretstores";

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, SPACES, named, pod, space};
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, QUOTAS, SPACES, named, pod, space};
 use stallage_testkit::{Client, Run, follow_readme};
 
 use crate::{VERSION, root};
@@ -66,13 +66,12 @@ async fn walk(admin: &Client) {
 /// A member whose writes need the APIService and the quota webhook.
 async fn prepare_writer(admin: &Client) -> Client {
     admin.post(ACCOUNTS, &stallage_testkit::objects::account("busy", &json!({}))).await.ok();
-    let quotas = "/apis/config.kiosk.sh/v1alpha1/accountquotas";
     let quota = json!({
         "apiVersion": "config.kiosk.sh/v1alpha1", "kind": "AccountQuota", "metadata": { "name": "busy" },
         "spec": { "account": "busy", "quota": { "hard": { "configmaps": 100_000 } } },
     });
-    admin.post(quotas, &quota).await.ok();
-    admin.wait_until_ready(&format!("{quotas}/busy")).await;
+    admin.post(QUOTAS, &quota).await.ok();
+    admin.wait_until_ready(&format!("{QUOTAS}/busy")).await;
     let member = admin.as_user("busy");
     member.post(SPACES, &space("busy-1")).await.ok();
     member

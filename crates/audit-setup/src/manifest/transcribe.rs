@@ -1,10 +1,11 @@
 //! Carrying a change of a pod into its text, whose comments and layout stay.
 
 use serde_json::Value;
+use stallage_platform::json::items;
 use yaml_edit::{Document, Mapping, Sequence, YamlFile};
 
 use crate::Error;
-use crate::yaml::{self, list};
+use crate::yaml;
 
 /// Rewrites `source`, which says `old`, to say `new`.
 pub(super) fn onto(source: &str, old: &Value, new: &Value) -> Result<String, Error> {
@@ -73,7 +74,7 @@ fn mapping(node: &Mapping, old: &Value, new: &Value) -> Option<()> {
                     mapping(node.get_sequence(key)?.get(index)?.as_mapping()?, &old[key][index], container)?;
                 }
             }
-            Value::Array(items) => sequence(&node.entry(key).or_insert_sequence(), list(&old[key]), items)?,
+            Value::Array(new) => sequence(&node.entry(key).or_insert_sequence(), items(&old[key]), new)?,
             _ => node.set(key, value.as_str()?),
         }
     }

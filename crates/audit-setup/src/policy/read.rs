@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 use stallage_api::{Syntax, did_you_mean};
+use stallage_platform::json;
 
 use super::{Finding, Level, Policy, Report, Resources, Rule, Severity, lint};
 use crate::yaml;
@@ -102,7 +103,7 @@ impl Reader {
         if !self.fields(path, value, RULE_FIELDS) {
             return Rule::default();
         }
-        let level = match self.one_of(&join(path, "level"), yaml::text(&value["level"]), LEVELS) {
+        let level = match self.one_of(&join(path, "level"), json::text(&value["level"]), LEVELS) {
             Some(1) => Level::Metadata,
             Some(2) => Level::Request,
             Some(3) => Level::RequestResponse,
@@ -203,7 +204,7 @@ impl Reader {
         if !value.is_array() && !value.is_null() {
             self.fault(path, "must be a list, such as [a, b]");
         }
-        yaml::list(value)
+        json::items(value)
     }
 
     fn strings(&mut self, path: &str, parent: &Value, field: &str) -> Vec<String> {
@@ -216,7 +217,7 @@ impl Reader {
         if !value.is_string() && !value.is_null() {
             self.fault(path, format!("must be a string, but YAML reads it as {value}: put it in quotes"));
         }
-        yaml::text(value).to_owned()
+        json::text(value).to_owned()
     }
 
     fn fault(&mut self, field: &str, message: impl Into<String>) {

@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 use serde_json::Value;
+use stallage_platform::json::{items, name, text};
 
-use super::{entries, name, strings, text};
+use super::strings;
 use crate::collection::Kind;
 
 /// The Ready condition.
@@ -27,19 +28,19 @@ impl State {
     }
 
     fn saying(ready: bool, condition: &Value) -> Self {
-        Self { ready, reason: text(condition, "/reason").into(), message: text(condition, "/message").into() }
+        Self { ready, reason: text(&condition["reason"]).into(), message: text(&condition["message"]).into() }
     }
 
     /// The state of a webhook that is registered, but whose last call failed.
     fn of_last_call(object: &Value) -> Option<Self> {
         let error = object["status"].get("lastError")?;
-        let message = format!("{}: {}", text(error, "/webhook"), text(error, "/message"));
+        let message = format!("{}: {}", text(&error["webhook"]), text(&error["message"]));
         Some(Self { ready: false, reason: "CallFailed".into(), message })
     }
 }
 
 fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
-    entries(&object["status"]["conditions"]).find(|condition| condition["type"] == kind)
+    items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == kind)
 }
 
 /// Something that is not Ready, or is over a limit.
@@ -65,7 +66,7 @@ impl Problem {
         states.into_iter().flatten().filter(|state| !state.ready).map(move |state| Self {
             kind,
             name: name(object).into(),
-            space: text(object, "/metadata/namespace").into(),
+            space: text(&object["metadata"]["namespace"]).into(),
             account: account.into(),
             reason: state.reason,
             message: state.message,
@@ -94,7 +95,7 @@ impl Item {
         Self {
             kind,
             name: name(object).into(),
-            space: text(object, "/metadata/namespace").into(),
+            space: text(&object["metadata"]["namespace"]).into(),
             summary: facts(kind, object).into_iter().flatten().collect::<Vec<_>>().join(", "),
             refreshed: object["status"]["refreshTime"].as_str().map(str::to_owned),
             state: Some(State::of_last_call(object).filter(|_| state.ready).unwrap_or(state)),
@@ -112,9 +113,11 @@ impl Item {
             state: None,
         };
         let has_instances = read.iter().any(|item| item.kind == Kind::TemplateInstance);
-        let templates =
-            entries(&account["spec"]["space"]["templateInstances"]).filter(|_| !has_instances).map(|entry| {
-                unread(Kind::TemplateInstance, text(entry, "/spec/template"), "required in every Space")
+        let templates = items(&account["spec"]["space"]["templateInstances"])
+            .iter()
+            .filter(|_| !has_instances)
+            .map(|entry| {
+                unread(Kind::TemplateInstance, text(&entry["spec"]["template"]), "required in every Space")
             });
         let policies = strings(&account["status"]["policies"])
             .filter(|name| !read.iter().any(|item| item.kind == Kind::AccountPolicy && item.name == *name))
@@ -125,15 +128,15 @@ impl Item {
 
 fn facts(kind: Kind, object: &Value) -> Vec<Option<String>> {
     let (spec, status) = (&object["spec"], &object["status"]);
-    let or = |pointer, default| Some(text(spec, pointer)).filter(|it| !it.is_empty()).unwrap_or(default);
+    let or = |value, default| Some(text(value)).filter(|it| !it.is_empty()).unwrap_or(default);
     let counted = |count: usize, noun: &str| {
         (count > 0).then(|| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }))
     };
     match kind {
         Kind::TemplateInstance => vec![
-            Some(format!("Template {}", text(spec, "/template"))),
+            Some(format!("Template {}", text(&spec["template"]))),
             (status["mandatory"] == true).then(|| "required".into()),
-            counted(entries(&status["inventory"]).count(), "object"),
+            counted(items(&status["inventory"]).len(), "object"),
         ],
         Kind::AccountPolicy | Kind::SpacePolicy => {
             let rules: Vec<&str> = keys(&spec["enforce"]).filter(|rule| *rule != "action").collect();
@@ -143,20 +146,20 @@ fn facts(kind: Kind, object: &Value) -> Vec<Option<String>> {
                 if kind == Kind::AccountPolicy { " across all the Accounts that it binds" } else { "" };
             vec![
                 (!rules.is_empty())
-                    .then(|| format!("{} on {}", or("/enforce/action", "Deny"), rules.join(" + "))),
-                counted(entries(&spec["mutate"]).count(), "mutation"),
+                    .then(|| format!("{} on {}", or(&spec["enforce"]["action"], "Deny"), rules.join(" + "))),
+                counted(items(&spec["mutate"]).len(), "mutation"),
                 counted(violations.unwrap_or_default(), "violation").map(|count| count + scope),
             ]
         }
         Kind::ExternalSecret => vec![
-            Some(format!("Secret {}", or("/target/name", name(object)))),
+            Some(format!("Secret {}", or(&spec["target"]["name"], name(object)))),
             spec["secretStoreRef"]["name"].as_str().map(|store| format!("from the store {store}")),
         ],
         Kind::SecretStore => vec![keys(&spec["provider"]).next().map(|provider| format!("{provider} store"))],
         Kind::SpaceWebhook => vec![
-            Some(text(spec, "/type").into()),
-            Some(format!("reaches its {}", or("/reach", "Space"))),
-            counted(entries(&spec["webhooks"]).count(), "webhook"),
+            Some(text(&spec["type"]).into()),
+            Some(format!("reaches its {}", or(&spec["reach"], "Space"))),
+            counted(items(&spec["webhooks"]).len(), "webhook"),
         ],
         Kind::Account | Kind::Space | Kind::AccountQuota | Kind::ClusterSecretStore => Vec::new(),
     }

@@ -45,7 +45,7 @@ fn limits_say_what_is_left_and_who_uses_most() {
     let shown = |usage: &Value| json!([usage["resource"], usage["left"], usage["share"]]);
     let quotas = &status["accounts"][0]["quotas"];
     assert_eq!(
-        entries(quotas).map(shown).collect::<Value>(),
+        items(quotas).iter().map(shown).collect::<Value>(),
         json!([["pods", "1", 0.9], ["secrets", null, 0.0], ["services", "0", 0.0]])
     );
     assert_eq!(quotas[0]["consumers"][0], json!({ "space": "blue-b", "used": "7", "share": 0.7 }));

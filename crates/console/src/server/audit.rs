@@ -7,10 +7,10 @@ use axum::extract::{RawQuery, State};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use stallage_api::audit::{EVENTS, MAX_PAGE};
+use stallage_platform::json::text;
 
 use super::api::parameters;
 use super::{Context, Failure, Reply, reply};
-use crate::model::text;
 
 /// The page's filters, and the field selectors that they become.
 const FILTERS: [(&str, &str); 9] = [
@@ -39,7 +39,7 @@ pub(super) async fn events(State(context): State<Arc<Context>>, query: RawQuery)
         return reply(&json!({ "off": true }));
     };
     let events: Vec<Value> = list["items"].as_array().into_iter().flatten().map(row).collect();
-    let more = !text(&list, "/metadata/continue").is_empty();
+    let more = !text(&list["metadata"]["continue"]).is_empty();
     reply(&json!({ "events": events, "more": more, "warnings": list["warnings"] }))
 }
 
@@ -55,23 +55,24 @@ fn selector(filters: &HashMap<String, String>) -> String {
 
 /// Bodies stay behind: they can be large, and `kubectl get auditevent` has them.
 fn row(event: &Value) -> Value {
-    let (user, impersonated) = (text(event, "/user/username"), text(event, "/impersonatedUser/username"));
+    let (user, impersonated) =
+        (text(&event["user"]["username"]), text(&event["impersonatedUser"]["username"]));
     let (user, via) = if impersonated.is_empty() { (user, "") } else { (impersonated, user) };
     json!({
-        "id": text(event, "/metadata/name"),
-        "time": text(event, "/requestReceivedTimestamp"),
-        "account": text(event, "/account"),
+        "id": text(&event["metadata"]["name"]),
+        "time": text(&event["requestReceivedTimestamp"]),
+        "account": text(&event["account"]),
         "user": user,
         "via": via,
-        "verb": text(event, "/verb"),
-        "resource": text(event, "/objectRef/resource"),
-        "subresource": text(event, "/objectRef/subresource"),
-        "space": text(event, "/objectRef/namespace"),
-        "name": text(event, "/objectRef/name"),
-        "uri": text(event, "/requestURI"),
+        "verb": text(&event["verb"]),
+        "resource": text(&event["objectRef"]["resource"]),
+        "subresource": text(&event["objectRef"]["subresource"]),
+        "space": text(&event["objectRef"]["namespace"]),
+        "name": text(&event["objectRef"]["name"]),
+        "uri": text(&event["requestURI"]),
         "code": event["responseStatus"]["code"],
         "denied": event["denied"] == true,
-        "message": text(event, "/responseStatus/message"),
+        "message": text(&event["responseStatus"]["message"]),
     })
 }
 

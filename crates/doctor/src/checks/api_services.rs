@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 use stallage_platform::Error;
+use stallage_platform::install::is_managed;
+use stallage_platform::json::{condition, items, name, text};
 
 use super::Notes;
 use crate::Severity;
-use crate::json::{condition, is_stallage_s, list, name, text};
 use crate::shell::Target;
 use crate::survey::{Survey, TENANCY_API};
 
@@ -15,7 +16,7 @@ pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a
     let Survey { lists, details, .. } = survey;
     for service in lists.api_services.as_ref()?.iter().filter(|it| it["spec"]["service"].is_object()) {
         // `reachability` speaks for Stallage's. Its other APIs are named here only if they alone are dead.
-        if is_stallage_s(service) && (name(service) == TENANCY_API || lists.api_probe.is_err()) {
+        if is_managed(service) && (name(service) == TENANCY_API || lists.api_probe.is_err()) {
             continue;
         }
         let (subject, target) =
@@ -28,7 +29,7 @@ pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a
 
         if let Some(definition) = definitions.first() {
             let is_hidden = |version: &Value| version["name"] == spec["version"] && version["served"] == true;
-            let hides = definitions.iter().any(|it| list(&it["spec"]["versions"]).iter().any(is_hidden));
+            let hides = definitions.iter().any(|it| items(&it["spec"]["versions"]).iter().any(is_hidden));
             let effect = match &death {
                 Some(death) => format!("It is dead: {death}. {EFFECT}"),
                 None if hides => "Their objects cannot be reached in this version".into(),

@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 use stallage_platform::Error;
+use stallage_platform::install::is_managed;
+use stallage_platform::json::{items, name, text};
 
 use super::{Notes, api_services};
-use crate::json::{is_stallage_s, list, name, named, text};
+use crate::json::named;
 use crate::shell::{Target, quote};
 use crate::survey::{Survey, TENANCY_API, or_none};
 use crate::{Severity, trust};
@@ -28,10 +30,10 @@ pub(super) fn reachability<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<
     let subject = format!("APIService {TENANCY_API}");
     match &lists.api_probe {
         // That is kiosk, which has a check of its own.
-        _ if service.is_some_and(|service| !is_stallage_s(service)) => {}
+        _ if service.is_some_and(|service| !is_managed(service)) => {}
         Ok(()) => {}
         Err(error) if error.code() == Some(404) => {
-            let was_installed = or_none(&lists.definitions).iter().any(is_stallage_s);
+            let was_installed = or_none(&lists.definitions).iter().any(is_managed);
             let (severity, cause) = if is_tunnelled(survey) {
                 (
                     Severity::Warning,
@@ -74,7 +76,7 @@ pub(super) fn reviews<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &
         let message = error.to_string();
         if message.contains(&format!("failed calling webhook {webhook:?}")) {
             let (advice, fix) = if message.contains("kubernetes.default.svc") {
-                let upgrade = helm_upgrade(survey, "env.STALLAGE_DIRECT_REVIEWS=true");
+                let upgrade = reconfigure(survey, "env.STALLAGE_DIRECT_REVIEWS=true", "--direct-reviews");
                 (
                     "If this cluster refuses webhooks to Service default/kubernetes, use --direct-reviews",
                     upgrade,
@@ -97,8 +99,8 @@ pub(super) fn certificates<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<
     let lists = &survey.lists;
     let own = lists.api_services.as_ref()?.iter().chain(lists.configurations.as_ref()?);
     let mut flawed = Vec::new();
-    for object in own.filter(|object| is_stallage_s(object) && !is_tunnelled(survey)) {
-        let clients = list(&object["webhooks"]).iter().map(|webhook| &webhook["clientConfig"]);
+    for object in own.filter(|object| is_managed(object) && !is_tunnelled(survey)) {
+        let clients = items(&object["webhooks"]).iter().map(|webhook| &webhook["clientConfig"]);
         let mut slots =
             clients.chain(object.get("spec")).filter(|slot| !super::webhooks::is_api_server(slot));
         let flaw = slots.find_map(|slot| trust::flaw(text(&slot["caBundle"]), survey.now));
@@ -164,7 +166,7 @@ pub(super) fn guards<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'
     for (guard, freedom) in GUARDS {
         let denies = |binding: &Value| {
             binding["spec"]["policyName"] == guard
-                && list(&binding["spec"]["validationActions"]).contains(&"Deny".into())
+                && items(&binding["spec"]["validationActions"]).contains(&"Deny".into())
         };
         let why = match named(policies, guard) {
             None => "it is missing",
@@ -189,14 +191,14 @@ fn is_tunnelled(survey: &Survey) -> bool {
 
 fn deployment(survey: &Survey) -> Option<&Value> {
     or_none(&survey.details.deployments).iter().find(|deployment| {
-        let containers = list(&deployment["spec"]["template"]["spec"]["containers"]);
+        let containers = items(&deployment["spec"]["template"]["spec"]["containers"]);
         containers.iter().any(|container| container["name"] == "stallage")
     })
 }
 
 /// Where kube-apiserver calls a Stallage that runs outside the cluster.
 fn external_url(survey: &Survey) -> Option<String> {
-    let service = named(or_none(&survey.lists.api_services), TENANCY_API).filter(|it| is_stallage_s(it))?;
+    let service = named(or_none(&survey.lists.api_services), TENANCY_API).filter(|it| is_managed(it))?;
     let reference = &service["spec"]["service"];
     let backend = survey.details.backend(reference)?.as_ref().ok()?;
     Some(format!("https://{}:{}", backend.service["spec"]["externalName"].as_str()?, reference["port"]))
@@ -237,12 +239,15 @@ pub(super) fn start(survey: &Survey) -> String {
     }
 }
 
-/// The command that changes one of the chart's values.
-pub(super) fn helm_upgrade(survey: &Survey, setting: &str) -> String {
+/// The command that changes a setting: one of the chart's values or, outside the cluster, a flag of `serve`.
+pub(super) fn reconfigure(survey: &Survey, setting: &str, flag: &str) -> String {
+    if external_url(survey).is_some() {
+        return format!("{} {flag}", start(survey));
+    }
     let release =
         deployment(survey).and_then(|it| it["metadata"]["labels"]["app.kubernetes.io/instance"].as_str());
     let (release, namespace) = (quote(release.unwrap_or("stallage")), quote(&survey.lists.namespace));
-    format!("helm upgrade {release} charts/stallage -n {namespace} --reuse-values --set {setting}")
+    format!("helm upgrade {release} charts/stallage -n {namespace} --reset-then-reuse-values --set {setting}")
 }
 
 /// The command that shows what the replicas have logged.

@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 use stallage_platform::Error;
+use stallage_platform::install::is_managed;
+use stallage_platform::json::{items, name, text};
 
 use super::Notes;
-use crate::json::{is_stallage_s, list, name, named, text};
+use crate::json::named;
 use crate::report::plural;
 use crate::shell::{Target, quote};
 use crate::survey::{KioskHome, Survey, TENANCY_API};
@@ -14,7 +16,7 @@ const MIGRATE: &str = "stallage migrate";
 
 pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
     let lists = &survey.lists;
-    if named(lists.api_services.as_ref()?, TENANCY_API).is_some_and(|service| !is_stallage_s(service))
+    if named(lists.api_services.as_ref()?, TENANCY_API).is_some_and(|service| !is_managed(service))
         && lists.api_probe.is_ok()
     {
         let cause = "kiosk serves this cluster, and Stallage does not. Read the plan of the takeover first";
@@ -29,7 +31,7 @@ pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a
     for configuration in
         lists.configurations.as_ref()?.iter().filter(|it| kiosk::namespace_behind(it).is_some())
     {
-        let active = !list(&configuration["webhooks"]).is_empty();
+        let active = !items(&configuration["webhooks"]).is_empty();
         let cause = if active {
             "kiosk's webhooks still judge every write in every Space, and refuse them all while kiosk is down"
         } else {

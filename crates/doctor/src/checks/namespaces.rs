@@ -3,10 +3,12 @@
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 use stallage_platform::Error;
+use stallage_platform::install::is_managed;
+use stallage_platform::json::{condition, items, name, text};
 
 use super::Notes;
 use crate::Severity;
-use crate::json::{condition, is_stallage_s, list, name, text, time};
+use crate::json::time;
 use crate::shell::{Target, quote};
 use crate::survey::{Remains, Survey, or_none};
 
@@ -45,7 +47,7 @@ fn dead_api(survey: &Survey, namespace: &Value) -> Option<(String, String)> {
         message.contains(&version) && super::api_services::death(survey, service).is_some()
     })?;
     let why = format!("APIService {} is dead, and Kubernetes waits for every API", name(service));
-    if is_stallage_s(service) {
+    if is_managed(service) {
         return Some((why, super::installation::start(survey)));
     }
     let why = format!("{why}. Bring back its server, or delete it if that is gone for good");
@@ -53,13 +55,13 @@ fn dead_api(survey: &Survey, namespace: &Value) -> Option<(String, String)> {
 }
 
 fn joined(finalizers: &Value) -> String {
-    list(finalizers).iter().map(text).collect::<Vec<_>>().join(", ")
+    items(finalizers).iter().map(text).collect::<Vec<_>>().join(", ")
 }
 
 fn held(namespace: &Value, remains: &[Remains]) -> Option<(String, String)> {
     let (mut holders, mut fixes) = (Vec::new(), Vec::new());
     for Remains { resource, objects } in remains {
-        for object in objects.iter().filter(|object| !list(&object["metadata"]["finalizers"]).is_empty()) {
+        for object in objects.iter().filter(|object| !items(&object["metadata"]["finalizers"]).is_empty()) {
             holders.push(format!(
                 "{resource}/{} is held by {}",
                 name(object),
@@ -75,11 +77,11 @@ fn held(namespace: &Value, remains: &[Remains]) -> Option<(String, String)> {
 /// Only once it is known to be empty: finalizing it earlier would leave its contents behind.
 fn own_finalizers(namespace: &Value) -> Option<(String, String)> {
     let (own, spec) = (&namespace["metadata"]["finalizers"], &namespace["spec"]["finalizers"]);
-    if list(spec).contains(&"kubernetes".into()) {
+    if items(spec).contains(&"kubernetes".into()) {
         return None;
     }
     let why = |finalizers| format!("it is empty, but held by {}. {RELEASE}", joined(finalizers));
-    if !list(spec).is_empty() {
+    if !items(spec).is_empty() {
         let released = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": {
             "name": name(namespace), "labels": namespace["metadata"]["labels"], "finalizers": own,
         } });
@@ -91,11 +93,11 @@ fn own_finalizers(namespace: &Value) -> Option<(String, String)> {
     }
     let release =
         Target::new("namespace", name(namespace)).merge(&json!({ "metadata": { "finalizers": null } }));
-    (!list(own).is_empty()).then(|| (why(own), release))
+    (!items(own).is_empty()).then(|| (why(own), release))
 }
 
 fn unfinished(namespace: &Value, remains: &[Remains]) -> (String, String) {
-    let conditions = list(&namespace["status"]["conditions"]);
+    let conditions = items(&namespace["status"]["conditions"]);
     let has_pods = remains.iter().any(|it| it.resource == "pods" && !it.objects.is_empty());
     // Pods that nobody has asked to stop are not waiting for their node.
     let is_stopping = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_string();

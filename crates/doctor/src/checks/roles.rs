@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use stallage_platform::Error;
+use stallage_platform::json::{items, name, text};
 
 use super::Notes;
 use crate::Severity;
-use crate::json::{covers, list, name, text};
+use crate::json::covers;
 use crate::shell::Target;
 use crate::survey::Survey;
 
@@ -48,7 +49,7 @@ impl Danger {
         covers(&rule["apiGroups"], self.groups)
             && covers(&rule["resources"], &[self.resource])
             && covers(&rule["verbs"], self.verbs)
-            && (self.verbs == WRITE || list(&rule["resourceNames"]).is_empty())
+            && (self.verbs == WRITE || items(&rule["resourceNames"]).is_empty())
     }
 }
 
@@ -64,8 +65,8 @@ impl<'a> Tenants<'a> {
     fn new(accounts: &'a [Value], owners: BTreeMap<&'a str, &'a str>) -> Self {
         let mut named = BTreeMap::new();
         for account in accounts {
-            let holders = std::iter::once(&account["spec"]).chain(list(&account["spec"]["roleBindings"]));
-            let subjects = holders.flat_map(|holder| list(&holder["subjects"]));
+            let holders = std::iter::once(&account["spec"]).chain(items(&account["spec"]["roleBindings"]));
+            let subjects = holders.flat_map(|holder| items(&holder["subjects"]));
             named.extend(subjects.map(|subject| (spelt(subject), name(account))));
         }
         Self { named, owners }
@@ -102,7 +103,7 @@ fn is_everyone(subject: &Value) -> bool {
 pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
     let lists = &survey.lists;
     let roles: BTreeMap<&str, &[Value]> =
-        lists.cluster_roles.as_ref()?.iter().map(|role| (name(role), list(&role["rules"]))).collect();
+        lists.cluster_roles.as_ref()?.iter().map(|role| (name(role), items(&role["rules"]))).collect();
     let tenants = Tenants::new(lists.accounts.as_ref()?, lists.owners()?);
     for binding in lists.cluster_bindings.as_ref()? {
         let role = text(&binding["roleRef"]["name"]);
@@ -112,7 +113,7 @@ pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a
         // Kubernetes' own binding of its administrators would come back, and they need none.
         let is_tenant =
             |subject: &&Value| subject["name"] != "system:masters" && tenants.describe(subject).is_some();
-        let subjects = list(&binding["subjects"]);
+        let subjects = items(&binding["subjects"]);
         let mut holders: Vec<&Value> = subjects.iter().filter(is_tenant).collect();
         if dangers.is_empty() || holders.is_empty() {
             continue;

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
 use serde_json::value::to_raw_value;
+use stallage_platform::json::{name, namespace, text};
 use stallage_platform::{AccountRecord, Error};
 
 use super::Notes;
 use crate::Severity;
-use crate::json::{name, namespace, text};
 use crate::shell::Target;
 use crate::survey::Survey;
 
@@ -21,8 +20,8 @@ pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a
     let parse = |account| AccountRecord::parse(&to_raw_value(account).ok()?).ok();
     let accounts: BTreeMap<&str, Option<AccountRecord>> =
         lists.accounts.as_ref()?.iter().map(|account| (name(account), parse(account))).collect();
-    let stores: Vec<&Value> =
-        objects.iter().filter(|object| object["kind"] == "ClusterSecretStore").collect();
+    let stores =
+        |wanted: &str| objects.iter().find(|it| it["kind"] == "ClusterSecretStore" && name(it) == wanted);
     for object in objects {
         let Some(account) = owners.get(namespace(object)) else { continue };
         let record = accounts.get(account).and_then(Option::as_ref);

@@ -7,9 +7,11 @@ use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stallage_platform::Error;
+use stallage_platform::install::is_managed;
+use stallage_platform::json::{items, name, text};
 
 use super::Notes;
-use crate::json::{covers, is_stallage_s, list, name, text};
+use crate::json::covers;
 use crate::shell::Target;
 use crate::survey::{Backend, Survey};
 use crate::{Severity, kiosk, trust};
@@ -34,10 +36,10 @@ impl<'a> Webhook<'a> {
     /// Oldest first. Stallage's and kiosk's have checks of their own.
     fn all(survey: &'a Survey) -> Result<Vec<Self>, &'a Error> {
         let mut configurations: Vec<&Value> = survey.lists.configurations.as_ref()?.iter().collect();
-        configurations.retain(|it| !is_stallage_s(it) && kiosk::namespace_behind(it).is_none());
+        configurations.retain(|it| !is_managed(it) && kiosk::namespace_behind(it).is_none());
         configurations.sort_by_key(|it| text(&it["metadata"]["creationTimestamp"]));
         let entries = |configuration: &'a Value| {
-            list(&configuration["webhooks"]).iter().map(move |entry| Self { configuration, entry })
+            items(&configuration["webhooks"]).iter().map(move |entry| Self { configuration, entry })
         };
         Ok(configurations.into_iter().flat_map(entries).collect())
     }
@@ -68,7 +70,7 @@ impl<'a> Webhook<'a> {
     }
 
     fn removal(self) -> String {
-        match list(&self.configuration["webhooks"]) {
+        match items(&self.configuration["webhooks"]) {
             [_] => self.target().kubectl("delete"),
             _ => self.target().patch(&self.change("$patch", &"delete".into())),
         }
@@ -142,14 +144,14 @@ pub(super) fn services<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), 
 }
 
 fn leads_somewhere(Backend { service, slices }: &Backend) -> bool {
-    let mut endpoints = slices.iter().flat_map(|slice| list(&slice["endpoints"]));
+    let mut endpoints = slices.iter().flat_map(|slice| items(&slice["endpoints"]));
     service["spec"]["type"] == "ExternalName" || endpoints.any(|it| it["conditions"]["ready"] != false)
 }
 
 /// Two installations of one operator have the same names, and a renamed one the same server.
 pub(super) fn duplicates<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
     let mut by_match: BTreeMap<String, Vec<Webhook<'_>>> = BTreeMap::new();
-    for webhook in Webhook::all(survey)?.into_iter().filter(|it| !list(&it.entry["rules"]).is_empty()) {
+    for webhook in Webhook::all(survey)?.into_iter().filter(|it| !items(&it.entry["rules"]).is_empty()) {
         let matched =
             ["rules", "namespaceSelector", "objectSelector", "matchConditions"].map(|it| &webhook.entry[it]);
         let earlier =
@@ -204,7 +206,7 @@ pub(super) fn scope<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a
         if !covered.iter().any(runs_programs) && !stops_nodes {
             continue;
         }
-        let mut expressions = list(&entry["namespaceSelector"]["matchExpressions"]).to_vec();
+        let mut expressions = items(&entry["namespaceSelector"]["matchExpressions"]).to_vec();
         expressions
             .push(json!({ "key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": covered }));
         let predicate = format!(
@@ -222,7 +224,7 @@ pub(super) fn scope<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a
 
 fn vital_resources(entry: &Value) -> Vec<&'static str> {
     let matches = |group: &str, resource: &str| {
-        list(&entry["rules"]).iter().any(|rule| {
+        items(&entry["rules"]).iter().any(|rule| {
             rule["scope"] != "Cluster"
                 && covers(&rule["operations"], &["CREATE", "UPDATE"])
                 && covers(&rule["apiGroups"], &[group])

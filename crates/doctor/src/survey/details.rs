@@ -12,11 +12,12 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::Value;
 use stallage_api::config::GroupResource;
 use stallage_api::{audit, secrets};
+use stallage_platform::json::{condition, items, name, text};
 use stallage_platform::path;
 
 use super::reader::{Only, Reader};
 use super::{AUDIT_API, DEFINITIONS, Lists, Seen, or_none};
-use crate::json::{condition, list, name, named, text, time};
+use crate::json::{named, time};
 use crate::kiosk;
 
 /// How many of the oldest terminating namespaces are looked into, and how many objects of a kind in each.
@@ -154,7 +155,7 @@ async fn backends(
 ) -> BTreeMap<(String, String), Seen<Backend>> {
     let references: BTreeSet<(String, String)> = or_none(&lists.configurations)
         .iter()
-        .flat_map(|configuration| list(&configuration["webhooks"]))
+        .flat_map(|configuration| items(&configuration["webhooks"]))
         .map(|webhook| &webhook["clientConfig"]["service"])
         .chain(aggregated.iter().map(|service| &service["spec"]["service"]))
         .filter(|reference| reference.is_object())

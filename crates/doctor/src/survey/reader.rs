@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
+use stallage_platform::json::text;
 use stallage_platform::{Call, Cluster, Error};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
@@ -13,8 +14,6 @@ use super::Seen;
 const PATIENCE: Duration = Duration::from_secs(15);
 const CALLS_IN_FLIGHT: usize = 24;
 const PAGE: &str = "1000";
-const METADATA_LIST: &str =
-    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 pub(super) struct Reader<'a> {
     pub(super) cluster: &'a Cluster,
@@ -52,21 +51,21 @@ impl<'a> Reader<'a> {
 
     /// A kind that is not installed has no objects.
     pub(super) async fn objects(&self, path: &str, only: Only<'_>) -> Seen<Vec<Value>> {
-        self.pages(path, only, "application/json").await
+        self.pages(|| self.cluster.get(path), only).await
     }
 
     /// [`Self::objects`], with nothing but their metadata.
     pub(super) async fn metadata(&self, path: &str, only: Only<'_>) -> Seen<Vec<Value>> {
-        self.pages(path, only, METADATA_LIST).await
+        self.pages(|| self.cluster.get(path).metadata_of_each(), only).await
     }
 
     /// The metadata of the first few objects.
     pub(super) async fn sample(&self, path: &str, limit: usize) -> Seen<Vec<Value>> {
-        let call = self.cluster.get(path).accept(METADATA_LIST).query("limit", limit.to_string());
+        let call = self.cluster.get(path).metadata_of_each().query("limit", limit.to_string());
         Ok(self.page(call).await?.0)
     }
 
-    async fn pages(&self, path: &str, only: Only<'_>, accept: &'static str) -> Seen<Vec<Value>> {
+    async fn pages(&self, list: impl Fn() -> Call<'a>, only: Only<'_>) -> Seen<Vec<Value>> {
         let (parameter, selector) = match only {
             Only::All => ("labelSelector", ""),
             Only::Labels(selector) => ("labelSelector", selector),
@@ -74,7 +73,7 @@ impl<'a> Reader<'a> {
         };
         let (mut objects, mut token) = (Vec::new(), String::new());
         loop {
-            let call = self.cluster.get(path).accept(accept).query(parameter, selector);
+            let call = list().query(parameter, selector);
             let (items, next) = self.page(call.query("limit", PAGE).query("continue", token)).await?;
             objects.extend(items);
             if next.is_empty() {
@@ -94,6 +93,6 @@ impl<'a> Reader<'a> {
         for fields in items.iter_mut().filter_map(|item| item.pointer_mut("/metadata/managedFields")) {
             fields.take();
         }
-        Ok((items, crate::json::text(&page["metadata"]["continue"]).to_owned()))
+        Ok((items, text(&page["metadata"]["continue"]).to_owned()))
     }
 }

@@ -8,18 +8,22 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use stallage_api::config::GroupResource;
 use tokio::sync::watch;
 
-use super::{Installation, MANAGED_BY, contains, probe, webhook};
+use super::{Installation, MANAGED, contains, probe, webhook};
+use crate::json::{name, namespace, text};
 use crate::watch::{Identity, Source};
 use crate::{Cache, Cluster, Controller, Error, Next, Queue, Reconciler, Term, path};
 
 pub(super) const DIGEST: &str = "stallage.dev/digest";
 pub(super) const RELEASE: &str = "stallage.dev/release";
+
+const READERS: usize = 4;
 
 pub struct Registrar {
     cluster: Cluster,
@@ -55,8 +59,12 @@ impl Registrar {
 
     /// Applies `objects` in order, and waits until the guards among them are enforced.
     pub async fn register(&self, objects: &[Value]) -> Result<(), Error> {
-        for object in objects {
-            self.apply(&self.remember(object, false), false).await?;
+        let paths: Vec<String> = objects.iter().map(|object| self.remember(object, false)).collect();
+        // After a restart nothing differs, and finding that out needs no order.
+        let checks: Vec<_> = paths.iter().map(|path| self.is_stored(path)).collect();
+        let stored: Vec<bool> = stream::iter(checks).buffered(READERS).try_collect().await?;
+        for (path, _) in paths.iter().zip(stored).filter(|(_, stored)| !stored) {
+            self.apply(path, false).await?;
         }
         for object in objects {
             probe::confirm(&self.cluster, &self.installation.namespace, object).await?;
@@ -77,8 +85,7 @@ impl Registrar {
         let collections: BTreeSet<String> =
             self.wanted.lock().values().map(|wanted| wanted.collection.clone()).chain([mutating]).collect();
         for collection in collections {
-            let source =
-                Source::new(collection.clone()).labelled(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
+            let source = Source::new(collection.clone()).labelled(MANAGED);
             let cache =
                 Cache::start(&self.cluster, source.metadata_only(), Identity::of, |_| Vec::new()).await;
             let queue = self.queue.clone();
@@ -112,7 +119,7 @@ impl Registrar {
 
     fn remember(&self, object: &Value, derived: bool) -> String {
         let collection = collection_of(object);
-        let path = path::item(&collection, object["metadata"]["name"].as_str().unwrap_or_default());
+        let path = path::item(&collection, name(object));
         self.wanted.lock().insert(
             path.clone(),
             Wanted { collection, json: object.to_string().into(), derived, set: set::set_of(object) },
@@ -120,16 +127,24 @@ impl Registrar {
         path
     }
 
+    async fn is_stored(&self, path: &str) -> Result<bool, Error> {
+        Ok(self.drift(path).await?.is_none())
+    }
+
+    /// What is stored at `path` and what is wanted there, if they differ.
+    async fn drift(&self, path: &str) -> Result<Option<(Value, Value)>, Error> {
+        let live: Value = self.cluster.get(path).optional().await?.unwrap_or_default();
+        let Some(wanted) = self.wanted.lock().get(path).cloned() else { return Ok(None) };
+        let object = self.trusting(serde_json::from_str(&wanted.json)?);
+        Ok((!contains(&live, &object)).then_some((live, object)))
+    }
+
     /// Writes the object at `path` unless it is as wanted already.
     async fn apply(&self, path: &str, repairing: bool) -> Result<(), Error> {
-        let live: Value = self.cluster.get(path).optional().await?.unwrap_or_default();
-        let Some(wanted) = self.wanted.lock().get(path).cloned() else { return Ok(()) };
-        let object = self.trusting(serde_json::from_str(&wanted.json)?);
+        let Some((live, object)) = self.drift(path).await? else { return Ok(()) };
         // During an upgrade, the leader must not undo what a replica of the other release registered.
         let release = &live["metadata"]["annotations"][RELEASE];
-        let foreign =
-            repairing && !release.is_null() && *release != object["metadata"]["annotations"][RELEASE];
-        if foreign || contains(&live, &object) {
+        if repairing && !release.is_null() && *release != object["metadata"]["annotations"][RELEASE] {
             return Ok(());
         }
         tracing::info!(path, "registering");
@@ -159,13 +174,8 @@ impl Reconciler for Registrar {
 
 /// Good for the kinds that Stallage registers, whose plurals are all regular.
 fn collection_of(object: &Value) -> String {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let (api_version, kind) = (text(&object["apiVersion"]), text(&object["kind"]).to_lowercase());
-    let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let resource = kind.strip_suffix('y').map_or_else(|| format!("{kind}s"), |stem| format!("{stem}ies"));
-    path::collection(
-        &GroupResource { group: group.into(), resource },
-        version,
-        &text(&object["metadata"]["namespace"]),
-    )
+    path::collection(&GroupResource { group: group.into(), resource }, version, namespace(object))
 }

@@ -24,7 +24,7 @@ pub type Charges = BTreeMap<String, Amounts>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Ledger {
-    /// An Account that is deleted and made again starts afresh.
+    /// An Account that is deleted and made again is counted afresh.
     pub account_uid: String,
     /// The latest term in which it was settled.
     pub epoch: Revision,
@@ -161,6 +161,12 @@ pub struct Lapse {
 }
 
 impl Ledger {
+    /// A new Account's ledger. It takes over what is in flight in the `earlier` one of that name.
+    pub(super) fn succeeding(earlier: Option<&Self>, account_uid: &str) -> Self {
+        let Self { reservations, marks, .. } = earlier.cloned().unwrap_or_default();
+        Self { account_uid: account_uid.into(), reservations, marks, ..Self::default() }
+    }
+
     /// Reserves all of `charges`, or nothing.
     pub fn reserve(&mut self, claim: &Claim, mut charges: Charges) -> Result<Vec<Nearing>, Denial> {
         for (name, amounts) in &mut charges {
@@ -378,6 +384,16 @@ mod tests {
         assert_eq!(reserve(&mut ledger, &claim("a", 1)).unwrap().len(), 1, "2 of 2 is past 90%");
         let Err(Denial::Exceeded(excess)) = reserve(&mut ledger, &claim("b", 2)) else { panic!("admitted") };
         assert_eq!((excess.used, excess.reserved, excess.fits_once_settled), (pods(2), pods(1), true));
+    }
+
+    #[test]
+    fn an_account_that_is_made_again_inherits_what_is_in_flight() {
+        let mut earlier = ledger(1, 0);
+        reserve(&mut earlier, &claim("a", 1)).unwrap();
+        let mut ledger = Ledger::succeeding(Some(&earlier), "new");
+        assert!(ledger.settle(1, count(1, 0, 1), &[]));
+        let Err(Denial::Exceeded(excess)) = reserve(&mut ledger, &claim("b", 2)) else { panic!("admitted") };
+        assert_eq!(excess.reserved, pods(1));
     }
 
     #[test]

@@ -126,7 +126,7 @@ impl Ledgers {
                         self.desks.remember(account, Some(written));
                         return Ok(verdicts);
                     }
-                    Err(error) if matches!(error.code(), Some(404 | 409)) => {}
+                    Err(error) if error.is_outdated() => {}
                     Err(error) => return Err(error),
                 }
             } else if just_read || batch.iter().all(|waiting| matches!(waiting.job, Job::Settle { .. })) {

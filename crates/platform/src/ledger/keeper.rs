@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
+use stallage_api::config::Account;
 use tokio::time::Instant;
 
 use super::desk::Job;
@@ -61,16 +62,20 @@ impl Keeper {
         accounts: &Cache<AccountRecord>,
         namespaces: &Cache<NamespaceRecord>,
     ) -> Controller {
-        let queue = ledgers.queue.clone();
+        let shared = ledgers.clone();
         accounts.subscribe(move |change| {
+            let Some(account) = change.subject() else { return };
+            if change.new.is_none() {
+                shared.desks.forget(&account.name);
+            }
             if change.alters(|account| (&account.uid, account.spec.space.limit)) {
-                change.both().for_each(|account| queue.add(&account.name));
+                shared.queue.add(&account.name);
             }
         });
         let clocks = Arc::<Mutex<HashMap<String, Clocks>>>::default();
         let (queue, timed) = (ledgers.queue.clone(), clocks.clone());
         ledgers.store.cache.subscribe(move |change| {
-            let Some(Stored { account, .. }) = change.both().next().map(Arc::as_ref) else { return };
+            let Some(Stored { account, .. }) = change.subject().map(Arc::as_ref) else { return };
             match change.new.and_then(|stored| stored.ledger.as_deref()) {
                 Some(ledger) => {
                     timed
@@ -112,7 +117,9 @@ impl Keeper {
             return Ok(Some(ledger));
         }
 
-        let mut ledger = Ledger { account_uid: account.uid.clone(), ..Ledger::default() };
+        // A replica may have reserved in the ledger of an earlier Account of this name, for a request to this one.
+        let earlier = stored.as_ref().and_then(|stored| stored.ledger.as_deref());
+        let mut ledger = Ledger::succeeding(earlier, &account.uid);
         if !self.ledgers.settle(&account.name, &mut ledger, &[]) {
             return Ok(None);
         }
@@ -132,6 +139,11 @@ impl Keeper {
 
     async fn close(&self, account: &str) -> Result<(), Error> {
         if let Some(stored) = self.ledgers.store.cached(account) {
+            // A new leader may hear of a ledger before it hears of its Account, which then queues it again.
+            let call = self.ledgers.store.cluster.get(&path::of::<Account>(account));
+            if call.metadata_only().optional::<Value>().await?.is_some() {
+                return Ok(());
+            }
             self.ledgers.store.delete(&stored).await?;
         }
         self.ledgers.desks.forget(account);

@@ -26,13 +26,11 @@ pub(super) fn controller(store: &Arc<Store>) -> Controller {
             change.new.iter().for_each(|namespace| keys.add(&namespace.name));
         }
     });
-    let (keys, namespaces) = (queue.clone(), store.platform.namespaces.clone());
-    store.platform.accounts.subscribe(move |change| {
-        if change.alters(|account| (labels_of(account), &account.spec.space.space_template)) {
-            let spaces = change.both().take(1).flat_map(|account| namespaces.find(&account.name));
-            spaces.for_each(|space| keys.add(&space.name));
-        }
-    });
+    let keys = queue.clone();
+    store.platform.on_account_change(
+        |change| change.alters(|account| (labels_of(account), &account.spec.space.space_template)),
+        move |space| keys.add(space),
+    );
     Controller::new("pod-security", 4, queue, Arc::new(Spaces(store.clone())))
 }
 

@@ -1,5 +1,6 @@
 //! Running the mutations.
 
+mod diff;
 mod editor;
 mod patch;
 mod pod;
@@ -11,6 +12,7 @@ use serde_json::Value;
 use stallage_api::Syntax;
 use stallage_api::policy::{Action, Mutation};
 
+pub use self::diff::diff;
 pub use self::editor::field_of;
 use self::editor::{Editor, escape};
 use super::enforce::{CLAIMS, INGRESS_CLASS_ANNOTATION, INGRESSES, STORAGE_CLASS_ANNOTATION};

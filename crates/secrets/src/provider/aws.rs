@@ -8,10 +8,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use stallage_api::secrets::{Aws, AwsService};
+use stallage_platform::json::items;
 
 use self::identity::Caller;
 use super::http::Reply;
-use super::{Calls, Credentials, MAX_PAGES, Search, Session, items, or, too_many_pages};
+use super::{Calls, Credentials, MAX_PAGES, Search, Session, or, too_many_pages};
 use crate::failure::Failure;
 use crate::values::Payload;
 
@@ -119,7 +120,7 @@ impl Session for Store {
                 let tag =
                     |tag: &Value| (tag["Key"].as_str().unwrap_or_default().to_owned(), tag["Value"].clone());
                 let tagged = self.service == AwsService::ParameterStore
-                    || search.is_tagged(&items(&entry["Tags"]).map(tag).collect());
+                    || search.is_tagged(&items(&entry["Tags"]).iter().map(tag).collect());
                 let key = entry["Name"].as_str().and_then(|name| name.strip_prefix(&self.prefix));
                 keys.extend(key.filter(|key| tagged && (search.accepts)(key)).map(str::to_owned));
             }

@@ -11,9 +11,10 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 use stallage_api::secrets::{Google, GoogleVersions, ServiceAccountRef};
+use stallage_platform::json::items;
 
 use super::http::{self, Reply, escape};
-use super::{Calls, Credentials, MAX_PAGES, Search, Session, items, or, too_many_pages, variable};
+use super::{Calls, Credentials, MAX_PAGES, Search, Session, or, too_many_pages, variable};
 use crate::failure::Failure;
 use crate::values::Payload;
 

@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::Secret;
 use reqwest::{Certificate, Client};
 use serde_json::json;
 use stallage_api::secrets::Kubernetes;
+use stallage_platform::json::items;
 use stallage_platform::path;
 
 use super::http::{self, escape};
@@ -111,7 +112,7 @@ impl Session for Remote {
                 request.header("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
             let reply = calls.send(request.bearer_auth(&self.token)).await?.success()?;
             reply.text("/metadata/resourceVersion")?;
-            for metadata in super::items(&reply.json["items"]).map(|item| &item["metadata"]) {
+            for metadata in items(&reply.json["items"]).iter().map(|item| &item["metadata"]) {
                 let name = metadata["name"].as_str().unwrap_or_default();
                 keys.extend(
                     ((search.accepts)(name) && search.is_tagged(&metadata["labels"]))

@@ -7,6 +7,7 @@ use stallage_api::Syntax;
 use crate::Refusal;
 
 const NAME: &str = "metadata.name";
+const NAMESPACE: &str = "metadata.namespace";
 
 /// The objects that a caller asked for. It only ever narrows what the caller may see.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -80,6 +81,8 @@ impl Selection {
 
     /// Whether an object is selected. `field` returns the value of one of its selectable fields.
     pub fn selects<'a>(&self, labels: &BTreeMap<String, String>, field: impl Fn(&str) -> &'a str) -> bool {
+        // Nothing that a view serves is in a namespace.
+        let field = |path: &str| if path == NAMESPACE { "" } else { field(path) };
         self.fields.iter().all(|test| (field(&test.path) == test.value) == test.equal)
             && self.selects_labels(labels)
     }
@@ -151,7 +154,7 @@ fn parse_field_term(term: &str, selectable: &[&str]) -> Result<FieldTest, Refusa
         Some(path) => (path, false, value),
         None => (path, true, value.strip_prefix('=').unwrap_or(value)),
     };
-    if path != NAME && path != "metadata.namespace" && !selectable.contains(&path) {
+    if path != NAME && path != NAMESPACE && !selectable.contains(&path) {
         let known = [&[NAME], selectable].concat().join(", ");
         return Err(Refusal::bad_request(format!("field label not supported: {path}: use one of {known}")));
     }
@@ -185,6 +188,8 @@ mod tests {
             ("team>2", "", false),
             ("", "metadata.name=web,spec.account==blue", true),
             ("team", "spec.account!=blue", false),
+            ("", "metadata.namespace=", true),
+            ("", "metadata.namespace=blue", false),
             ("", r"spec.account!=cn\=a\,ou\=b\\,metadata.name=web", true),
         ] {
             assert_eq!(selects(labels, fields), Ok(expected), "{labels} {fields}");

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use stallage_platform::json::text;
 
 use super::inventory::Site;
-use crate::client::text;
 use crate::input::Outline;
 
 pub(super) struct Manifest {
@@ -27,7 +27,7 @@ pub(super) struct Origin {
 
 impl Manifest {
     pub(super) fn text(&self, pointer: &str) -> &str {
-        text(&self.object, pointer)
+        self.object.pointer(pointer).map_or("", text)
     }
 
     /// The group and the version.

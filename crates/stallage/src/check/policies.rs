@@ -10,7 +10,8 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 use stallage_api::policy::{AccountPolicy, Action, SpacePolicy};
 use stallage_policy::decide::{
-    Labels, PODS, Place, Policy, PolicySet, Request, Rules, Taken, Undecided, Violation, field_of, pod_of,
+    Labels, PODS, Place, Policy, PolicySet, Request, Rules, Taken, Undecided, Violation, diff, field_of,
+    pod_of,
 };
 
 use super::inventory::{Basis, EXAMPLE, Inventory};
@@ -127,7 +128,7 @@ impl Trial<'_> {
     }
 
     fn show_changes(&mut self, within: &str, who: &str, before: &Value, after: &Value) {
-        for change in json_patch::diff(before, after).0 {
+        for change in diff(before, after) {
             let pointer = change.path().to_string();
             let what = match change {
                 PatchOperation::Remove(_) => "removes this".into(),

@@ -13,12 +13,12 @@ use stallage_api::secrets::{ExternalSecret, SecretStore};
 use stallage_api::tenancy::Space;
 use stallage_api::webhook::SpaceWebhook;
 use stallage_api::{did_you_mean, keys};
+use stallage_platform::json::text;
 
 use super::inventory::{Basis, Inventory};
 use super::manifest::Manifest;
 use super::report::{Report, Severity};
 use crate::capabilities;
-use crate::client::text;
 
 /// The ClusterRoles that every cluster with Stallage has.
 static STANDARD_ROLES: LazyLock<Vec<String>> = LazyLock::new(|| {
@@ -26,7 +26,7 @@ static STANDARD_ROLES: LazyLock<Vec<String>> = LazyLock::new(|| {
     let own = registered
         .iter()
         .filter(|object| object["kind"] == "ClusterRole")
-        .map(|role| text(role, "/metadata/name"));
+        .map(|role| text(&role["metadata"]["name"]));
     own.chain(["admin", "edit", "view", "cluster-admin"]).map(str::to_owned).collect()
 });
 

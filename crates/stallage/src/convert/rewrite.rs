@@ -5,8 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use stallage_api::schema;
 use stallage_api::webhook::{entry_faults, off_limits};
-
-use crate::client::text;
+use stallage_platform::json::text;
 
 const INJECT: &str = "cert-manager.io/inject-ca-from";
 
@@ -27,8 +26,8 @@ pub(super) struct Choices {
 }
 
 pub(super) fn is_configuration(object: &Value) -> bool {
-    text(object, "/apiVersion").starts_with("admissionregistration.k8s.io/")
-        && text(object, "/kind").ends_with("WebhookConfiguration")
+    text(&object["apiVersion"]).starts_with("admissionregistration.k8s.io/")
+        && text(&object["kind"]).ends_with("WebhookConfiguration")
 }
 
 /// Returns the SpaceWebhook, unless no entry could be kept, and what was lost. `stream` is all of the input.
@@ -57,7 +56,7 @@ pub(super) fn rewrite(
     };
 
     let (name, type_) =
-        (text(native, "/metadata/name"), text(native, "/kind").trim_end_matches("WebhookConfiguration"));
+        (text(&native["metadata"]["name"]), text(&native["kind"]).trim_end_matches("WebhookConfiguration"));
     let server = server_of(&service.name, stream);
     let mut spec =
         json!({ "type": type_, "reach": choices.reach.as_deref().unwrap_or("Space"), "webhooks": entries });
@@ -152,8 +151,9 @@ fn narrow(
         {
             let subresource = wildcard.trim_start_matches('*').trim_end_matches("/*");
             resources.extend(
-                definitions()
-                    .map(|definition| format!("{}{subresource}", text(definition, "/spec/names/plural"))),
+                definitions().map(|definition| {
+                    format!("{}{subresource}", text(&definition["spec"]["names"]["plural"]))
+                }),
             );
             lose(format!(
                 "the wildcard {wildcard:?} in group {group:?} now stands for the kinds defined in this input"

@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 use stallage_api::config::{Account, AccountQuota, Template};
 use stallage_api::{Validate, keys, schema};
 use stallage_doctor::kiosk::{KIOSK_NAMESPACE, generated_for};
+use stallage_platform::json::name;
+use stallage_platform::json::text;
 use stallage_platform::path;
 
 use super::release;
 use super::survey::{RBAC, Server, Survey, Tenants, WEBHOOKS};
-use crate::client::text;
 use crate::steps::{Plan, Step};
 
 /// With `whole`, it also has the steps that must wait until Stallage serves.
@@ -45,16 +46,12 @@ pub(super) fn plan(survey: &Survey, whole: bool) -> anyhow::Result<Plan> {
         }
         (Server::Stallage, Some(release)) => notes.push(format!(
             "after this, remove what is left of kiosk with `helm uninstall {} -n {}`",
-            text(release, "/metadata/labels/name"),
-            text(release, "/metadata/namespace")
+            text(&release["metadata"]["labels"]["name"]),
+            text(&release["metadata"]["namespace"])
         )),
         (Server::Stallage, None) => {}
     }
     Ok(Plan { steps, notes })
-}
-
-fn name(object: &Value) -> &str {
-    text(object, "/metadata/name")
 }
 
 /// `helm uninstall` goes by its own record of the release, whatever the live objects say, so both are marked.
@@ -73,11 +70,11 @@ fn keep_shared_objects(survey: &Survey) -> anyhow::Result<Vec<Step>> {
         }
     }
     for secret in &survey.releases {
-        let record = release::keeping_shared_objects(text(secret, "/data/release"));
+        let record = release::keeping_shared_objects(text(&secret["data"]["release"]));
         if let Some(record) =
             record.with_context(|| format!("Secret {} is not a Helm release", name(secret)))?
         {
-            let secrets = path::collection(&"secrets".into(), "v1", text(secret, "/metadata/namespace"));
+            let secrets = path::collection(&"secrets".into(), "v1", text(&secret["metadata"]["namespace"]));
             steps.push(Step::merge(
                 format!("mark kiosk's ClusterRoles and APIService as kept in Helm's record {}", name(secret)),
                 path::item(&secrets, name(secret)),
@@ -99,7 +96,7 @@ fn retire_kiosk(survey: &Survey) -> Vec<Step> {
     });
     let running = survey.deployments.iter().filter(|deployment| deployment["spec"]["replicas"] != 0);
     let stop = running.map(|deployment| {
-        let namespace = text(deployment, "/metadata/namespace");
+        let namespace = text(&deployment["metadata"]["namespace"]);
         let path =
             path::item(&path::collection(&"deployments.apps".into(), "v1", namespace), name(deployment));
         Step::merge(
@@ -191,7 +188,7 @@ fn template_writers(survey: &Survey) -> Vec<String> {
 fn changes_in_spaces(tenants: &Tenants) -> Vec<String> {
     let (mut notes, mut kept) = (Vec::new(), 0);
     for binding in &tenants.bindings {
-        let (namespace, role) = (text(binding, "/metadata/namespace"), text(binding, "/roleRef/name"));
+        let (namespace, role) = (text(&binding["metadata"]["namespace"]), text(&binding["roleRef"]["name"]));
         let subject = format!("RoleBinding {namespace}/{}", name(binding));
         let owner = tenants.owner_of(namespace).filter(|owner| Some(name(owner)) == generated_for(binding));
         match owner.map(|owner| owner["spec"]["space"]["clusterRole"].as_str().unwrap_or("admin")) {

@@ -9,8 +9,7 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::Value;
-
-use crate::client::text;
+use stallage_platform::json::text;
 
 pub(super) const POLICY: &str = "helm.sh/resource-policy";
 const SEPARATOR: &str = "\n---\n";
@@ -47,7 +46,7 @@ pub(super) fn keeping_shared_objects(record: &str) -> anyhow::Result<Option<Stri
 fn keep_if_shared(document: &str) -> String {
     let mut object: Value = serde_saphyr::from_str(document).unwrap_or_default();
     let annotations = &object["metadata"]["annotations"];
-    let is_shared = is_shared(text(&object, "/kind"), text(&object, "/metadata/name"));
+    let is_shared = is_shared(text(&object["kind"]), text(&object["metadata"]["name"]));
     if !is_shared || annotations[POLICY] == "keep" || !(annotations.is_null() || annotations.is_object()) {
         return document.to_owned();
     }

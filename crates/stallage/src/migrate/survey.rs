@@ -6,10 +6,11 @@ use anyhow::bail;
 use serde_json::Value;
 use stallage_api::keys;
 use stallage_doctor::kiosk::{self, generated_for, namespace_behind, runs_kiosk};
-use stallage_platform::install::MANAGED_BY;
+use stallage_platform::install::is_managed;
+use stallage_platform::json::text;
 use stallage_platform::{Cluster, Error, path};
 
-use crate::client::{items, text};
+use crate::client::items;
 
 const API_SERVICE: &str = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.tenancy.kiosk.sh";
 pub(super) const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
@@ -95,13 +96,9 @@ pub(super) async fn server(cluster: &Cluster) -> Result<Server, Error> {
     let mut conditions = api_service["status"]["conditions"].as_array().into_iter().flatten();
     Ok(match conditions.any(|condition| condition["type"] == "Available" && condition["status"] == "True") {
         false => Server::Nobody,
-        true if is_stallage_s(&api_service) => Server::Stallage,
+        true if is_managed(&api_service) => Server::Stallage,
         true => Server::Kiosk,
     })
-}
-
-fn is_stallage_s(object: &Value) -> bool {
-    object["metadata"]["labels"][MANAGED_BY.0] == MANAGED_BY.1
 }
 
 /// Accounts, and what they have.
@@ -141,12 +138,14 @@ impl Tenants {
             metadata["annotations"]["kiosk.sh/initializing"].is_string()
                 && metadata["deletionTimestamp"].is_null()
         });
-        marked.map(|namespace| text(namespace, "/metadata/name")).filter(|name| self.owner_of(name).is_some())
+        marked
+            .map(|namespace| text(&namespace["metadata"]["name"]))
+            .filter(|name| self.owner_of(name).is_some())
     }
 
     /// The Spaces in which Stallage still has something to take over.
     pub(super) fn pending(&self) -> BTreeSet<String> {
-        let bound = self.bindings.iter().map(|binding| text(binding, "/metadata/namespace"));
+        let bound = self.bindings.iter().map(|binding| text(&binding["metadata"]["namespace"]));
         bound.chain(self.unfinished()).map(str::to_owned).collect()
     }
 }

@@ -7,10 +7,8 @@ mod kinds;
 mod status;
 
 use serde_json::{Value, json};
-use stallage_testkit::objects::{NAMESPACES, pod};
+use stallage_testkit::objects::{NAMESPACES, QUOTAS, pod};
 use stallage_testkit::{Client, Reply, Rig};
-
-const QUOTAS: &str = "/apis/config.kiosk.sh/v1alpha1/accountquotas";
 
 fn quota(name: &str, account: &str, quota: &Value) -> Value {
     json!({

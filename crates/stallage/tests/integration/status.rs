@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
-use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, account, pod, user};
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, QUOTAS, account, pod, user};
 use stallage_testkit::{Client, Meter, Rig, Run, until};
 
 use crate::{PROGRAM, shared};
@@ -21,7 +21,7 @@ pub(crate) async fn busy_team(rig: &Rig, name: &str) -> Client {
         "apiVersion": "config.kiosk.sh/v1alpha1", "kind": "AccountQuota", "metadata": { "name": name },
         "spec": { "account": name, "quota": { "hard": { "pods": 4 } } },
     });
-    admin.post("/apis/config.kiosk.sh/v1alpha1/accountquotas", &quota).await.ok();
+    admin.post(QUOTAS, &quota).await.ok();
     let is_reported = |account: &Value| {
         let quota = &account["status"]["quota"];
         quota["used"]["pods"] == "3" && quota["items"][0]["namespaces"][1].is_object()

@@ -16,7 +16,7 @@ pub(super) fn connect(shared: &Shared, queue: &Queue) {
 
     let (keys, neighbours) = (queue.clone(), queue_namespace.clone());
     instances.subscribe(move |change| {
-        let Some(instance) = change.both().last() else { return };
+        let Some(instance) = change.subject() else { return };
         if change.alters(|instance| (instance.mandatory_as(), &instance.metadata.uid)) && change.old.is_some()
         {
             // A look-alike that was passed over, or an instance that wanted this one's objects, can go on.
@@ -38,7 +38,7 @@ pub(super) fn connect(shared: &Shared, queue: &Queue) {
 
     let (keys, users) = (queue.clone(), instances.clone());
     templates.subscribe(move |change| {
-        let users = change.both().take(1).flat_map(|template| users.find(&template.name_any()));
+        let users = change.subject().into_iter().flat_map(|template| users.find(&template.name_any()));
         // The others stay at the version that they were deployed from.
         let following = users.filter(|instance| {
             instance.spec.sync
@@ -57,13 +57,8 @@ pub(super) fn connect(shared: &Shared, queue: &Queue) {
         }
     });
 
-    let namespaces = platform.namespaces.clone();
-    platform.accounts.subscribe(move |change| {
-        if change.alters(|account| {
-            (account.labels(), account.annotations(), &account.spec.space.template_instances)
-        }) {
-            let spaces = change.both().take(1).flat_map(|account| namespaces.find(&account.name));
-            spaces.for_each(|space| queue_namespace(&space.name));
-        }
-    });
+    platform.on_account_change(
+        |change| change.alters(|it| (it.labels(), it.annotations(), &it.spec.space.template_instances)),
+        queue_namespace,
+    );
 }

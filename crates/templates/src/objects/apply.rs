@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stallage_api::config::InventoryEntry;
-use stallage_platform::{Call, Error, Revision};
+use stallage_platform::{Call, Error, Revision, cache_key};
 use stallage_serving::Refusal;
 
 use super::claim::Claim;
@@ -30,7 +30,7 @@ impl Objects {
         let InventoryEntry { namespace, name, .. } = &wanted.entry;
         let cache =
             if wanted.served.watchable { Some(self.tracker.cache(&wanted.served).await?) } else { None };
-        let key = if namespace.is_empty() { name.clone() } else { format!("{namespace}/{name}") };
+        let key = cache_key(namespace, name);
         let mut live = cache.as_ref().and_then(|cache| cache.get(&key)).map(|live| Live::clone(&live));
         let read = async || Live::read(&self.reader, &wanted.path()).await.map_err(|error| error.to_string());
         // Whatever lacks Stallage's label is not in the cache.

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use stallage_api::keys;
 use stallage_platform::install::digest;
 use stallage_platform::watch::Source;
-use stallage_platform::{Cache, Call, Change, Cluster, Error, Queue, Revision, path};
+use stallage_platform::{Cache, Call, Change, Cluster, Error, Queue, Revision, path, revision_in};
 
 use super::FIELD_MANAGER;
 use super::wanted::RESOURCE_POLICY;
@@ -50,6 +50,7 @@ impl Live {
             metadata: ObjectMeta,
         }
         let Object { metadata } = serde_json::from_str(object.get())?;
+        let revision = revision_in(&metadata);
         let mut annotations = metadata.annotations.unwrap_or_default();
         let ours = metadata
             .managed_fields
@@ -65,7 +66,7 @@ impl Live {
             namespace: metadata.namespace.unwrap_or_default(),
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),
-            revision: metadata.resource_version.and_then(|version| version.parse().ok()).unwrap_or(0),
+            revision,
             holder: annotations.remove(keys::INSTANCE),
             template: annotations.remove(keys::TEMPLATE),
             owners: metadata.owner_references.into_iter().flatten().map(|owner| owner.uid).collect(),

@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 use stallage_api::config::Account;
 use stallage_api::tenancy::{GROUP, VERSION};
 use stallage_api::{Validate, schema};
-use stallage_platform::{AccountRecord, Call, Permission, Platform, Revision, path, revision_of};
+use stallage_platform::{
+    AccountRecord, Call, Permission, Platform, Revision, path, revision_in, revision_of,
+};
 use stallage_serving::rest::{
     Access, Column, ListQuery, Page, Resource, Selection, View, WatchQuery, WatchStream, WriteOptions,
     Written,
@@ -63,7 +65,7 @@ static RESOURCE: Resource = Resource {
 
 impl Listed for AccountRecord {
     fn revision(&self) -> Revision {
-        self.metadata.resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(0)
+        revision_in(&self.metadata)
     }
 
     fn is_selected_by(&self, selection: &Selection) -> bool {

@@ -42,13 +42,11 @@ pub(crate) fn controller(
             keys.add_after(&namespace.name, if being_created { HEAD_START } else { Duration::ZERO });
         }
     });
-    let (keys, namespaces) = (queue.clone(), platform.namespaces.clone());
-    platform.accounts.subscribe(move |change| {
-        if change.alters(|account| (&account.uid, &account.spec, account.is_live())) {
-            let spaces = change.both().take(1).flat_map(|account| namespaces.find(&account.name));
-            spaces.for_each(|space| keys.add(&space.name));
-        }
-    });
+    let keys = queue.clone();
+    platform.on_account_change(
+        |change| change.alters(|account| (&account.uid, &account.spec, account.is_live())),
+        move |space| keys.add(space),
+    );
     let keys = queue.clone();
     rbac.bindings.subscribe(move |change| {
         if let Some(binding) = change.both().find(|binding| bindings::is_named_like_ours(binding)) {
@@ -95,11 +93,15 @@ impl Reconciler for Spaces {
             None => Ok(()),
         };
         // A lost race is tried again at once, and says nothing either way.
-        if !outcome.as_ref().is_err_and(|error| matches!(error.code(), Some(404 | 409))) {
+        if !outcome.as_ref().is_err_and(Error::is_outdated) {
             let account = namespace.as_ref().and_then(|namespace| namespace.account.as_deref());
             self.faults.record(name, account, outcome.as_ref().err().map(ToString::to_string));
         }
         outcome.map(|()| Next::OnChange)
+    }
+
+    fn end(&self) {
+        self.faults.clear();
     }
 }
 

@@ -227,6 +227,10 @@ impl SpaceView {
         let (platform, name) = (&self.platform, &namespace.name);
         // kube-apiserver stalls a create for 50 ms if its own cache, which is ahead of ours, lacks the namespace.
         timeout(PATIENCE, platform.namespaces.reached(namespace.revision)).await.ok();
+        if self.rbac.bindings.in_namespace(name).iter().any(|binding| bindings::is_named_like_ours(binding)) {
+            // A leader that still knew the former owner would put its bindings back.
+            platform.replicas.propagate(&[(topic::NAMESPACES, namespace.revision)]).await;
+        }
         let mut written = 0;
         for step in bindings::plan(owner, &self.rbac.bindings.in_namespace(name)) {
             match step.take(&platform.cluster, name).await {

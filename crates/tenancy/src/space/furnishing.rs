@@ -48,8 +48,8 @@ impl MandatoryInstances {
     pub(super) fn subscribe(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
         self.0.subscribe(move |change| {
             change
-                .both()
-                .take(1)
+                .subject()
+                .into_iter()
                 .filter_map(|instance| instance.metadata.namespace.as_deref())
                 .for_each(&listener);
         });

@@ -30,11 +30,12 @@ impl AccountWide {
             }
         };
         let touch = refile.clone();
-        webhooks.subscribe(move |change| change.both().take(1).for_each(|webhook| touch(&webhook.space)));
+        webhooks
+            .subscribe(move |change| change.subject().into_iter().for_each(|webhook| touch(&webhook.space)));
         let touch = refile.clone();
         namespaces.subscribe(move |change| {
             if change.alters(|namespace| &namespace.account) {
-                change.both().take(1).for_each(|namespace| touch(&namespace.name));
+                change.subject().into_iter().for_each(|namespace| touch(&namespace.name));
             }
         });
         webhooks.all().iter().for_each(|webhook| refile(&webhook.space));

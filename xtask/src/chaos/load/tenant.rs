@@ -7,6 +7,7 @@ use fastrand::Rng;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use stallage_platform::json::{items, text};
 use stallage_testkit::objects::{ACCOUNTS, SPACES, space_in};
 use stallage_testkit::{Client, Reply};
 use tokio::time::{sleep, timeout};
@@ -14,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Names, Notes, REQUEST_PATIENCE, next_event};
 use crate::chaos::check::Sighting;
-use crate::chaos::object::{Kind, Object, items, text};
+use crate::chaos::object::{Kind, Object};
 use crate::chaos::scene::{KEPT_SECRET, TEAMS, external_secret, external_secrets, pod_of, within};
 
 /// Enough for each team to reach its limit, and so few that a name soon passes from one to another.

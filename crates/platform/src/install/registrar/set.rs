@@ -74,8 +74,11 @@ impl Registrar {
             .map(|(path, _)| (path.clone(), String::new()))
             .collect();
         for collection in collections {
-            let call = (self.cluster.get(collection).query("labelSelector", format!("{SET}={set}")))
-                .accept("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json");
+            let call = self
+                .cluster
+                .get(collection)
+                .query("labelSelector", format!("{SET}={set}"))
+                .metadata_of_each();
             for Item { metadata } in call.send::<List>().await?.items.unwrap_or_default() {
                 let digest = metadata.annotations.and_then(|mut annotations| annotations.remove(DIGEST));
                 members.insert(

@@ -4,11 +4,12 @@ use std::fmt::Display;
 
 use serde_json::Value;
 use stallage_api::policy::{ClassRule, Enforcement};
+use stallage_platform::json::items;
 
 use super::Checker;
 use super::host::{GATEWAYS, INGRESSES};
 use crate::decide::workload::STATEFUL_SETS;
-use crate::decide::{PODS, Request, Taken, Undecided, items, text};
+use crate::decide::{PODS, Request, Taken, Undecided, text};
 
 pub(crate) const CLAIMS: &str = "persistentvolumeclaims";
 pub(super) const DEVICE_CLAIMS: &str = "resourceclaims.resource.k8s.io";

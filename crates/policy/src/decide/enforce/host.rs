@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 use stallage_api::policy::HostnameRule;
+use stallage_platform::json::items;
 
 use super::Checker;
-use crate::decide::{Request, Taken, Undecided, items, text};
+use crate::decide::{Request, Taken, Undecided, text};
 
 pub(in crate::decide) const INGRESSES: &str = "ingresses.networking.k8s.io";
 pub(super) const GATEWAYS: &str = "gateways.gateway.networking.k8s.io";

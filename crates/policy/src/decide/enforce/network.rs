@@ -5,9 +5,10 @@ use std::fmt::Display;
 use serde_json::Value;
 use stallage_api::policy::{NetworkPolicyRule, ServiceRule, parse_network, parse_ports};
 use stallage_api::{Pattern, keys};
+use stallage_platform::json::items;
 
 use super::Checker;
-use crate::decide::{Undecided, items, text};
+use crate::decide::{Undecided, text};
 
 pub(super) const SERVICES: &str = "services";
 pub(super) const NETWORK_POLICIES: &str = "networkpolicies.networking.k8s.io";

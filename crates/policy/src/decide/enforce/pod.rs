@@ -4,11 +4,12 @@ use std::fmt::Display;
 
 use serde_json::Value;
 use stallage_api::policy::{Enforcement, ImageRule, NodeRule};
+use stallage_platform::json::items;
 
 use super::Checker;
 use crate::decide::image::{self, Image};
 use crate::decide::workload::CONTAINER_LISTS;
-use crate::decide::{Request, Undecided, items, text};
+use crate::decide::{Request, Undecided, text};
 
 /// The taints that kube-apiserver has every pod tolerate, or the controller every DaemonSet's.
 const STANDARD_TAINTS: [&str; 7] = [

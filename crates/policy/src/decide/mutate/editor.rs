@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
+use stallage_platform::json::items;
 
-use crate::decide::{Decision, Place, Policy, Undecided, items};
+use crate::decide::{Decision, Place, Policy, Undecided};
 
 /// The steps that one write counts for.
 const WRITE: usize = 20;
@@ -161,7 +162,7 @@ impl<'a> Pen<'_, 'a> {
     fn slot(&mut self, pointer: &str) -> Result<&mut Value, Undecided> {
         let policy = self.policy;
         let failure = |cause| Undecided::Patch { policy: policy.id.clone(), path: pointer.into(), cause };
-        pointer.split('/').skip(1).try_fold(self.editor.object.to_mut(), |value, token| {
+        tokens(pointer).try_fold(self.editor.object.to_mut(), |value, token| {
             if value.is_null() {
                 *value = Map::new().into();
             }
@@ -177,11 +178,16 @@ impl<'a> Pen<'_, 'a> {
 
 /// Like [`Value::pointer`], but null is absent, and nothing is allocated for a plain name.
 pub(super) fn lookup<'v>(root: &'v Value, pointer: &str) -> Option<&'v Value> {
-    let found = pointer.split('/').skip(1).try_fold(root, |value, token| match value {
+    let found = tokens(pointer).try_fold(root, |value, token| match value {
         Value::Array(list) => list.get(token.parse::<usize>().ok()?),
         _ => value.get(&*unescape(token)),
     });
     found.filter(|value| !value.is_null())
+}
+
+/// A pattern that is a set is tried letter by letter. On words this short, that beats a search for one letter.
+fn tokens(pointer: &str) -> impl Iterator<Item = &str> {
+    pointer.split(['/']).skip(1)
 }
 
 pub(super) fn escape(key: &str) -> Cow<'_, str> {
@@ -189,13 +195,26 @@ pub(super) fn escape(key: &str) -> Cow<'_, str> {
 }
 
 fn unescape(token: &str) -> Cow<'_, str> {
-    if token.contains('~') { token.replace("~1", "/").replace("~0", "~").into() } else { token.into() }
+    if !token.bytes().any(|byte| byte == b'~') {
+        return token.into();
+    }
+    let mut pieces = token.split(['~']);
+    let mut name = String::with_capacity(token.len());
+    name.extend(pieces.next());
+    for piece in pieces {
+        name.extend(match piece.split_at_checked(1) {
+            Some(("0", rest)) => ["~", rest],
+            Some(("1", rest)) => ["/", rest],
+            _ => ["~", piece],
+        });
+    }
+    name.into()
 }
 
 /// A pointer as Kubernetes writes fields, such as `spec.containers[0].image`.
 pub fn field_of(pointer: &str) -> String {
     let mut field = String::new();
-    for token in pointer.split('/').skip(1) {
+    for token in tokens(pointer) {
         let is_key = [".labels", ".annotations", ".nodeSelector"].iter().any(|map| field.ends_with(map));
         let (before, after) = match token {
             _ if is_key || !token.chars().all(|c| c.is_ascii_alphabetic()) => ("[", "]"),

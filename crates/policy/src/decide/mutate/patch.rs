@@ -5,9 +5,10 @@
 use serde_json::{Value, json};
 use stallage_api::Quantity;
 use stallage_api::policy::{PatchOperation, PatchVerb};
+use stallage_platform::json::items;
 
 use super::editor::{Pen, lookup};
-use crate::decide::{Place, Undecided, items};
+use crate::decide::{Place, Undecided};
 
 pub(super) fn apply(
     pen: &mut Pen<'_, '_>,

@@ -3,12 +3,13 @@
 use serde_json::{Value, json};
 use stallage_api::Quantity;
 use stallage_api::policy::{ContainerDefaults, PodMutation, RegistryRewrite};
+use stallage_platform::json::items;
 
 use super::editor::{Pen, escape, lookup};
 use super::patch::{expanded, holds};
 use crate::decide::image::Image;
 use crate::decide::workload::CONTAINER_LISTS;
-use crate::decide::{Place, Undecided, items, text};
+use crate::decide::{Place, Undecided, text};
 
 pub(super) fn apply(
     pen: &mut Pen<'_, '_>,

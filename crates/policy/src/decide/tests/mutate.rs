@@ -6,7 +6,7 @@ fn patch(rules: &Rules<'_>, request: &Request<'_>) -> Value {
     let again = Request { object: &mutated, ..*request };
     assert_eq!(rules.mutate(&again).unwrap(), mutated);
     assert_eq!(objections(rules, &again), [""; 0]);
-    json!(json_patch::diff(request.object, &mutated))
+    json!(diff(request.object, &mutated))
 }
 
 fn add(path: &str, value: impl Into<Value>) -> Value {

@@ -94,3 +94,15 @@ fn an_object_of_any_shape_gets_an_answer_and_never_objects_to_itself() {
         }
     }
 }
+
+#[test]
+fn a_diff_turns_any_object_into_any_other() {
+    for seed in 0..1000 {
+        let rng = &mut Rng::with_seed(seed);
+        let [mut object, wanted] = [(); 2].map(|()| json!({ "a/~b": garbage(rng, 4), "same": [1] }));
+        let patch = diff(&object, &wanted);
+        json_patch::patch(&mut object, &patch).unwrap();
+        assert_eq!(object, wanted, "seed {seed}");
+        assert_eq!(diff(&object, &wanted), [], "seed {seed}");
+    }
+}

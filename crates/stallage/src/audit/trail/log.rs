@@ -8,10 +8,11 @@ use serde_json::Value;
 use stallage_api::audit::{EVENTS, GROUP, MAX_PAGE, VERSION};
 use stallage_api::config::GroupResource;
 use stallage_audit::report::{self, Table};
+use stallage_platform::json::text;
 use stallage_platform::{Cluster, Error, path};
 
 use super::{explain, is_passing};
-use crate::client::{self, text};
+use crate::client;
 use crate::units;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -54,7 +55,7 @@ pub(crate) struct Options {
     /// Only objects of this name
     #[arg(long)]
     name: Option<String>,
-    /// Only requests that authentication, authorization or admission refused
+    /// Only requests that authentication, authorization or admission refused, with the reason
     #[arg(long)]
     denied: bool,
     /// Only the latest so many [default: all, or 20 with --follow and no --since]
@@ -123,8 +124,12 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
         version: String::new(),
         warned: Vec::new(),
     };
-    let mut printer =
-        Printer { format: options.output, streaming: options.follow, table: Table::default(), printed: None };
+    let mut printer = Printer {
+        format: options.output,
+        streaming: options.follow,
+        table: Table::new(options.denied),
+        printed: None,
+    };
     let tail = (options.follow && options.since.is_none()).then_some(FOLLOW_TAIL);
     let (mut wanted, mut backlog) = (options.limit.or(tail).unwrap_or(usize::MAX), Vec::new());
     loop {
@@ -160,7 +165,7 @@ async fn follow(mut pages: Pages, mut printer: Printer) -> anyhow::Result<()> {
                 // Each poll is audited too, and printing that would never end.
                 events.retain(|event| {
                     !(event["objectRef"]["apiGroup"] == GROUP
-                        && text(event, "/requestURI").contains("after%3D")
+                        && text(&event["requestURI"]).contains("after%3D")
                         && event["denied"] != true)
                 });
                 printer.print(&events)?;
@@ -192,8 +197,8 @@ impl Pages {
         let call = self.cluster.get(&self.path).query("fieldSelector", selector.join(","));
         let call = call.query("limit", limit.clamp(1, MAX_PAGE).to_string()).query("continue", &self.next);
         let mut list: Value = call.send().await?;
-        self.next = text(&list, "/metadata/continue").into();
-        self.version = text(&list, "/metadata/resourceVersion").into();
+        self.next = text(&list["metadata"]["continue"]).into();
+        self.version = text(&list["metadata"]["resourceVersion"]).into();
         list["warnings"]
             .as_array()
             .into_iter()
