@@ -195,3 +195,18 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 fn any_json(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "x-kubernetes-preserve-unknown-fields": true })
 }
+
+/// Whether an AuditEvent, as JSON, is of a dry run.
+///
+/// Only where the word is sure to have been obeyed, or a real request could pass for a dry run: a delete with a body
+/// ignores its query, and so does a connection to a pod.
+pub fn is_dry_run(event: &Value) -> bool {
+    let query = event["requestURI"].as_str().and_then(|uri| uri.split_once('?')).unwrap_or_default().1;
+    let subresource = event["objectRef"]["subresource"].as_str();
+    let is_connection = matches!(subresource, Some("exec" | "attach" | "portforward" | "proxy"));
+    match event["verb"].as_str().unwrap_or_default() {
+        "create" | "update" | "patch" if !is_connection => query.split('&').any(|pair| pair == "dryRun=All"),
+        "delete" | "deletecollection" => event["requestObject"]["dryRun"][0] == "All",
+        _ => false,
+    }
+}

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stallage_platform::json::{items, text};
+use stallage_platform::path::API_SERVICES;
 use stallage_platform::{Call, Cluster};
 
 use crate::yaml::holds;
@@ -97,10 +98,9 @@ impl Server {
     /// The nodes and APIServices that are not well. An outage of the API can leave some so for a minute.
     pub(crate) async fn ailing(&self) -> Option<BTreeSet<String>> {
         let mut names = BTreeSet::new();
-        for (kind, path, condition) in [
-            ("node", "/api/v1/nodes", "Ready"),
-            ("APIService", "/apis/apiregistration.k8s.io/v1/apiservices", "Available"),
-        ] {
+        for (kind, path, condition) in
+            [("node", "/api/v1/nodes", "Ready"), ("APIService", API_SERVICES, "Available")]
+        {
             let objects: Value = self.0.get(path).send().await.ok()?;
             let ailing = items(&objects["items"]).iter().filter(|object| !holds(object, condition));
             names.extend(ailing.map(|object| format!("{kind} {}", text(&object["metadata"]["name"]))));

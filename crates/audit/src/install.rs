@@ -5,7 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use stallage_api::audit::{GROUP, VERSION};
-use stallage_platform::install::{Installation, is_managed};
+use stallage_platform::install::{self, Installation, is_managed};
+use stallage_platform::path::API_SERVICES;
 use stallage_platform::{Cluster, Controller, Error, Next, Queue, Reconciler, Term};
 
 /// Takes an `EventList` from whoever may create `imports` across the cluster.
@@ -19,12 +20,8 @@ const READER_ROLE: &str = "stallage:audit-reader";
 
 /// What the trail needs registered in the cluster.
 pub fn manifests(installation: &Installation) -> Vec<Value> {
-    let role = |name: &str, resource: &str, verbs: &[&str]| {
-        json!({
-            "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": { "name": name },
-            "rules": [{ "apiGroups": [GROUP], "resources": [resource], "verbs": verbs }],
-        })
-    };
+    let role =
+        |name: &str, resource: &str, verbs: &[&str]| install::role(name, &[], GROUP, &[resource], verbs);
     let everyone = json!({
         "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding", "metadata": { "name": READER_ROLE },
         "roleRef": { "apiGroup": RBAC, "kind": "ClusterRole", "name": READER_ROLE },
@@ -50,7 +47,7 @@ struct Withdrawal(Cluster);
 #[async_trait]
 impl Reconciler for Withdrawal {
     fn begin(&self, _: &Term) -> Vec<String> {
-        vec![format!("/apis/apiregistration.k8s.io/v1/apiservices/{VERSION}.{GROUP}")]
+        vec![format!("{API_SERVICES}/{VERSION}.{GROUP}")]
     }
 
     async fn reconcile(&self, path: &str) -> Result<Next, Error> {

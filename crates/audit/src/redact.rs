@@ -67,7 +67,7 @@ fn carries_secrets(event: &AuditEvent) -> bool {
     }
 }
 
-/// Empties the Secrets inside another object, such as a Template. Returns false if it is nested too deeply.
+/// Empties the Secrets and stores inside another object, such as a Template. Returns false if it is nested too deeply.
 fn strip_body(value: &mut Value, depth: usize) -> bool {
     match value {
         _ if depth > MAX_DEPTH => false,
@@ -83,6 +83,9 @@ fn strip_body(value: &mut Value, depth: usize) -> bool {
         Value::Object(fields) => {
             if fields.get("kind").is_some_and(|kind| kind == "Secret" || kind == "SecretList") {
                 fields.retain(|field, _| !matches!(&**field, "data" | "stringData" | "items"));
+            }
+            if fields.get("kind").is_some_and(|kind| kind == "SecretStore" || kind == "ClusterSecretStore") {
+                fields.remove("spec");
             }
             fields.remove("kubectl.kubernetes.io/last-applied-configuration");
             fields.remove("managedFields");
@@ -101,11 +104,11 @@ fn strip_body(value: &mut Value, depth: usize) -> bool {
     }
 }
 
-/// Whether YAML or JSON text says `kind: Secret`, however it is spaced and quoted.
+/// Whether YAML or JSON text says `kind: Secret`, or names a store's kind, however it is spaced and quoted.
 fn holds_a_secret(text: &str) -> bool {
     let is_filler = |c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '\\');
     text.match_indices("Secret").any(|(start, _)| {
-        let before = text[..start].trim_end_matches(is_filler).strip_suffix(':');
+        let before = text[..start].trim_end_matches("Cluster").trim_end_matches(is_filler).strip_suffix(':');
         before.is_some_and(|before| before.trim_end_matches(is_filler).ends_with("kind"))
     })
 }
@@ -187,6 +190,8 @@ mod tests {
             json!({ "objectRef": { "resource": "tokenreviews" }, "requestObject": body }),
             json!({ "requestURI": "/api/v1/namespaces/a/secrets", "requestObject": body }),
             json!({ "requestObject": { "resources": { "manifests": [secret] } } }),
+            json!({ "requestObject": { "manifests": [{ "kind": "SecretStore", "spec": body }] } }),
+            json!({ "requestObject": { "text": "kind: ClusterSecretStore\nspec: {value: hunter2}" } }),
             json!({ "requestObject": { "text": "kind: Secret\nstringData: {key: hunter2}" } }),
             json!({ "requestObject": { "metadata": { "annotations": { "copy": secret.to_string() } } } }),
             json!({ "requestObject": { "text": format!("{secret:#}") } }),

@@ -4,6 +4,7 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use serde_json::Value;
+use stallage_api::audit::is_dry_run;
 use stallage_platform::{is_unprintable, printable};
 
 const TABLE_HEADER: [&str; 7] = ["TIME", "NAMESPACE", "USER", "VERB", "OBJECT", "CODE", "REASON"];
@@ -118,19 +119,6 @@ pub fn plain(value: &Value) -> String {
         Value::String(text) => printable(text),
         Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(" "),
         other => inert_json(&other.to_string()),
-    }
-}
-
-/// Only where the word is sure to have been obeyed, or a real request could pass for a dry run: a delete with a body
-/// ignores its query, and so does a connection to a pod.
-fn is_dry_run(event: &Value) -> bool {
-    let query = event["requestURI"].as_str().and_then(|uri| uri.split_once('?')).unwrap_or_default().1;
-    let subresource = event["objectRef"]["subresource"].as_str();
-    let is_connection = matches!(subresource, Some("exec" | "attach" | "portforward" | "proxy"));
-    match event["verb"].as_str().unwrap_or_default() {
-        "create" | "update" | "patch" if !is_connection => query.split('&').any(|pair| pair == "dryRun=All"),
-        "delete" | "deletecollection" => event["requestObject"]["dryRun"][0] == "All",
-        _ => false,
     }
 }
 

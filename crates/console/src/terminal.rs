@@ -2,6 +2,8 @@
 
 mod sheet;
 
+use stallage_platform::plural;
+
 use self::sheet::Tone::{Bad, Faint, Good, Normal, Strong, Warning};
 pub use self::sheet::plain;
 use self::sheet::{Cell, Sheet, Tone};
@@ -101,12 +103,12 @@ fn problem(sheet: &mut Sheet, Problem { kind, name, space, reason, message, .. }
 }
 
 fn totals(status: &Status) -> Cell {
-    let counted = |count: u64, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let accounts = counted(status.accounts.len() as u64, "Account");
-    let spaces = counted(status.accounts.iter().map(|account| account.space_count).sum(), "Space");
+    let accounts = plural(status.accounts.len(), "Account");
+    let spaces: u64 = status.accounts.iter().map(|account| account.space_count).sum();
+    let spaces = plural(spaces.try_into().unwrap_or(usize::MAX), "Space");
     match status.problems.len() {
         0 => Good.cell(format!("{accounts}, {spaces}, no problems.")),
-        problems => Warning.cell(format!("{accounts}, {spaces}, {}.", counted(problems as u64, "problem"))),
+        problems => Warning.cell(format!("{accounts}, {spaces}, {}.", plural(problems, "problem"))),
     }
 }
 

@@ -66,7 +66,7 @@ function list(events, more, { page }) {
   return card("Events", {}, table("events", ["Time", "User", "Verb", "Object", "Space", "Result"], shown.map(row)), footer);
 }
 
-function row({ id, time, user, via, verb, resource, subresource, name, uri, space, code, denied, message }) {
+function row({ id, time, user, via, verb, dryRun, resource, subresource, name, uri, space, code, denied, message }) {
   const only = (changes) => varied({ ...changes, page: "" });
   const who = user.replace(/^system:serviceaccount:([^:]+):/, "$1/");
   const kind = subresource ? `${resource}/${subresource}` : resource;
@@ -74,7 +74,7 @@ function row({ id, time, user, via, verb, resource, subresource, name, uri, spac
     h("td.faint", { title: time }, clock(time)),
     h("td.clip", { title: user },
       h("a", { href: only({ user }), "data-stop": true }, who, via && h("span.faint", ` via ${via}`))),
-    h("td", verb),
+    h("td", dryRun ? `${verb} (dry run)` : verb),
     h("td", { title: uri }, resource ? [h("span.faint", `${kind} `), name] : uri, code >= 400 && h("small", { class: denied && "why" }, message)),
     h("td", space && h("a", { href: only({ space }) }, space)),
     h("td", denied ? badge("bad", `Denied ${code ?? ""}`) : code >= 400 ? badge("warn", code) : h("span.faint", code)));

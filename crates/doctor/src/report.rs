@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use serde::Serialize;
+use stallage_platform::plural;
 
 /// Another server's error can be a whole page.
 const MAX_CHARACTERS: usize = 1200;
@@ -76,10 +77,6 @@ impl Report {
         }
         writeln!(output, "{}", counts.join(", "))
     }
-}
-
-pub(crate) fn plural(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// `text` on one line of bounded length, with what could steer a terminal spelt out.

@@ -19,6 +19,7 @@ use stallage_api::policy::AccountPolicy;
 use stallage_api::{keys, tenancy};
 use stallage_platform::install::is_managed;
 use stallage_platform::json::{items, name, text};
+use stallage_platform::path::API_SERVICES;
 use stallage_platform::{Cluster, Error, path};
 
 pub(crate) use self::details::{Backend, Details, KioskHome, Remains};
@@ -28,7 +29,6 @@ use crate::json::named;
 pub(crate) const TENANCY_API: &str = "v1alpha1.tenancy.kiosk.sh";
 pub(crate) const AUDIT_API: &str = "v1alpha1.audit.stallage.dev";
 
-const API_SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 /// What was read, or why it could not be.

@@ -11,6 +11,8 @@ use tokio::sync::watch;
 use crate::watch::{Event, Source, follow};
 use crate::{Cluster, Revision};
 
+const ECHO_PATIENCE: Duration = Duration::from_secs(2);
+
 /// One object's record changed. The cache already shows the new state.
 pub struct Change<'a, T> {
     pub old: Option<&'a Arc<T>>,
@@ -135,6 +137,15 @@ impl<T: Send + Sync + 'static> Cache<T> {
     pub async fn reached(&self, revision: Revision) {
         // The sender lives as long as `self`, so this cannot fail.
         self.positions().wait_for(|position| *position >= revision).await.ok();
+    }
+
+    /// Waits, briefly at most, until the record of `key` is newer than revision `before`, or gone.
+    ///
+    /// A controller that has written a status calls this, since its next write is a difference from the record.
+    pub async fn await_write(&self, key: &str, before: Revision) {
+        let shows =
+            |_: &Revision| self.0.contents.read().records.get(key).is_none_or(|(now, _)| *now > before);
+        tokio::time::timeout(ECHO_PATIENCE, self.positions().wait_for(shows)).await.ok();
     }
 
     pub fn positions(&self) -> watch::Receiver<Revision> {

@@ -74,7 +74,8 @@ impl Installation {
     pub fn manifests(&self, capabilities: Vec<Value>) -> Vec<Value> {
         // An APIService that comes before its Service starts out unavailable.
         let (apis, others) = capabilities.into_iter().partition(|object| object["kind"] == "APIService");
-        let mut objects = [self.flow_control(), others, self.routes(), apis].concat();
+        let mut objects: Vec<Value> =
+            [self.flow_control(), others, self.routes(), apis].into_iter().flatten().collect();
         objects.extend(probe::sentinel_guard(self, probe::NAME, &objects));
         objects.into_iter().map(|object| self.stamp(object)).collect()
     }
@@ -159,6 +160,19 @@ impl Installation {
             },
         }))
     }
+}
+
+/// A ClusterRole with one rule. Kubernetes adds that to each standard role in `aggregated_to`.
+pub fn role(name: &str, aggregated_to: &[&str], group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    let mut role = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": { "name": name },
+        "rules": [{ "apiGroups": [group], "resources": resources, "verbs": verbs }],
+    });
+    for standard in aggregated_to {
+        role["metadata"]["labels"][format!("rbac.authorization.k8s.io/aggregate-to-{standard}")] =
+            "true".into();
+    }
+    role
 }
 
 pub fn is_managed(object: &Value) -> bool {

@@ -22,3 +22,8 @@ pub fn namespace(object: &Value) -> &str {
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
     items(&object["status"]["conditions"]).iter().find(|it| it["type"] == kind).unwrap_or(&Value::Null)
 }
+
+/// Whether a list of a rule has one of the `wanted` words, or the wildcard.
+pub fn covers(words: &Value, wanted: &[&str]) -> bool {
+    items(words).iter().map(text).any(|word| word == "*" || wanted.contains(&word))
+}

@@ -19,7 +19,7 @@ use crate::{Cluster, Error, Revision, path, revision_of};
 
 const NAME: &str = "stallage";
 /// As the Lease's holder, this keeps every replica that is running from ever leading again.
-const RETIRED: &str = "stallage-uninstall";
+pub const RETIRED: &str = "stallage-uninstall";
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// A leader stops this long after it began its last successful renewal, well before others take over.
 const RENEW_DEADLINE: Duration = Duration::from_secs(9);

@@ -33,11 +33,11 @@ pub use certificates::{CertificateError, CertificateSource, Issued};
 pub use cluster::{Call, Cluster, Error, root_cause};
 pub use controller::{Controller, Next, Reconciler};
 pub use directory::{AccountRecord, NamespaceRecord, Principal};
-pub use leader::{Term, retire};
+pub use leader::{RETIRED, Term, retire};
 pub use platform::{Capability, Platform, StartError};
 pub use queue::Queue;
 pub use replicas::Replicas;
-pub use text::{is_unprintable, printable};
+pub use text::{is_unprintable, plural, printable};
 
 /// A resourceVersion. Those of one resource are ordered.
 pub type Revision = u64;

@@ -4,6 +4,8 @@ use kube::Resource;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use stallage_api::config::GroupResource;
 
+pub const API_SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
+
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// The collection of `K` over the whole cluster.
@@ -37,6 +39,11 @@ pub fn collection(resource: &GroupResource, version: &str, namespace: &str) -> S
     let root = group_version(&resource.group, version);
     let scope = if namespace.is_empty() { root } else { item(&format!("{root}/namespaces"), namespace) };
     item(&scope, &resource.resource)
+}
+
+/// One term of a field selector, whatever `value` holds.
+pub fn field_term(field: &str, value: &str) -> String {
+    format!("{field}={}", value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))
 }
 
 fn escape(segment: &str) -> String {

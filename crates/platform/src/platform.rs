@@ -74,13 +74,14 @@ impl Platform {
         cluster: Cluster,
         installation: Installation,
         certificates: CertificateSource,
-        manifests: &[Value],
+        manifests: Vec<Value>,
     ) -> Result<Arc<Self>, StartError> {
         create_namespace(&cluster, &installation.namespace).await?;
         let certificates = Certificates::start(certificates, &cluster, &installation).await?;
         let registrar =
             Registrar::new(cluster.clone(), installation.clone(), certificates.bundle.subscribe());
-        registrar.register(manifests).await?;
+        registrar.register(&manifests).await?;
+        drop(manifests);
 
         let reserving = installation.clone();
         let parse_namespace = move |object: &RawValue| NamespaceRecord::parse(object, &reserving);

@@ -97,12 +97,7 @@ impl Replicas {
     pub async fn propagate(&self, writes: &[(&'static str, Revision)]) {
         let deadline = Instant::now() + PATIENCE;
         self.catch_up(writes, deadline).await;
-        // A write that changes nothing returns the revision of another, of which no replica may hurry to tell.
-        let writes: Vec<_> = (writes.iter())
-            .map(|&(name, revision)| {
-                (name, self.topics.lock().get(name).map_or(revision, |it| it.notable_by(revision)))
-            })
-            .collect();
+        let writes = self.notable_among(writes);
         let mut changes = self.leases.cache.positions();
         loop {
             let behind: Vec<String> = (self.peers().iter())
@@ -122,7 +117,15 @@ impl Replicas {
 
     /// Whether every other replica has said that it has read each topic up to the given revision.
     pub fn have_read(&self, writes: &[(&'static str, Revision)]) -> bool {
-        self.peers().iter().all(|peer| has_read(peer, writes))
+        let writes = self.notable_among(writes);
+        self.peers().iter().all(|peer| has_read(peer, &writes))
+    }
+
+    /// A revision may be that of a later change of status, of which no replica hurries to tell.
+    fn notable_among(&self, writes: &[(&'static str, Revision)]) -> Vec<(&'static str, Revision)> {
+        let topics = self.topics.lock();
+        let notable = |name, revision| topics.get(name).map_or(revision, |topic| topic.notable_by(revision));
+        writes.iter().map(|&(name, revision)| (name, notable(name, revision))).collect()
     }
 
     async fn catch_up(&self, writes: &[(&'static str, Revision)], deadline: Instant) {
@@ -203,4 +206,17 @@ fn progress_of(peer: &Lease) -> BTreeMap<String, Revision> {
 fn has_read(peer: &Lease, writes: &[(&'static str, Revision)]) -> bool {
     let progress = progress_of(peer);
     writes.iter().all(|(topic, revision)| progress.get(*topic).is_none_or(|read| read >= revision))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_waits_only_for_the_notable_changes_up_to_it() {
+        for (read, notable, written, expected) in [(9, 9, 9, 9), (9, 4, 8, 4), (9, 9, 6, 6), (5, 4, 8, 8)] {
+            let topic = Topic { position: watch::channel(read).1, awaited: notable };
+            assert_eq!(topic.notable_by(written), expected, "read {read}, notable {notable}");
+        }
+    }
 }

@@ -22,6 +22,11 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// `count` and `noun`, with an s if that needs one.
+pub fn plural(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

@@ -27,7 +27,8 @@ pub use self::mutate::{diff, field_of};
 pub use self::policy::{Policy, PolicyId};
 pub(crate) use self::set::MAX_PER_SPACE;
 pub use self::set::PolicySet;
-pub use self::violation::{Violation, describe};
+pub use self::violation::Violation;
+pub(crate) use self::violation::describe;
 pub use self::workload::{PODS, pod_of};
 
 pub type Labels = BTreeMap<String, String>;
@@ -58,7 +59,7 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     /// An object as it is stored, which is an update that changes nothing.
-    pub fn stored(resource: &'a str, object: &'a Value) -> Self {
+    pub(crate) fn stored(resource: &'a str, object: &'a Value) -> Self {
         Self { resource, object, old: Some(object) }
     }
 
@@ -95,7 +96,7 @@ pub struct Rules<'a> {
 }
 
 impl Rules<'_> {
-    pub fn policies(&self) -> &[Arc<Policy>] {
+    pub(crate) fn policies(&self) -> &[Arc<Policy>] {
         &self.policies
     }
 
@@ -127,7 +128,7 @@ impl Rules<'_> {
     }
 
     /// Every violation of the rules under `enforce`, new or not.
-    pub fn inspect(&self, request: &Request<'_>, taken: &Taken) -> Result<Vec<Violation>, Undecided> {
+    pub(crate) fn inspect(&self, request: &Request<'_>, taken: &Taken) -> Result<Vec<Violation>, Undecided> {
         enforce::check(&self.decision(), request, taken)
     }
 
@@ -163,6 +164,6 @@ impl<'a> Decision<'a> {
 }
 
 /// The text of a string that is not empty.
-fn text(value: &Value) -> Option<&str> {
+fn stated(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
 }

@@ -1,9 +1,9 @@
 //! The CRDs and roles of policies.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use stallage_api::policy::{AccountPolicy, SpacePolicy};
 use stallage_api::schema;
-use stallage_platform::install::Installation;
+use stallage_platform::install::{self, Installation};
 
 use crate::VET;
 
@@ -24,12 +24,11 @@ pub fn manifests(installation: &Installation) -> Vec<Value> {
 
 /// Adds rights on SpacePolicies to one of Kubernetes' standard roles.
 fn role(standard: &str, verbs: &[&str]) -> Value {
-    json!({
-        "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole",
-        "metadata": {
-            "name": format!("stallage:spacepolicies:{standard}"),
-            "labels": { format!("{RBAC}/aggregate-to-{standard}"): "true" },
-        },
-        "rules": [{ "apiGroups": [GROUP], "resources": ["spacepolicies"], "verbs": verbs }],
-    })
+    install::role(
+        &format!("stallage:spacepolicies:{standard}"),
+        &[standard],
+        GROUP,
+        &["spacepolicies"],
+        verbs,
+    )
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicy;
-use serde::de::DeserializeOwned;
 use stallage_api::FieldError;
 use stallage_api::config::GroupResource;
 use stallage_api::policy::{AccountPolicy, SpacePolicy};
@@ -24,19 +23,14 @@ pub(crate) struct Vetting(pub(crate) Arc<Store>);
 #[async_trait]
 impl Reviewer for Vetting {
     async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
-        if let Some(policy) = decoded::<AccountPolicy>(review) {
+        if let Some(policy) = review.decode::<AccountPolicy>(review.object) {
             self.compile(&policy, review).await?;
         }
-        if let Some(policy) = decoded::<SpacePolicy>(review) {
+        if let Some(policy) = review.decode::<SpacePolicy>(review.object) {
             self.authorize(&policy, review).await?;
         }
         Ok(Admitted::default())
     }
-}
-
-/// The validator has gone before, and has refused what cannot be read.
-fn decoded<K: kube::Resource<DynamicType = ()> + DeserializeOwned>(review: &Review<'_>) -> Option<K> {
-    serde_json::from_str(review.object.filter(|_| review.concerns::<K>())?.get()).ok()
 }
 
 impl Vetting {

@@ -10,7 +10,7 @@ use k8s_openapi::api::admissionregistration::v1::{
 use serde_json::{Value, json};
 use stallage_api::keys;
 use stallage_api::secrets::{ClusterSecretStore, ExternalSecret, GROUP, SecretStore, definition};
-use stallage_platform::install::{Installation, is_managed};
+use stallage_platform::install::{self, Installation, is_managed};
 use stallage_platform::{Cluster, Controller, Error, Next, Queue, Reconciler, Term, path};
 
 use crate::finalizers;
@@ -151,14 +151,11 @@ impl Reconciler for Sweeper {
 }
 
 fn role(name: &str, aggregated_to: &[&str], verbs: &[&str]) -> Value {
-    let label = |role: &&str| (format!("rbac.authorization.k8s.io/aggregate-to-{role}"), "true");
-    json!({
-        "apiVersion": "rbac.authorization.k8s.io/v1",
-        "kind": "ClusterRole",
-        "metadata": {
-            "name": format!("stallage:secrets-{name}"),
-            "labels": aggregated_to.iter().map(label).collect::<Value>(),
-        },
-        "rules": [{ "apiGroups": [GROUP], "resources": ["externalsecrets", "secretstores"], "verbs": verbs }],
-    })
+    install::role(
+        &format!("stallage:secrets-{name}"),
+        aggregated_to,
+        GROUP,
+        &["externalsecrets", "secretstores"],
+        verbs,
+    )
 }

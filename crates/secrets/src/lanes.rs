@@ -62,7 +62,7 @@ impl Lane {
         }
     }
 
-    /// Whether a first success gets an Event. A thousand of them at once tell no one anything.
+    /// Whether becoming Ready gets an Event. A thousand of them at once tell no one anything.
     pub(crate) fn may_announce(&self) -> bool {
         self.events.try_charge(Instant::now())
     }

@@ -81,7 +81,7 @@ pub async fn start(platform: &Arc<Platform>, Settings { mode, api_server }: Sett
     let shared = Arc::new(Shared {
         platform: platform.clone(),
         records: Box::pin(Records::start(&platform.cluster)).await,
-        sessions: Sessions::new(platform.cluster.clone(), api_server.into()),
+        sessions: Sessions::new(platform, api_server.into()),
         lanes: Lanes::default(),
     });
     capability.controllers = vec![validator::controller(&shared), syncer::controller(&shared)];

@@ -9,11 +9,11 @@ use stallage_api::secrets::{Binding, ExternalSecret, ExternalSecretSpec, Externa
 use stallage_platform::status::{self, Finding};
 use stallage_platform::{Error, Revision, revision_in};
 
+use crate::Shared;
 use crate::failure::Failure;
 use crate::lanes::Lane;
 use crate::records::ExternalRecord;
 use crate::writer::Writer;
-use crate::{Shared, triggers};
 
 const MAX_MESSAGE: usize = 2000;
 const HELD_BACK: &str = "secret synced before the last edit, which refreshPolicy CreatedOnce or a zero \
@@ -42,7 +42,7 @@ pub(crate) async fn tell(
     let replaced = Box::pin(write(shared, lane, synced, outcome)).await?;
     drop(turn);
     if let Some(before) = replaced {
-        triggers::await_write(&shared.records.externals, &synced.key, before, |it| &it.object.metadata).await;
+        shared.records.externals.await_write(&synced.key, before).await;
     }
     Ok(())
 }
@@ -67,8 +67,9 @@ async fn write(
         return Ok(None);
     }
     let (cluster, before) = (&shared.platform.cluster, revision_in(&metadata));
-    if old.conditions.is_empty() && outcome.is_ok() && !lane.may_announce() {
-        let patch = json!({ "metadata": { "resourceVersion": metadata.resource_version }, "status": new });
+    if !external.is_ready() && outcome.is_ok() && !lane.may_announce() {
+        let change = status::merge_patch(&json!(old), &json!(new));
+        let patch = json!({ "metadata": { "resourceVersion": metadata.resource_version }, "status": change });
         cluster.merge(&format!("{}/status", external.path()), &patch).metadata_only().run().await?;
     } else {
         let object = ExternalSecret { metadata, spec: ExternalSecretSpec::default(), status: None };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use stallage_platform::Cluster;
+use stallage_platform::{Cache, Cluster, NamespaceRecord, Platform};
 
 use crate::failure::Failure;
 use crate::provider::kubernetes::Home;
@@ -19,6 +19,7 @@ type Outcome = Result<Arc<dyn Session>, Failure>;
 
 pub(crate) struct Sessions {
     cluster: Cluster,
+    namespaces: Cache<NamespaceRecord>,
     home: Home,
     open: Mutex<HashMap<String, Arc<Slot>>>,
 }
@@ -30,8 +31,13 @@ struct Slot {
 }
 
 impl Sessions {
-    pub(crate) fn new(cluster: Cluster, home: Home) -> Self {
-        Self { cluster, home, open: Mutex::default() }
+    pub(crate) fn new(platform: &Platform, home: Home) -> Self {
+        Self {
+            cluster: platform.cluster.clone(),
+            namespaces: platform.namespaces.clone(),
+            home,
+            open: Mutex::default(),
+        }
     }
 
     /// The session of `store` for use from `namespace`.
@@ -42,7 +48,7 @@ impl Sessions {
                 slot.opened.elapsed() < LIFETIME && !matches!(slot.outcome.get(), Some(Err(_)))
             });
             let fresh = || Arc::new(Slot { opened: Instant::now(), outcome: tokio::sync::OnceCell::new() });
-            open.entry(key(store, namespace)).or_insert_with(fresh).clone()
+            open.entry(self.key(store, namespace)).or_insert_with(fresh).clone()
         };
         let own = store.metadata.namespace.as_deref();
         let credentials = Credentials {
@@ -57,12 +63,15 @@ impl Sessions {
     /// Has the next use sign in again, unless the session is new: a key that is denied must not cost a login
     /// at each attempt. Returns whether it will.
     pub(crate) fn renew(&self, store: &StoreRecord, namespace: &str) -> bool {
-        let (mut open, key) = (self.open.lock(), key(store, namespace));
+        let (mut open, key) = (self.open.lock(), self.key(store, namespace));
         open.get(&key).is_some_and(|slot| slot.opened.elapsed() > Duration::from_secs(1))
             && open.remove(&key).is_some()
     }
-}
 
-fn key(store: &StoreRecord, namespace: &str) -> String {
-    format!("{:?} {}", store.version(), if store.is_referent { namespace } else { "" })
+    /// A session that was opened with a namespace's credentials must not pass to the next owner of its name.
+    fn key(&self, store: &StoreRecord, namespace: &str) -> String {
+        let user =
+            store.is_referent.then(|| (namespace, self.namespaces.get(namespace).map(|it| it.uid.clone())));
+        format!("{:?} {user:?}", store.version())
+    }
 }

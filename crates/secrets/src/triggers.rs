@@ -1,10 +1,8 @@
 //! Which changes in the cluster call for a sync, or for a store's validation.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use stallage_platform::{Cache, Queue, Revision, revision_in};
+use stallage_platform::Queue;
 
 use crate::records::StoreRecord;
 use crate::schedule::Backoff;
@@ -86,16 +84,4 @@ fn on_fence_change(shared: &Shared, listener: impl Fn(&str) + Clone + Send + Syn
             change.new.iter().for_each(|namespace| listener(&namespace.name));
         }
     });
-}
-
-/// Waits until `cache` shows a write that followed revision `before`. The next status is a difference from it.
-pub(crate) async fn await_write<T: Send + Sync + 'static>(
-    cache: &Cache<T>,
-    key: &str,
-    before: Revision,
-    metadata: fn(&T) -> &ObjectMeta,
-) {
-    let shows = |_: &Revision| cache.get(key).is_none_or(|record| revision_in(metadata(&record)) > before);
-    let mut positions = cache.positions();
-    tokio::time::timeout(Duration::from_secs(2), positions.wait_for(shows)).await.ok();
 }

@@ -131,7 +131,7 @@ impl Validator {
             status::report(cluster, &object, old, &new).await?;
             &records.cluster_stores
         };
-        triggers::await_write(cache, &store.key, revision_in(&store.metadata), |it| &it.metadata).await;
+        cache.await_write(&store.key, revision_in(&store.metadata)).await;
         Ok(())
     }
 }

@@ -122,6 +122,14 @@ impl Review<'_> {
     pub fn concerns<K: kube::Resource<DynamicType = ()>>(&self) -> bool {
         self.resource.group == K::group(&()) && self.resource.resource == K::plural(&())
     }
+
+    /// This request's object or old object, if it is a `K`. A [`Validator`] has refused one that cannot be read.
+    pub fn decode<K: kube::Resource<DynamicType = ()> + DeserializeOwned>(
+        &self,
+        object: Option<&RawValue>,
+    ) -> Option<K> {
+        serde_json::from_str(object.filter(|_| self.concerns::<K>())?.get()).ok()
+    }
 }
 
 pub(crate) async fn handle(

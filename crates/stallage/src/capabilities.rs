@@ -32,7 +32,7 @@ pub(crate) fn manifests(
         stallage_webhooks::manifests(installation),
         if audit { stallage_audit::manifests(installation) } else { Vec::new() },
     ];
-    installation.manifests(capabilities.concat())
+    installation.manifests(capabilities.into_iter().flatten().collect())
 }
 
 /// The same, for the default flags.
@@ -47,12 +47,12 @@ pub(crate) async fn start(
 ) -> anyhow::Result<(Capability, Option<Arc<dyn Journal>>)> {
     // Together, because kube-apiserver can hold each consistent list for a tenth of a second.
     let capabilities = join_all([
-        stallage_tenancy::start(platform).boxed_local(),
-        stallage_quota::start(platform).boxed_local(),
-        stallage_policy::start(platform).boxed_local(),
-        stallage_templates::start(platform, settings.templates).boxed_local(),
-        stallage_secrets::start(platform, settings.secrets).boxed_local(),
-        stallage_webhooks::start(platform).boxed_local(),
+        stallage_tenancy::start(platform).boxed(),
+        stallage_quota::start(platform).boxed(),
+        stallage_policy::start(platform).boxed(),
+        stallage_templates::start(platform, settings.templates).boxed(),
+        stallage_secrets::start(platform, settings.secrets).boxed(),
+        stallage_webhooks::start(platform).boxed(),
     ])
     .await;
     let mut all = Capability::default();

@@ -9,6 +9,7 @@ use stallage_audit_setup::Depth;
 use stallage_sandbox::{
     Auditing, DEFAULT_KUBERNETES_VERSION, Programs, Replica, ReplicaPorts, Sandbox, Storage,
 };
+use tokio::signal::unix::SignalKind;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
@@ -35,6 +36,8 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     let interrupted = signals::interruption()?;
+    // A closed terminal should stop etcd in good order too.
+    signals::cancel_on(SignalKind::hangup(), &interrupted)?;
     let hints = if options.demo { demo::HINTS } else { "" };
     // Whatever has started by the time of an interruption dies with this process.
     let Some(started) = interrupted.run_until_cancelled(spawn_blocking(move || start(&options))).await else {

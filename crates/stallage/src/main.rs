@@ -89,7 +89,8 @@ fn run(command: Command) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = match command {
         Command::Dev(options) => runtime.block_on(dev::run(options)),
-        Command::Serve(options) => runtime.block_on(serve::run(*options)),
+        // On a worker, since glibc keeps a heap for each thread: what starting frees, the caches can then use.
+        Command::Serve(options) => runtime.block_on(runtime.spawn(serve::run(*options)))?,
         Command::Audit(command) => runtime.block_on(audit::run(*command)),
         Command::Check(options) => check::run(&options),
         Command::Convert(options) => convert::run(&options),

@@ -74,7 +74,7 @@ async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<
             .into_iter()
             .partition(Registrar::routes_to_stallage);
 
-    let platform = Platform::start(cluster, installation, certificates, &standalone).await?;
+    let platform = Platform::start(cluster, installation, certificates, standalone).await?;
     let (Capability { views, reviewers, controllers }, journal) =
         capabilities::start(&platform, settings).await?;
     let audit_api = journal.is_some().then_some((audit::GROUP, audit::VERSION));

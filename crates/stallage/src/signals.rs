@@ -3,15 +3,19 @@
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-/// A token that Ctrl-C, SIGTERM or a closed terminal cancels.
+/// A token that Ctrl-C or SIGTERM cancels. SIGHUP is left alone, so that `nohup` works.
 pub(crate) fn interruption() -> std::io::Result<CancellationToken> {
     let token = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
-        let (mut signals, token) = (signal(kind)?, token.clone());
-        tokio::spawn(async move {
-            signals.recv().await;
-            token.cancel();
-        });
-    }
+    cancel_on(SignalKind::interrupt(), &token)?;
+    cancel_on(SignalKind::terminate(), &token)?;
     Ok(token)
+}
+
+pub(crate) fn cancel_on(kind: SignalKind, token: &CancellationToken) -> std::io::Result<()> {
+    let (mut signals, token) = (signal(kind)?, token.clone());
+    tokio::spawn(async move {
+        signals.recv().await;
+        token.cancel();
+    });
+    Ok(())
 }

@@ -31,7 +31,7 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(Options { dry_run, namespace, client }: Options) -> anyhow::Result<()> {
     let cluster = client.connect().await?;
-    let services = registered(&cluster, "/apis/apiregistration.k8s.io/v1/apiservices").await?;
+    let services = registered(&cluster, path::API_SERVICES).await?;
     let discovered =
         services.first().map(|service| text(&service["spec"]["service"]["namespace"]).to_owned());
     let namespace = namespace.or(discovered).unwrap_or_else(|| DEFAULT_NAMESPACE.into());
@@ -71,7 +71,7 @@ pub(crate) async fn run(Options { dry_run, namespace, client }: Options) -> anyh
 async fn plan(cluster: &Cluster, namespace: &str) -> anyhow::Result<Plan> {
     let mut plan = Plan::default();
     for (kind, collection) in [
-        ("APIService", "/apis/apiregistration.k8s.io/v1/apiservices".to_owned()),
+        ("APIService", path::API_SERVICES.to_owned()),
         ("MutatingWebhookConfiguration", format!("{ADMISSION}/mutatingwebhookconfigurations")),
         ("ValidatingWebhookConfiguration", format!("{ADMISSION}/validatingwebhookconfigurations")),
         ("ValidatingAdmissionPolicyBinding", format!("{ADMISSION}/validatingadmissionpolicybindings")),

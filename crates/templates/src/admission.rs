@@ -4,8 +4,6 @@
 
 use async_trait::async_trait;
 use kube::Resource;
-use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 use stallage_api::FieldError;
 use stallage_api::config::{Account, Template, TemplateInstance, TemplateInstanceSpec};
 use stallage_platform::path;
@@ -34,22 +32,15 @@ impl Findings {
     }
 }
 
-fn read<K: Resource<DynamicType = ()> + DeserializeOwned>(
-    review: &Review<'_>,
-    object: Option<&RawValue>,
-) -> Option<K> {
-    serde_json::from_str(object.filter(|_| review.concerns::<K>())?.get()).ok()
-}
-
 #[async_trait]
 impl Reviewer for References {
     async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
-        if let Some(template) = read::<Template>(review, review.object) {
+        if let Some(template) = review.decode::<Template>(review.object) {
             self.check_template(&template).await?.verdict::<Template>(&review.name)
-        } else if let Some(instance) = read::<TemplateInstance>(review, review.object) {
+        } else if let Some(instance) = review.decode::<TemplateInstance>(review.object) {
             self.check_instance(review, &instance).await?.verdict::<TemplateInstance>(&review.name)
-        } else if let Some(account) = read::<Account>(review, review.object) {
-            self.check_account(&account, read(review, review.old_object))
+        } else if let Some(account) = review.decode::<Account>(review.object) {
+            self.check_account(&account, review.decode(review.old_object))
                 .await?
                 .verdict::<Account>(&review.name)
         } else {

@@ -21,6 +21,10 @@ impl Originals {
         Self { cluster, queue, watches: Watches::default(), interests: Interests::default() }
     }
 
+    pub(crate) fn forget(&self, instance: &str) {
+        self.interests.forget(instance);
+    }
+
     /// The manifest of `copy` as the original is now. `instance` is queued when that changes.
     pub(crate) async fn manifest(&self, copy: &TemplateCopy, instance: &str) -> Result<Value, Failure> {
         let TemplateCopy { kind, namespace, name, target_name, .. } = copy;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use stallage_api::config::{Template, TemplateInstance};
 use stallage_api::{keys, schema};
-use stallage_platform::install::{Guard, Installation};
+use stallage_platform::install::{self, Guard, Installation};
 
 /// What templates need registered in the cluster.
 pub fn manifests(installation: &Installation) -> Vec<Value> {
@@ -13,15 +13,15 @@ pub fn manifests(installation: &Installation) -> Vec<Value> {
         installation.validation_of::<Template>(),
         installation.validation_of::<TemplateInstance>(),
     ];
-    [kinds, scale_guard().manifests(installation), status_guard().manifests(installation), roles()].concat()
+    [kinds, scale_guard().manifests(installation), status_guard().manifests(installation), roles()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn roles() -> Vec<Value> {
     let role = |name: &str, resource: &str, verbs: &[&str]| {
-        json!({
-            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": { "name": name },
-            "rules": [{ "apiGroups": ["config.kiosk.sh"], "resources": [resource], "verbs": verbs }],
-        })
+        install::role(name, &[], "config.kiosk.sh", &[resource], verbs)
     };
     let read = ["get", "list", "watch"];
     let edit = [&read[..], &["create", "update", "patch", "delete"]].concat();

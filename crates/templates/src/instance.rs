@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use stallage_api::config::{InventoryEntry, TemplateInstance, TemplateInstanceStatus};
 use stallage_api::keys;
 use stallage_platform::{
-    AccountRecord, Controller, Error, NamespaceRecord, Next, Queue, Reconciler, Term, status,
+    AccountRecord, Controller, Error, NamespaceRecord, Next, Queue, Reconciler, Term, revision_in, status,
 };
 
 use self::lanes::Lanes;
@@ -40,7 +40,6 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 /// In a new namespace, a write may be refused until a controller has made its ServiceAccount, counted its
 /// quota or served its CRD. So a first deployment gets this many more attempts before it counts as failed.
 const GRACE_ATTEMPTS: u32 = 5;
-const ECHO_PATIENCE: Duration = Duration::from_secs(2);
 const RECHECK: Duration = Duration::from_millis(250);
 
 pub(crate) fn controller(shared: &Shared, settings: Settings) -> Controller {
@@ -100,6 +99,8 @@ impl Reconciler for Instances {
         let instance = instances.get(key).filter(|instance| instance.metadata.deletion_timestamp.is_none());
         let (Some(namespace), Some(instance)) = (&namespace, &instance) else {
             self.helm.cancel(key);
+            self.originals.forget(key);
+            self.objects.forget(key);
             // A namespace that goes takes its snapshots along.
             if let Some(namespace) = namespace.as_deref().filter(|namespace| !namespace.terminating) {
                 Shelf { platform, namespace, key }.clear().await?;
@@ -168,11 +169,17 @@ impl Instances {
 
         let source = match self.source(pass, record.map(|record| record.manifests)).await {
             Ok(source) => source,
-            Err(Halt::Rendering) => return Ok(Next::OnChange),
+            Err(Halt::Rendering) => {
+                memory.unreported = was_put_off.then_some(inventory);
+                return Ok(Next::OnChange);
+            }
             Err(Halt::Failed(failure)) => {
                 return self.conclude(pass, Report::failed(inventory, failure), memory).await;
             }
-            Err(Halt::Interrupted(error)) => return Err(error),
+            Err(Halt::Interrupted(error)) => {
+                memory.unreported = was_put_off.then_some(inventory);
+                return Err(error);
+            }
         };
         let (mut manifests, mut copy_failure) = (Vec::new(), None);
         for copy in &source.rendering.copies {
@@ -258,13 +265,13 @@ impl Instances {
         }
         let new = report.status(old, instance.metadata.generation, *mandatory, Timestamp::now());
         if new != *old {
-            status::report(&self.shared.platform.cluster, *instance, old, &new).await?;
+            if let Err(error) = status::report(&self.shared.platform.cluster, *instance, old, &new).await {
+                // Or an object that was just made could never be pruned.
+                memory.unreported = Some(new.inventory).filter(|inventory| *inventory != old.inventory);
+                return Err(error);
+            }
             // A pass that starts from the old status would deploy again.
-            let (instances, version) = (&self.shared.instances, instance.resource_version());
-            let mut positions = instances.positions();
-            let is_stale = || instances.get(key).is_some_and(|cached| cached.resource_version() == version);
-            let echoed = async { while is_stale() && positions.changed().await.is_ok() {} };
-            tokio::time::timeout(ECHO_PATIENCE, echoed).await.ok();
+            self.shared.instances.await_write(key, revision_in(&instance.metadata)).await;
         }
         Ok(next)
     }

@@ -112,13 +112,11 @@ pub(crate) fn controller(shared: &Shared) -> Controller {
             change.new.iter().for_each(|namespace| keys.add(&namespace.name));
         }
     });
-    let (keys, namespaces) = (queue.clone(), platform.namespaces.clone());
-    platform.accounts.subscribe(move |change| {
-        if change.alters(|account| &account.spec.space.template_instances) {
-            let spaces = change.new.iter().flat_map(|account| namespaces.find(&account.name));
-            spaces.for_each(|space| keys.add(&space.name));
-        }
-    });
+    let keys = queue.clone();
+    platform.on_account_change(
+        |change| change.new.is_some() && change.alters(|account| &account.spec.space.template_instances),
+        move |space| keys.add(space),
+    );
     let keys = queue.clone();
     shared.instances.subscribe(move |change| {
         if change.alters(|instance| (&instance.spec, instance.labels(), instance.annotations())) {

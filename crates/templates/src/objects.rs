@@ -65,6 +65,10 @@ impl Objects {
         Self { reader: cluster.clone(), writer, discovery, tracker: Tracker::new(cluster.clone(), queue) }
     }
 
+    pub(crate) fn forget(&self, instance: &str) {
+        self.tracker.interests.forget(instance);
+    }
+
     /// Applies all that it can of `manifests`. If that is all and they `are_complete`, it prunes what else `inventory` holds.
     pub(crate) async fn converge(
         &self,

@@ -45,6 +45,10 @@ impl Interests {
         self.0.lock().entry(path.to_owned()).or_default().insert(instance.to_owned());
     }
 
+    pub(crate) fn forget(&self, instance: &str) {
+        self.0.lock().retain(|_, instances| !(instances.remove(instance) && instances.is_empty()));
+    }
+
     pub(crate) fn wake(&self, path: &str, queue: &Queue) {
         let instances = self.0.lock().remove(path);
         instances.iter().flatten().for_each(|instance| queue.add(instance));

@@ -21,10 +21,10 @@ mod vetting;
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use stallage_api::schema;
 use stallage_api::webhook::SpaceWebhook;
-use stallage_platform::install::Installation;
+use stallage_platform::install::{self, Installation};
 use stallage_platform::watch::Source;
 use stallage_platform::{Cache, Capability, Platform, path};
 use stallage_serving::admission::{Endpoint, Validator};
@@ -39,11 +39,7 @@ const VET: Endpoint = Endpoint { name: "spacewebhooks", authenticated: true };
 /// What tenants' webhooks need registered in the cluster.
 pub fn manifests(installation: &Installation) -> Vec<Value> {
     let role = |name: &str, aggregate: &str, verbs: &[&str]| {
-        json!({
-            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
-            "metadata": { "name": name, "labels": { format!("rbac.authorization.k8s.io/aggregate-to-{aggregate}"): "true" } },
-            "rules": [{ "apiGroups": ["stallage.dev"], "resources": ["spacewebhooks"], "verbs": verbs }],
-        })
+        install::role(name, &[aggregate], "stallage.dev", &["spacewebhooks"], verbs)
     };
     vec![
         schema::definition::<SpaceWebhook>(),

@@ -14,7 +14,7 @@ use stallage_platform::install::contains;
 use stallage_platform::status::{self, Finding};
 use stallage_platform::watch::{Identity, Source};
 use stallage_platform::{
-    AccountRecord, Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term, path,
+    AccountRecord, Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term, path, revision_in,
 };
 
 use crate::configuration::{self, OWNER};
@@ -133,7 +133,13 @@ impl Reconciler for Registration {
         new.conditions =
             status::conditions(&old.conditions, vec![finding], webhook.metadata.generation, Timestamp::now());
         new.configuration_name = if registered { webhook.configuration_name() } else { String::new() };
-        status::report(&self.platform.cluster, &**webhook, &old, &new).await.map(|()| next)
+        // Only a call to the same entry would clear it.
+        new.last_error.take_if(|error| webhook.spec.webhooks.iter().all(|entry| entry.name != error.webhook));
+        if new != old {
+            status::report(&self.platform.cluster, &**webhook, &old, &new).await?;
+            self.webhooks.await_write(key, revision_in(&webhook.metadata)).await;
+        }
+        Ok(next)
     }
 }
 

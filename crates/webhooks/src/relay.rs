@@ -103,11 +103,12 @@ impl Relay {
 
     /// The Account whose webhook this is, if the request is for it to see. The configuration may be out of date.
     async fn entitled(&self, webhook: &Record, review: &Review<'_>) -> Result<Option<String>, Refusal> {
-        let owner = self
-            .platform
-            .owner_of(&webhook.space)
-            .await?
-            .and_then(|account| self.platform.accounts.get(&account));
+        let Some(name) = self.platform.owner_of(&webhook.space).await? else { return Ok(None) };
+        let owner = match self.platform.accounts.get(&name).filter(|it| webhook.standing(Some(it)).is_ok()) {
+            Some(account) => Some(account),
+            // The leader may have heard of a grant before this replica, and a webhook must not be skipped for that.
+            None => self.platform.read_account(&name).await?.map(Arc::new),
+        };
         let Ok(account) = webhook.standing(owner.as_deref()) else { return Ok(None) };
         let within_reach = review.namespace == webhook.space
             || (webhook.spec.reach == WebhookReach::Account

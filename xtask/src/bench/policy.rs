@@ -3,17 +3,19 @@
 use std::hint::black_box;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use json_patch::PatchOperation;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use serde_json::{Value, json};
 use stallage_api::policy::AccountPolicy;
 use stallage_policy::decide::{Labels, Place, PolicySet, Request, Taken, diff};
-use stallage_serving::admission::{MUTATE, Reviewer, VALIDATE, Validator};
-use stallage_serving::{Port, Routes};
-use stallage_testkit::Client;
+use stallage_serving::admission::{Admitted, MUTATE, Review, Reviewer, VALIDATE, Validator};
+use stallage_serving::{Port, Refusal, Routes};
 use stallage_testkit::objects::NAMESPACES;
+use stallage_testkit::{Client, Rig};
 use tokio_util::sync::CancellationToken;
 
 use super::Bench;
@@ -75,51 +77,64 @@ fn pod() -> Value {
 }
 
 pub(super) async fn run(bench: &Bench) {
-    let rig = bench.rig("policy");
+    let pod = within_requests(&bench.rig("policy")).await;
+    // The control plane has stopped, so that it takes nothing from a measure of microseconds.
+    decide(&pod).await;
+}
+
+/// Returns a pod with kube-apiserver's defaults and managedFields, as a webhook gets it.
+async fn within_requests(rig: &Rig) -> Value {
     let admin = rig.admin().await;
-    for account in ["held", "noop"] {
+    for account in ["held", "noop", "canned"] {
         rig.tenant(account, &json!({}), &[account]).await;
         admin.wait_for_code(&format!("{NAMESPACES}/{account}/serviceaccounts/default"), 200).await;
     }
     let create = async |namespace: &str, pod: &Value| {
         admin.post(&format!("{NAMESPACES}/{namespace}/pods"), pod).await.ok()
     };
-    // With kube-apiserver's defaults and managedFields, as a webhook gets it.
-    decide(&create("held", &pod()).await).await;
+    let unchanged = create("held", &pod()).await;
 
     admin.post(POLICIES, &policy("held")).await.ok();
     admin.wait_until_ready(&format!("{POLICIES}/held")).await;
     let stop = CancellationToken::new();
-    register_no_op(&admin, stop.clone()).await;
+    // It is concerned with another kind, so it does not even parse a pod.
+    let no_op: Arc<dyn Reviewer> = Arc::new(Validator::<AccountPolicy>::default());
+    register(&admin, "noop", [no_op.clone(), no_op.clone()], stop.clone()).await;
+    register(&admin, "canned", [Arc::new(Canned(decision(&policies(1), &unchanged))), no_op], stop.clone())
+        .await;
     let mut conforming = create("held", &pod()).await;
     conforming["metadata"] = json!({
         "generateName": "web-", "labels": conforming["metadata"]["labels"], "annotations": conforming["metadata"]["annotations"],
     });
-    for (measure, pod) in [
-        ("Pod create under 20 rules, against the same webhooks answered by a no-op", pod()),
-        ("The same for a pod that needs no patch", conforming),
+    for (measure, pod, baseline) in [
+        ("Pod create under 20 rules, against the same webhooks answered by a no-op", pod(), "noop"),
+        ("The same, against webhooks that always return the same patch", pod(), "canned"),
+        ("The same for a pod that needs no patch, against the no-op", conforming, "noop"),
     ] {
         let samples = interleave(
             500,
             async |_| drop(create("held", &pod).await),
-            async |_| drop(create("noop", &pod).await),
+            async |_| drop(create(baseline, &pod).await),
         );
         print_ratio(measure, &samples.await, Target::AtMost(1.1));
     }
     stop.cancel();
+    unchanged
 }
 
-/// Finds the policies, mutates, works out the patch, and validates the result.
-async fn decide(pod: &Value) {
-    let load = |accounts: usize| {
-        let mut set = PolicySet::default();
-        for account in (1..accounts).map(|index| format!("other-{index}")).chain(["held".into()]) {
-            set.insert(Arc::new(
-                serde_json::from_value::<AccountPolicy>(policy(&account)).unwrap().try_into().unwrap(),
-            ));
-        }
-        set
-    };
+/// The policies of so many Accounts, of which one is `held`.
+fn policies(accounts: usize) -> PolicySet {
+    let mut set = PolicySet::default();
+    for account in (1..accounts).map(|index| format!("other-{index}")).chain(["held".into()]) {
+        set.insert(Arc::new(
+            serde_json::from_value::<AccountPolicy>(policy(&account)).unwrap().try_into().unwrap(),
+        ));
+    }
+    set
+}
+
+/// Finds the policies, mutates, validates the result, and works out the patch.
+fn decision(set: &PolicySet, pod: &Value) -> Vec<PatchOperation> {
     let labels = Labels::from([("tier".into(), "standard".into())]);
     let place = Place {
         namespace: "held",
@@ -127,16 +142,18 @@ async fn decide(pod: &Value) {
         account: Some("held"),
         account_labels: &labels,
     };
-    let decide = |set: &PolicySet| {
-        let request = Request { resource: "pods", object: black_box(pod), old: None };
-        let mutated = set.rules(place).mutate(&request).unwrap();
-        assert!(!diff(pod, &mutated).is_empty());
-        assert_eq!(
-            set.rules(place).validate(&Request { object: &mutated, ..request }, &Taken::default()),
-            Ok(vec![])
-        );
-    };
-    let (many, one) = (load(ACCOUNTS_AROUND), load(1));
+    let request = Request { resource: "pods", object: black_box(pod), old: None };
+    let mutated = set.rules(place).mutate(&request).unwrap();
+    assert_eq!(
+        set.rules(place).validate(&Request { object: &mutated, ..request }, &Taken::default()),
+        Ok(vec![])
+    );
+    diff(pod, &mutated)
+}
+
+async fn decide(pod: &Value) {
+    let decide = |set: &PolicySet| assert!(!decision(set, pod).is_empty());
+    let (many, one) = (policies(ACCOUNTS_AROUND), policies(1));
     let (among_many, alone) = interleave(5000, async |_| decide(&many), async |_| decide(&one)).await;
     for (measure, samples) in [
         ("Mutate and validate a pod under 20 rules", alone),
@@ -146,17 +163,30 @@ async fn decide(pod: &Value) {
     }
 }
 
-/// Copies Stallage's two webhooks for the Account `noop`, and has them call a server that admits everything.
-async fn register_no_op(admin: &Client, stop: CancellationToken) {
+/// Returns its patch whatever it is asked, which leaves kube-apiserver's cost of applying one.
+struct Canned(Vec<PatchOperation>);
+
+#[async_trait]
+impl Reviewer for Canned {
+    async fn review(&self, _: &Review<'_>) -> Result<Admitted, Refusal> {
+        Ok(Admitted { patch: self.0.clone(), ..Admitted::default() })
+    }
+}
+
+/// Copies Stallage's two webhooks for `account`, and has them call these reviewers.
+async fn register(
+    admin: &Client,
+    account: &str,
+    [mutator, validator]: [Arc<dyn Reviewer>; 2],
+    stop: CancellationToken,
+) {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
     let key =
         CertifiedKey::from_der(vec![identity.cert.der().clone()], key, &stallage_serving::crypto_provider());
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    // It is concerned with another kind, so it does not even parse a pod.
-    let no_op: Arc<dyn Reviewer> = Arc::new(Validator::<AccountPolicy>::default());
-    let reviewers = vec![(MUTATE, no_op.clone()), (VALIDATE, no_op)];
+    let reviewers = vec![(MUTATE, mutator), (VALIDATE, validator)];
     let routes = Routes::new(
         Vec::new(),
         reviewers,
@@ -171,12 +201,12 @@ async fn register_no_op(admin: &Client, stop: CancellationToken) {
         let collection = format!("/apis/admissionregistration.k8s.io/v1/{phase}webhookconfigurations");
         let mut webhook =
             admin.get(&format!("{collection}/stallage-policies")).await.ok()["webhooks"][0].take();
-        webhook["namespaceSelector"]["matchExpressions"][0]["values"] = json!(["noop"]);
+        webhook["namespaceSelector"]["matchExpressions"][0]["values"] = json!([account]);
         webhook["clientConfig"] = json!({
             "url": format!("https://{address}/{}", endpoint.name), "caBundle": BASE64_STANDARD.encode(identity.cert.pem()),
         });
         admin
-            .post(&collection, &json!({ "metadata": { "name": "no-op" }, "webhooks": [webhook] }))
+            .post(&collection, &json!({ "metadata": { "name": account }, "webhooks": [webhook] }))
             .await
             .ok();
     }

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use stallage_platform::json::{items, name, text};
+use stallage_platform::json::{condition, items, name, text};
+use stallage_platform::plural;
 
 use super::strings;
 use crate::collection::Kind;
@@ -17,7 +18,7 @@ pub(crate) struct State {
 
 impl State {
     pub(super) fn of(object: &Value) -> Self {
-        condition(object, "Ready").map_or_else(
+        Some(condition(object, "Ready")).filter(|ready| !ready.is_null()).map_or_else(
             || Self {
                 ready: false,
                 reason: "Pending".into(),
@@ -39,10 +40,6 @@ impl State {
     }
 }
 
-fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
-    items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == kind)
-}
-
 /// Something that is not Ready, or is over a limit.
 #[derive(Debug, Serialize)]
 pub(crate) struct Problem {
@@ -57,7 +54,7 @@ pub(crate) struct Problem {
 
 impl Problem {
     pub(super) fn all(kind: Kind, object: &Value, account: &str) -> impl Iterator<Item = Self> {
-        let exceeded = condition(object, "Exceeded").filter(|exceeded| exceeded["status"] == "True");
+        let exceeded = Some(condition(object, "Exceeded")).filter(|exceeded| exceeded["status"] == "True");
         let states = [
             Some(State::of(object)),
             exceeded.map(|it| State::saying(false, it)),
@@ -129,9 +126,7 @@ impl Item {
 fn facts(kind: Kind, object: &Value) -> Vec<Option<String>> {
     let (spec, status) = (&object["spec"], &object["status"]);
     let or = |value, default| Some(text(value)).filter(|it| !it.is_empty()).unwrap_or(default);
-    let counted = |count: usize, noun: &str| {
-        (count > 0).then(|| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }))
-    };
+    let counted = |count: usize, noun: &str| (count > 0).then(|| plural(count, noun));
     match kind {
         Kind::TemplateInstance => vec![
             Some(format!("Template {}", text(&spec["template"]))),

@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use stallage_api::audit::{EVENTS, MAX_PAGE};
 use stallage_platform::json::text;
+use stallage_platform::path;
 
 use super::api::parameters;
 use super::{Context, Failure, Reply, reply};
@@ -46,7 +47,7 @@ pub(super) async fn events(State(context): State<Arc<Context>>, query: RawQuery)
 fn selector(filters: &HashMap<String, String>) -> String {
     let term = |(filter, field): &(&str, &str)| {
         let value = filters.get(*filter).filter(|value| !value.is_empty())?;
-        Some(format!("{field}={}", value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=")))
+        Some(path::field_term(field, value))
     };
     // The page's own reads are audited, and would soon be all that it shows.
     let quiet = (!filters.contains_key("resource")).then(|| "objectRef.resource!=auditevents".to_owned());
@@ -65,6 +66,7 @@ fn row(event: &Value) -> Value {
         "user": user,
         "via": via,
         "verb": text(&event["verb"]),
+        "dryRun": stallage_api::audit::is_dry_run(event),
         "resource": text(&event["objectRef"]["resource"]),
         "subresource": text(&event["objectRef"]["subresource"]),
         "space": text(&event["objectRef"]["namespace"]),

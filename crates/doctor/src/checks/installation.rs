@@ -1,14 +1,14 @@
 //! Stallage itself: whether kube-apiserver reaches and trusts it, a replica leads, and the guards stand.
 
 use serde_json::Value;
-use stallage_platform::Error;
 use stallage_platform::install::is_managed;
 use stallage_platform::json::{items, name, text};
+use stallage_platform::{Error, RETIRED};
 
 use super::{Notes, api_services};
 use crate::json::named;
 use crate::shell::{Target, quote};
-use crate::survey::{Survey, TENANCY_API, or_none};
+use crate::survey::{AUDIT_API, Survey, TENANCY_API, or_none};
 use crate::{Severity, trust};
 
 /// Each with what tenants can do without it.
@@ -148,7 +148,7 @@ pub(super) fn leader<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'
     let why = match text(&spec["holderIdentity"]) {
         "" if spec.is_null() => "it does not exist".into(),
         "" => "no replica holds it".into(),
-        "stallage-uninstall" => "`stallage uninstall` has stopped the replicas that ran".into(),
+        RETIRED => "`stallage uninstall` has stopped the replicas that ran".into(),
         _ if leadership.renewed => return Ok(()),
         holder => format!("{holder} has not renewed it since {}", text(&spec["renewTime"])),
     };
@@ -221,7 +221,12 @@ fn replicas(survey: &Survey) -> String {
 pub(super) fn start(survey: &Survey) -> String {
     let namespace = quote(&survey.lists.namespace);
     match (deployment(survey), external_url(survey)) {
-        (_, Some(url)) => format!("stallage serve -n {namespace} --external-url {}", quote(&url)),
+        (_, Some(url)) => {
+            // A replica without a store would switch the trail off.
+            let store = named(or_none(&survey.lists.api_services), AUDIT_API)
+                .map_or("", |_| r#" --audit-store "${STALLAGE_AUDIT_STORE:?}""#);
+            format!("stallage serve -n {namespace} --external-url {}{store}", quote(&url))
+        }
         (Some(deployment), _) => {
             let target = Target::within(&survey.lists.namespace, "deployment", name(deployment));
             target.kubectl(if deployment["spec"]["replicas"] == 0 {

@@ -4,10 +4,10 @@ use serde_json::Value;
 use stallage_platform::Error;
 use stallage_platform::install::is_managed;
 use stallage_platform::json::{items, name, text};
+use stallage_platform::plural;
 
 use super::Notes;
 use crate::json::named;
-use crate::report::plural;
 use crate::shell::{Target, quote};
 use crate::survey::{KioskHome, Survey, TENANCY_API};
 use crate::{Severity, kiosk};

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use stallage_platform::Error;
+use stallage_platform::json::covers;
 use stallage_platform::json::{items, name, text};
 
 use super::Notes;
 use crate::Severity;
-use crate::json::covers;
 use crate::shell::Target;
 use crate::survey::Survey;
 

@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use stallage_platform::Error;
 use stallage_platform::install::is_managed;
+use stallage_platform::json::covers;
 use stallage_platform::json::{items, name, text};
 
 use super::Notes;
-use crate::json::covers;
 use crate::shell::Target;
 use crate::survey::{Backend, Survey};
 use crate::{Severity, kiosk, trust};

@@ -18,7 +18,7 @@ pub struct PolicyId {
 }
 
 impl PolicyId {
-    pub fn is_tenants(&self) -> bool {
+    pub(crate) fn is_tenants(&self) -> bool {
         self.namespace.is_some()
     }
 }

@@ -34,7 +34,7 @@ impl PolicySet {
         self.policies.insert(policy.id.clone(), policy);
     }
 
-    pub fn remove(&mut self, id: &PolicyId) {
+    pub(crate) fn remove(&mut self, id: &PolicyId) {
         for term in self.policies.remove(id).iter().flat_map(|policy| terms(policy)) {
             if self
                 .index

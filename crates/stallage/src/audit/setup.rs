@@ -55,8 +55,8 @@ fn printable(text: &str) -> String {
     text.replace("\r\n", "\n").split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
-fn plain(error: stallage_audit_setup::Error) -> anyhow::Error {
-    anyhow::anyhow!(printable(&anyhow::Error::from(error).to_string()))
+fn plain(error: impl std::fmt::Display) -> anyhow::Error {
+    anyhow::anyhow!(printable(&error.to_string()))
 }
 
 fn advise_removal() {

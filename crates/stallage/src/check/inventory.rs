@@ -65,7 +65,7 @@ pub(super) struct Inventory<'a> {
 impl<'a> Inventory<'a> {
     pub(super) fn of(manifests: &'a [Manifest], assumptions: &'a Assumptions) -> Self {
         let mut by_kind: HashMap<&str, BTreeMap<String, Vec<&Manifest>>> = HashMap::new();
-        for manifest in manifests {
+        for manifest in manifests.iter().filter(|manifest| !super::kinds::is_namesake(manifest)) {
             by_kind.entry(manifest.kind()).or_default().entry(manifest.name()).or_default().push(manifest);
         }
         let accounts = manifests.iter().filter(|manifest| manifest.is_valid && manifest.is::<Account>());

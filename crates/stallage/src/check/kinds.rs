@@ -140,6 +140,11 @@ fn identify(manifest: &Manifest) -> Result<Option<&'static Kind>, FieldError> {
     Err(FieldError::new("apiVersion", format!("Unsupported value: {api_version:?}: use {served}")))
 }
 
+/// Whether `manifest` is another project's, of a kind that is named like one of Stallage's.
+pub(super) fn is_namesake(manifest: &Manifest) -> bool {
+    KINDS.iter().any(|kind| kind.name == manifest.kind()) && matches!(identify(manifest), Ok(None))
+}
+
 fn faults_of(kind: &Kind, manifest: &mut Manifest) -> Vec<FieldError> {
     let unknown = schema::prune(&kind.schema, &mut manifest.object).into_iter().map(|unknown| {
         let hint = unknown.suggestion.map(|name| format!(" (did you mean {name:?}?)"));

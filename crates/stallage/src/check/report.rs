@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use std::io::Write;
 
 use serde::Serialize;
+use stallage_platform::plural;
 use stallage_platform::printable;
 
 use super::manifest::Manifest;
@@ -90,7 +91,7 @@ impl Report {
             (self.objects, "object"),
             (self.files, "file"),
         ]
-        .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
+        .map(|(count, noun)| plural(count, noun));
         format!("{errors} and {warnings} in {objects} from {files}")
     }
 

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use stallage_api::config::{Account, AccountQuota, Template};
 use stallage_api::{Validate, keys, schema};
 use stallage_doctor::kiosk::{KIOSK_NAMESPACE, generated_for};
+use stallage_platform::json::covers;
 use stallage_platform::json::name;
 use stallage_platform::json::text;
 use stallage_platform::path;
@@ -155,13 +156,10 @@ where
 
 /// kiosk's own example of a viewing role lets its holders write Templates too.
 fn template_writers(survey: &Survey) -> Vec<String> {
-    let has = |rule: &Value, field: &str, item: &str| {
-        rule[field].as_array().is_some_and(|list| list.contains(&item.into()))
-    };
     let writes = |rule: &Value| {
-        has(rule, "apiGroups", "config.kiosk.sh")
-            && has(rule, "resources", "templates")
-            && ["*", "create", "update", "patch"].iter().any(|verb| has(rule, "verbs", verb))
+        covers(&rule["apiGroups"], &["config.kiosk.sh"])
+            && covers(&rule["resources"], &["templates"])
+            && covers(&rule["verbs"], &["create", "update", "patch"])
     };
     let is_everyone_s = |role: &Value| {
         let bindings =

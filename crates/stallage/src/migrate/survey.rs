@@ -7,6 +7,7 @@ use serde_json::Value;
 use stallage_api::keys;
 use stallage_doctor::kiosk::{self, generated_for, namespace_behind, runs_kiosk};
 use stallage_platform::install::is_managed;
+use stallage_platform::json::condition;
 use stallage_platform::json::text;
 use stallage_platform::{Cluster, Error, path};
 
@@ -93,8 +94,7 @@ impl Survey {
 
 pub(super) async fn server(cluster: &Cluster) -> Result<Server, Error> {
     let api_service: Value = cluster.get(API_SERVICE).optional().await?.unwrap_or_default();
-    let mut conditions = api_service["status"]["conditions"].as_array().into_iter().flatten();
-    Ok(match conditions.any(|condition| condition["type"] == "Available" && condition["status"] == "True") {
+    Ok(match condition(&api_service, "Available")["status"] == "True" {
         false => Server::Nobody,
         true if is_managed(&api_service) => Server::Stallage,
         true => Server::Kiosk,

@@ -288,3 +288,16 @@ fn a_folder_is_read_as_people_save_it() {
     check("-", "# nothing\n").refused("found no Kubernetes objects");
     assert!(check("missing.yaml", "").stdout.contains("missing.yaml: error: cannot read it: No such file"));
 }
+
+#[test]
+fn another_project_s_account_is_not_taken_for_one() {
+    let policy =
+        "metadata: {name: images}\nspec: {accounts: [blue], enforce: {images: {forbidLatest: true}}}";
+    let input = [
+        object("tenancy.kiosk.sh/v1alpha1", "Account", "metadata: {name: blue}"),
+        object("jetstream.nats.io/v1beta2", "Account", "metadata: {name: queue}"),
+        object("stallage.dev/v1alpha1", "AccountPolicy", policy),
+        object("v1", "Pod", "metadata: {name: web}\nspec: {containers: [{name: web, image: nginx}]}"),
+    ];
+    assert_finds(&input.join("---\n"), 1, "means the tag latest");
+}

@@ -10,7 +10,29 @@ const WORKERS_PER_ACCOUNT: usize = 16;
 
 pub(super) struct Lanes {
     queue: Queue,
-    by_account: Mutex<HashMap<String, Lane>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    by_account: HashMap<String, Lane>,
+    /// The Account in whose lane each key is in line, or called.
+    waiting: HashMap<String, String>,
+}
+
+impl State {
+    /// Takes a key out of the lane of an Account that no longer owns its Space.
+    fn withdraw(&mut self, account: &str, key: &str, queue: &Queue) {
+        let Some(lane) = self.by_account.get_mut(account) else { return };
+        if lane.called.remove(key) {
+            lane.call_next(queue);
+        } else if lane.in_line.remove(key) {
+            lane.line.retain(|waiting| waiting != key);
+        }
+        if lane.working == 0 && lane.line.is_empty() {
+            self.by_account.remove(account);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -39,17 +61,20 @@ pub(super) struct Place<'a> {
 }
 
 impl Lanes {
-    /// When a key that waits asks again, in case the one before it has moved to another Account.
+    /// When a key that waits asks again, in case its Space has moved to another Account.
     pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
     pub(super) fn new(queue: Queue) -> Self {
-        Self { queue, by_account: Mutex::default() }
+        Self { queue, state: Mutex::default() }
     }
 
     /// A place for `key`. If there is none, it is queued again when its turn comes.
     pub(super) fn enter(&self, account: &str, key: &str) -> Option<Place<'_>> {
-        let mut lanes = self.by_account.lock();
-        let lane = lanes.entry(account.to_owned()).or_default();
+        let mut state = self.state.lock();
+        if let Some(former) = state.waiting.remove(key).filter(|former| former != account) {
+            state.withdraw(&former, key, &self.queue);
+        }
+        let lane = state.by_account.entry(account.to_owned()).or_default();
         let is_its_turn = lane.called.remove(key) || lane.line.is_empty();
         if is_its_turn && lane.working < WORKERS_PER_ACCOUNT {
             lane.working += 1;
@@ -58,21 +83,21 @@ impl Lanes {
         if lane.in_line.insert(key.to_owned()) {
             lane.line.push_back(key.to_owned());
         }
-        // Whoever was called has moved to another Account, or is about to come.
         if lane.working == 0 {
             lane.call_next(&self.queue);
         }
+        state.waiting.insert(key.to_owned(), account.to_owned());
         None
     }
 
     pub(super) fn clear(&self) {
-        self.by_account.lock().clear();
+        *self.state.lock() = State::default();
     }
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        let mut lanes = self.lanes.by_account.lock();
+        let lanes = &mut self.lanes.state.lock().by_account;
         let Some(lane) = lanes.get_mut(&self.account) else { return };
         lane.working = lane.working.saturating_sub(1);
         if lane.working == 0 && lane.line.is_empty() {
@@ -96,5 +121,16 @@ mod tests {
         places.pop();
         assert!(lanes.enter("slow", "newcomer").is_none());
         assert!(lanes.enter("slow", "16").is_some());
+    }
+
+    #[test]
+    fn keys_that_move_to_another_account_leave_no_line_behind() {
+        let lanes = Lanes::new(Queue::default());
+        let places: Vec<_> = (0..100).filter_map(|key| lanes.enter("old", &key.to_string())).collect();
+        drop(places);
+        (WORKERS_PER_ACCOUNT..100).for_each(|key| drop(lanes.enter("new", &key.to_string())));
+        assert!(lanes.enter("old", "newcomer").is_some());
+        let state = lanes.state.lock();
+        assert!(state.by_account.is_empty() && state.waiting.is_empty());
     }
 }

@@ -15,7 +15,7 @@ use stallage_serving::rest::Selection;
 use crate::rbac::Principals;
 
 /// Roughly what the journal may keep alive. A watch that falls further behind must list again.
-const JOURNAL_BYTES: usize = 4 << 20;
+const JOURNAL_BYTES: usize = 2 << 20;
 const ENTRY_BYTES: usize = 256;
 /// How many entries are kept however old they are, as in kube-apiserver's watch cache.
 const MIN_ENTRIES: usize = 100;

@@ -9,7 +9,7 @@ use stallage_platform::json::items;
 use super::Checker;
 use super::host::{GATEWAYS, INGRESSES};
 use crate::decide::workload::STATEFUL_SETS;
-use crate::decide::{PODS, Request, Taken, Undecided, text};
+use crate::decide::{PODS, Request, Taken, Undecided, stated};
 
 pub(crate) const CLAIMS: &str = "persistentvolumeclaims";
 pub(super) const DEVICE_CLAIMS: &str = "resourceclaims.resource.k8s.io";
@@ -33,15 +33,15 @@ pub(super) fn check(
                 checker,
                 rules.priority_classes.as_ref(),
                 "spec.priorityClassName",
-                text(&spec["priorityClassName"]),
+                stated(&spec["priorityClassName"]),
             )?;
             named(
                 checker,
                 rules.runtime_classes.as_ref(),
                 "spec.runtimeClassName",
-                text(&spec["runtimeClassName"]),
+                stated(&spec["runtimeClassName"]),
             )?;
-            let scheduler = text(&spec["schedulerName"]).unwrap_or("default-scheduler");
+            let scheduler = stated(&spec["schedulerName"]).unwrap_or("default-scheduler");
             named(checker, rules.schedulers.as_ref(), "spec.schedulerName", Some(scheduler))?;
             for (index, volume) in items(&spec["volumes"]).iter().enumerate() {
                 let field = format_args!("spec.volumes[{index}].ephemeral.volumeClaimTemplate.");
@@ -60,7 +60,7 @@ pub(super) fn check(
                 named(checker, storage, "spec.storageClassName", None)?;
             }
             let is_exclusive = rules.persistent_volumes.as_ref().is_some_and(|rule| rule.exclusive);
-            match text(&spec["volumeName"])
+            match stated(&spec["volumeName"])
                 .filter(|name| is_exclusive && taken.volume.as_deref() == Some(name))
             {
                 Some(name) => {
@@ -82,7 +82,7 @@ pub(super) fn check(
             checker,
             rules.gateway_classes.as_ref(),
             "spec.gatewayClassName",
-            text(&spec["gatewayClassName"]),
+            stated(&spec["gatewayClassName"]),
         ),
         DEVICE_CLAIMS => device_classes(checker, devices, "spec", spec),
         DEVICE_CLAIM_TEMPLATES => device_classes(checker, devices, "spec.spec", &spec["spec"]),
@@ -151,7 +151,7 @@ fn device_classes(
             direct.into_iter().chain(options.map(|(at, one)| (format!(".firstAvailable[{at}]"), one)))
         {
             checker.spend(1)?;
-            if let name @ Some(_) = text(&holder["deviceClassName"]) {
+            if let name @ Some(_) = stated(&holder["deviceClassName"]) {
                 named(
                     checker,
                     rule,

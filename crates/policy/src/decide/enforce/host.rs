@@ -5,7 +5,7 @@ use stallage_api::policy::HostnameRule;
 use stallage_platform::json::items;
 
 use super::Checker;
-use crate::decide::{Request, Taken, Undecided, text};
+use crate::decide::{Request, Taken, Undecided, stated};
 
 pub(in crate::decide) const INGRESSES: &str = "ingresses.networking.k8s.io";
 pub(super) const GATEWAYS: &str = "gateways.gateway.networking.k8s.io";
@@ -24,7 +24,7 @@ const ANY: &str = "*";
 pub(crate) fn hostnames<'a>(resource: &str, object: &'a Value) -> Vec<(String, &'a str)> {
     let spec = &object["spec"];
     let numbered = |list: &'a Value| items(list).iter().enumerate();
-    let or_any = |host: &'a Value| text(host).unwrap_or(ANY);
+    let or_any = |host: &'a Value| stated(host).unwrap_or(ANY);
     match resource {
         INGRESSES => {
             let rules = numbered(&spec["rules"])

@@ -8,7 +8,7 @@ use stallage_api::{Pattern, keys};
 use stallage_platform::json::items;
 
 use super::Checker;
-use crate::decide::{Undecided, text};
+use crate::decide::{Undecided, stated};
 
 pub(super) const SERVICES: &str = "services";
 pub(super) const NETWORK_POLICIES: &str = "networkpolicies.networking.k8s.io";
@@ -20,7 +20,7 @@ pub(super) fn check_service(
     rule: &ServiceRule,
     spec: &Value,
 ) -> Result<(), Undecided> {
-    let kind = text(&spec["type"]).unwrap_or("ClusterIP");
+    let kind = stated(&spec["type"]).unwrap_or("ClusterIP");
     if let Some(allowed) =
         rule.types.as_ref().filter(|allowed| !allowed.iter().any(|allowed| allowed == kind))
     {
@@ -31,7 +31,7 @@ pub(super) fn check_service(
             within(checker, format_args!("spec.externalIPs[{index}]"), address, allowed)?;
         }
     }
-    if let Some(name) = text(&spec["externalName"]) {
+    if let Some(name) = stated(&spec["externalName"]) {
         checker.among("spec.externalName", name.trim_end_matches('.'), rule.external_names.as_deref())?;
     }
     let Some(allowed) = &rule.node_ports else { return Ok(()) };

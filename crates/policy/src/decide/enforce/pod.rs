@@ -9,7 +9,7 @@ use stallage_platform::json::items;
 use super::Checker;
 use crate::decide::image::{self, Image};
 use crate::decide::workload::CONTAINER_LISTS;
-use crate::decide::{Request, Undecided, text};
+use crate::decide::{Request, Undecided, stated};
 
 /// The taints that kube-apiserver has every pod tolerate, or the controller every DaemonSet's.
 const STANDARD_TAINTS: [&str; 7] = [
@@ -60,7 +60,7 @@ fn check_image(
     user: &Value,
     [image_field, policy_field]: [&str; 2],
 ) -> Result<(), Undecided> {
-    let Some(reference) = text(&user[image_field]) else { return checker.spend(1) };
+    let Some(reference) = stated(&user[image_field]) else { return checker.spend(1) };
     checker.spend(10 + reference.len() / 8)?;
     let image = Image::parse(reference);
     if let Some(allowed) = &rule.allowed {
@@ -88,7 +88,7 @@ fn check_image(
     }
     // kube-apiserver's default, for an object that comes from a file.
     let implied = if image.is_latest() || image.tag == Some("latest") { "Always" } else { "IfNotPresent" };
-    let policy = text(&user[policy_field]).unwrap_or(implied);
+    let policy = stated(&user[policy_field]).unwrap_or(implied);
     match &rule.pull_policies {
         Some(allowed) if !allowed.iter().any(|allowed| allowed == policy) => {
             checker.disallow(format_args!("{field}.{policy_field}"), policy, allowed)
@@ -114,14 +114,14 @@ fn check_placement(
     }
     for (index, toleration) in items(&spec["tolerations"]).iter().enumerate() {
         // Without a key, it tolerates every taint.
-        let key = text(&toleration["key"]).unwrap_or("*");
+        let key = stated(&toleration["key"]).unwrap_or("*");
         checker.spend(1)?;
         if !key.strip_prefix("node.kubernetes.io/").is_some_and(|taint| STANDARD_TAINTS.contains(&taint)) {
             checker.among(format_args!("spec.tolerations[{index}].key"), key, rule.tolerations.as_deref())?;
         }
     }
     // A stored pod has the name from the scheduler.
-    match text(&spec["nodeName"]).filter(|_| is_new && !rule.allow_node_name) {
+    match stated(&spec["nodeName"]).filter(|_| is_new && !rule.allow_node_name) {
         Some(node) => checker.object(
             "spec.nodeName",
             Some(node),

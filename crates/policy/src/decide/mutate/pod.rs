@@ -9,7 +9,7 @@ use super::editor::{Pen, escape, lookup};
 use super::patch::{expanded, holds};
 use crate::decide::image::Image;
 use crate::decide::workload::CONTAINER_LISTS;
-use crate::decide::{Place, Undecided, text};
+use crate::decide::{Place, Undecided, stated};
 
 pub(super) fn apply(
     pen: &mut Pen<'_, '_>,
@@ -104,7 +104,7 @@ fn rewrite_images(
         for index in 0..items(&pen.object()["spec"][list]).len() {
             pen.spend(10 * rewrites.len())?;
             let image_in =
-                |pod: &'_ Value| lookup(&pod["spec"][list][index], field).and_then(text).map(str::to_owned);
+                |pod: &'_ Value| lookup(&pod["spec"][list][index], field).and_then(stated).map(str::to_owned);
             // Changing the image of a running container would restart it.
             let image = image_in(pen.object()).filter(|image| old.and_then(image_in).as_ref() != Some(image));
             if let Some(moved) = image.and_then(|image| rewritten(&image, rewrites, &pen.place())) {

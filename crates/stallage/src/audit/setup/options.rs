@@ -13,6 +13,7 @@ use stallage_platform::{Cluster, path};
 
 use super::printable;
 use crate::input;
+use crate::units;
 
 pub(super) const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 
@@ -168,10 +169,11 @@ pub(super) struct Patience {
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    let (number, unit) =
-        text.strip_suffix('m').map_or((text.strip_suffix('s').unwrap_or(text), 1), |it| (it, 60));
-    match number.parse::<u16>() {
-        Ok(count @ 1..) => Ok(Duration::from_secs(u64::from(count) * unit)),
-        _ => Err("write seconds or minutes, such as 90s or 5m"),
+    // A bare number is seconds.
+    let timeout = units::duration(text).or_else(|_| units::duration(&format!("{text}s")))?;
+    if timeout <= Duration::from_hours(50 * 24) {
+        Ok(timeout)
+    } else {
+        Err("write a duration of at most 50d")
     }
 }

@@ -96,11 +96,10 @@ impl Options {
             ("objectRef.name", self.name.clone()),
             ("denied", self.denied.then(|| "true".into())),
         ];
-        let escape = |value: String| value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         let terms = terms
             .into_iter()
             .filter_map(|(field, value)| Some((field, value.filter(|value| !value.is_empty())?)));
-        terms.map(|(field, value)| format!("{field}={}", escape(value))).collect()
+        terms.map(|(field, value)| path::field_term(field, &value)).collect()
     }
 }
 
@@ -243,7 +242,7 @@ impl Printer {
             }
             Format::Yaml => {
                 for event in events {
-                    write!(output, "---\n{}", report::inert_json(&serde_saphyr::to_string(event)?))?;
+                    write!(output, "---\n{}", inert_yaml(event)?)?;
                 }
             }
         }
@@ -259,5 +258,26 @@ impl Printer {
             _ => {}
         }
         Ok(())
+    }
+}
+
+/// YAML has escapes only within double quotes. So an event that needs any is written as JSON, which is YAML too.
+fn inert_yaml(event: &Value) -> anyhow::Result<String> {
+    let yaml = serde_saphyr::to_string(event)?;
+    Ok(if report::inert_json(&yaml) == yaml { yaml } else { report::inert_json(&format!("{event:#}\n")) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn yaml_reads_back_the_same_and_cannot_steer_a_terminal() {
+        for text in ["plain", "a:\n\tb", "a\u{202e}b", "\u{1b}[2J\nb"] {
+            let event = serde_json::json!({ "text": text });
+            let yaml = inert_yaml(&event).unwrap();
+            assert!(!yaml.contains(['\t', '\u{202e}', '\u{1b}']), "{yaml}");
+            assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), event);
+        }
     }
 }
