@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
-use stallage_platform::json::{items, text};
+use stallage_platform::json::{holds, items, text};
 use stallage_platform::{Cluster, path};
 
-use crate::yaml::holds;
 use crate::{Error, Progress};
 
 /// One name for all nodes, so that even two rollouts cannot have two servers down at once.
@@ -123,9 +122,11 @@ impl Rollout {
                     ));
                 }
                 Err(_) if away => {}
-                Err(_) => {
+                Err(error) => {
                     away = true;
-                    (self.say)("  the API is away while the server restarts; the pod carries on by itself");
+                    (self.say)(&format!(
+                        "  the API is away while the server restarts; the pod carries on by itself ({error})"
+                    ));
                 }
             }
             tokio::time::sleep(POLL).await;

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stallage_platform::json::{items, text};
+use stallage_platform::json::{holds, items, text};
 use stallage_platform::path::API_SERVICES;
 use stallage_platform::{Call, Cluster};
 
-use crate::yaml::holds;
 use crate::{Error, Policy, Request, Target};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);

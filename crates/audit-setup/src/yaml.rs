@@ -1,7 +1,6 @@
 //! YAML as Kubernetes reads it.
 
 use serde_json::Value;
-use stallage_platform::json::items;
 
 /// One document. A key that stands twice is an error.
 pub(crate) fn parse(text: &str) -> Result<Value, String> {
@@ -32,9 +31,4 @@ pub(crate) fn has_content(text: &str) -> bool {
 fn is_marker(line: &str) -> bool {
     let rest = line.strip_prefix("---").or_else(|| line.strip_prefix("..."));
     rest.is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace))
-}
-
-/// Whether the object's condition of this type is True.
-pub(crate) fn holds(object: &Value, condition: &str) -> bool {
-    items(&object["status"]["conditions"]).iter().any(|it| it["type"] == condition && it["status"] == "True")
 }

@@ -16,7 +16,7 @@ pub use self::source::{Record, Source};
 use crate::event;
 
 /// The most that one line, or one JSON document that spans lines, may hold.
-pub const MAX_RECORD_MIB: usize = 64;
+pub(crate) const MAX_RECORD_MIB: usize = 64;
 /// The deepest real wrapping is a Lambda's event around a subscription's base64 around a list of messages.
 const MAX_WRAPPING: usize = 8;
 

@@ -132,7 +132,7 @@ pub(crate) struct Row {
 }
 
 impl Row {
-    /// An event is `intruding` if it is an outsider's request that was refused.
+    /// An event is `intruding` if it is an outsider's request that took no rights.
     pub(crate) fn of(event: AuditEvent, stored: Micros, intruding: bool) -> serde_json::Result<Self> {
         let (Key { time, hash }, namespace) = (Key::of(&event), event::namespace_of(&event).to_owned());
         let document = serde_json::to_string(&event)?;

@@ -5,7 +5,7 @@ mod audit;
 mod installation;
 mod leftovers;
 mod namespaces;
-mod roles;
+pub(crate) mod roles;
 mod secrets;
 mod webhooks;
 

@@ -23,6 +23,11 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
     items(&object["status"]["conditions"]).iter().find(|it| it["type"] == kind).unwrap_or(&Value::Null)
 }
 
+/// Whether the condition of this type is True.
+pub fn holds(object: &Value, kind: &str) -> bool {
+    condition(object, kind)["status"] == "True"
+}
+
 /// Whether a list of a rule has one of the `wanted` words, or the wildcard.
 pub fn covers(words: &Value, wanted: &[&str]) -> bool {
     items(words).iter().map(text).any(|word| word == "*" || wanted.contains(&word))

@@ -69,7 +69,7 @@ impl Sandbox {
     }
 
     /// Writes `<name>.kubeconfig`, for the bearer of `token`, into the sandbox's folder.
-    pub fn write_token_kubeconfig(&self, name: &str, token: &str) -> Result<PathBuf, Error> {
+    pub(crate) fn write_token_kubeconfig(&self, name: &str, token: &str) -> Result<PathBuf, Error> {
         let path = self.site.folder.named_kubeconfig(name)?;
         self.site.write_kubeconfig(&path, Credential::Token(token))?;
         Ok(path)

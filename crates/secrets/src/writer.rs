@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::json;
 use stallage_api::secrets::CreationPolicy;
+use stallage_platform::json::items;
 use stallage_platform::{Error, path};
 
 use crate::claim::{self, SecretRecord};
@@ -148,7 +149,7 @@ fn without_values(error: &Error, content: &Content, is_templated: bool) -> Failu
     match error {
         Error::Refused(refusal) if refusal.code() == 422 => {
             let status = json!(refusal.0);
-            let causes = status["details"]["causes"].as_array().into_iter().flatten();
+            let causes = items(&status["details"]["causes"]).iter();
             let fields: Vec<&str> = causes.filter_map(|cause| cause["field"].as_str()).collect();
             Failure::invalid(format!(
                 "Kubernetes finds it invalid in {fields:?}: check the template and its type"

@@ -118,7 +118,7 @@ impl Refusal {
     }
 
     /// Whether a write lost a race with another, so that reading again and repeating it may succeed.
-    pub fn is_lost_race(&self) -> bool {
+    pub(crate) fn is_lost_race(&self) -> bool {
         // A clash between field managers has the same reason, but lists its causes.
         self.0.reason == reason::CONFLICT
             && self.0.details.as_ref().is_none_or(|details| details.causes.is_empty())

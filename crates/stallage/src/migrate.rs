@@ -29,11 +29,11 @@ pub(crate) struct Options {
     #[arg(long)]
     dry_run: bool,
     /// kiosk's namespace [default: where its webhooks and its Helm release are]
-    #[arg(long, short)]
+    #[arg(long, short, value_parser = crate::installation::dns_label)]
     namespace: Option<String>,
-    /// How long to wait for Stallage to take over every Space
-    #[arg(long, default_value_t = 120, value_name = "SECONDS")]
-    timeout: u32,
+    /// How long to wait for Stallage to take over every Space, such as 90s or 5m
+    #[arg(long, default_value = "2m", value_name = "DURATION", value_parser = crate::units::timeout)]
+    timeout: Duration,
     #[command(flatten)]
     client: client::Options,
 }
@@ -46,7 +46,7 @@ pub(crate) async fn run(Options { dry_run, namespace, timeout, client }: Options
     plan.carry_out(&cluster, dry_run, client.output).await?;
     plan.conclude(client.output)?;
     match server {
-        Server::Stallage if !dry_run => await_spaces(&cluster, Duration::from_secs(timeout.into())).await,
+        Server::Stallage if !dry_run => await_spaces(&cluster, timeout).await,
         Server::Kiosk if !dry_run => {
             bail!("kiosk still serves, and is left running: install Stallage, then run this again")
         }

@@ -7,7 +7,7 @@ use stallage_platform::json::text;
 use stallage_platform::{Cluster, path};
 
 use crate::client::{self, items};
-use crate::installation::DEFAULT_NAMESPACE;
+use crate::installation::{DEFAULT_NAMESPACE, dns_label};
 use crate::steps::{Plan, Step};
 
 const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
@@ -23,7 +23,7 @@ pub(crate) struct Options {
     #[arg(long)]
     dry_run: bool,
     /// Stallage's own namespace [default: where its APIService points, else stallage-system]
-    #[arg(long, short)]
+    #[arg(long, short, value_parser = dns_label)]
     namespace: Option<String>,
     #[command(flatten)]
     client: client::Options,
@@ -34,6 +34,11 @@ pub(crate) async fn run(Options { dry_run, namespace, client }: Options) -> anyh
     let services = registered(&cluster, path::API_SERVICES).await?;
     let discovered =
         services.first().map(|service| text(&service["spec"]["service"]["namespace"]).to_owned());
+    if let (Some(named), Some(found)) = (&namespace, &discovered)
+        && named != found
+    {
+        bail!("Stallage's APIService points to namespace {found}: correct -n, or leave it out");
+    }
     let namespace = namespace.or(discovered).unwrap_or_else(|| DEFAULT_NAMESPACE.into());
 
     let mut done = Plan::default();

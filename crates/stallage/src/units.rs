@@ -11,6 +11,11 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     duration.filter(|duration| !duration.is_zero()).ok_or("write a duration such as 90s, 15m, 2h or 30d")
 }
 
+/// A [`duration`], or a bare number of seconds.
+pub(crate) fn timeout(text: &str) -> Result<Duration, &'static str> {
+    text.parse::<u32>().map(|seconds| Duration::from_secs(seconds.into())).or_else(|_| duration(text))
+}
+
 /// A duration ago, a day in UTC, or an RFC 3339 time.
 pub(crate) fn moment(text: &str) -> Result<Timestamp, &'static str> {
     let ago = || Timestamp::now().checked_sub(duration(text).ok()?).ok();
@@ -38,6 +43,7 @@ mod tests {
     fn units_are_read_or_refused() {
         assert_eq!(duration("1d2h30m"), Ok(Duration::from_mins(26 * 60 + 30)));
         assert_eq!(moment("2026-01-31"), moment("2026-01-31T01:00:00+01:00"));
+        assert_eq!([timeout("90"), timeout("1m30s")], [Ok(Duration::from_secs(90)); 2]);
         assert_eq!(bytes("2Gi"), Ok(2 << 30));
         assert!(["", "5", "-1h", "0s", "1mo"].into_iter().all(|text| duration(text).is_err()));
         assert!(["10", "1.5Gi", "1GB", "99999999999Ti"].into_iter().all(|text| bytes(text).is_err()));

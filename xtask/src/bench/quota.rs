@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use stallage_testkit::objects::NAMESPACES;
-use stallage_testkit::objects::QUOTAS;
+use stallage_testkit::objects::{NAMESPACES, QUOTAS};
 use stallage_testkit::{Rig, eventually};
 
 use super::Bench;

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use prometheus_client::metrics::gauge::Gauge;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use stallage_api::audit::AuditEvent;
+use stallage_api::audit::{self, AuditEvent};
+use stallage_api::tenancy;
 use stallage_platform::Principal;
 use stallage_serving::Refusal;
 use stallage_serving::rest::{Batch, Creation};
@@ -153,9 +154,9 @@ impl Trail {
         rows.collect::<Result<_, _>>().map_err(Refusal::internal)
     }
 
-    /// Whether the request was refused, and made by no member of the Account that it is filed under.
+    /// Whether anyone could have made the request, and it was made by no member of the Account that it is filed under.
     fn is_intruding(&self, event: &AuditEvent) -> bool {
-        if !event.denied || event.account.is_empty() {
+        if !takes_no_rights(event) || event.account.is_empty() {
             return false;
         }
         let actor = event.impersonated_user.as_ref().unwrap_or(&event.user);
@@ -247,4 +248,29 @@ fn parse(body: &[u8]) -> Result<(Vec<AuditEvent>, usize), Refusal> {
     let events: Vec<_> = items.iter().filter_map(|item| event::read(item.get()).ok()).collect();
     let malformed = items.len() - events.len();
     Ok((events, malformed))
+}
+
+/// Anyone can be refused, and anyone can ask Stallage's views what they have for them.
+fn takes_no_rights(event: &AuditEvent) -> bool {
+    let is_view = [audit::GROUP, tenancy::GROUP].contains(&&*event.object_ref.api_group);
+    event.denied || (is_view && matches!(&*event.verb, "get" | "list" | "watch"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outsider_needs_no_rights_to_be_refused_or_to_read_a_view() {
+        for (group, verb, code, expected) in [
+            ("", "list", 403, true),
+            (audit::GROUP, "list", 200, true),
+            (tenancy::GROUP, "get", 404, true),
+            (tenancy::GROUP, "delete", 200, false),
+            ("", "list", 200, false),
+        ] {
+            let fields = serde_json::json!({ "verb": verb, "objectRef": { "apiGroup": group }, "responseStatus": { "code": code } });
+            assert_eq!(takes_no_rights(&event::tests::event(&fields)), expected, "{fields}");
+        }
+    }
 }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde_json::Value;
 use stallage_api::keys;
+use stallage_platform::json::items;
 use stallage_platform::{Cache, NamespaceRecord, Revision};
 use tokio::sync::Notify;
 
@@ -105,7 +106,7 @@ fn sighting(namespace: &NamespaceRecord) -> Sighting {
     let (metadata, at) = (&namespace.to_json()["metadata"], now());
     let created = time(&metadata["creationTimestamp"]).unwrap_or(at);
     // Kubernetes does not date a label, but it does date the last write of whoever set it.
-    let labelled = (metadata["managedFields"].as_array().into_iter().flatten())
+    let labelled = (items(&metadata["managedFields"]).iter())
         .filter(|entry| {
             entry["fieldsV1"]["f:metadata"]["f:labels"][format!("f:{}", keys::ACCOUNT)].is_object()
         })

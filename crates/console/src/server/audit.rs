@@ -7,7 +7,7 @@ use axum::extract::{RawQuery, State};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use stallage_api::audit::{EVENTS, MAX_PAGE};
-use stallage_platform::json::text;
+use stallage_platform::json::{items, text};
 use stallage_platform::path;
 
 use super::api::parameters;
@@ -39,7 +39,7 @@ pub(super) async fn events(State(context): State<Arc<Context>>, query: RawQuery)
     let Some(list) = call.query("fieldSelector", selector(&filters)).optional::<Value>().await? else {
         return reply(&json!({ "off": true }));
     };
-    let events: Vec<Value> = list["items"].as_array().into_iter().flatten().map(row).collect();
+    let events: Vec<Value> = items(&list["items"]).iter().map(row).collect();
     let more = !text(&list["metadata"]["continue"]).is_empty();
     reply(&json!({ "events": events, "more": more, "warnings": list["warnings"] }))
 }
@@ -59,6 +59,9 @@ fn row(event: &Value) -> Value {
     let (user, impersonated) =
         (text(&event["user"]["username"]), text(&event["impersonatedUser"]["username"]));
     let (user, via) = if impersonated.is_empty() { (user, "") } else { (impersonated, user) };
+    // An event about a Space is filed in it.
+    let is_space = matches!(text(&event["objectRef"]["resource"]), "spaces" | "namespaces");
+    let space = text(&event["objectRef"][if is_space { "name" } else { "namespace" }]);
     json!({
         "id": text(&event["metadata"]["name"]),
         "time": text(&event["requestReceivedTimestamp"]),
@@ -69,7 +72,7 @@ fn row(event: &Value) -> Value {
         "dryRun": stallage_api::audit::is_dry_run(event),
         "resource": text(&event["objectRef"]["resource"]),
         "subresource": text(&event["objectRef"]["subresource"]),
-        "space": text(&event["objectRef"]["namespace"]),
+        "space": space,
         "name": text(&event["objectRef"]["name"]),
         "uri": text(&event["requestURI"]),
         "code": event["responseStatus"]["code"],

@@ -1,10 +1,9 @@
 //! What is left of kiosk.
 
 use serde_json::Value;
-use stallage_platform::Error;
 use stallage_platform::install::is_managed;
 use stallage_platform::json::{items, name, text};
-use stallage_platform::plural;
+use stallage_platform::{Error, plural};
 
 use super::Notes;
 use crate::json::named;

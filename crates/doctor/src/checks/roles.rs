@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use stallage_platform::Error;
-use stallage_platform::json::covers;
-use stallage_platform::json::{items, name, text};
+use stallage_platform::json::{covers, items, name, text};
 
 use super::Notes;
 use crate::Severity;
@@ -96,7 +95,8 @@ fn spelt(subject: &Value) -> String {
     }
 }
 
-fn is_everyone(subject: &Value) -> bool {
+/// Whether the subject of a binding is a group that every user, or every ServiceAccount, is in.
+pub fn is_everyone(subject: &Value) -> bool {
     subject["kind"] == "Group" && EVERYONE.contains(&text(&subject["name"]))
 }
 

@@ -8,8 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use stallage_platform::Error;
 use stallage_platform::install::is_managed;
-use stallage_platform::json::covers;
-use stallage_platform::json::{items, name, text};
+use stallage_platform::json::{covers, items, name, text};
 
 use super::Notes;
 use crate::shell::Target;

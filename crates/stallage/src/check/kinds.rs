@@ -11,6 +11,7 @@ use stallage_api::secrets::{self, ClusterSecretStore, ExternalSecret, SecretStor
 use stallage_api::tenancy::{self, Space};
 use stallage_api::webhook::SpaceWebhook;
 use stallage_api::{FieldError, Syntax, Validate, did_you_mean, schema};
+use stallage_platform::json::items;
 
 use super::manifest::Manifest;
 use super::report::{Report, Severity};
@@ -195,7 +196,7 @@ fn v1alpha1_advice(manifest: &Manifest) -> String {
         secrets::GROUP
     )];
     let spec = &manifest.object["spec"];
-    for (index, entry) in spec["dataFrom"].as_array().into_iter().flatten().enumerate() {
+    for (index, entry) in items(&spec["dataFrom"]).iter().enumerate() {
         if entry["key"].is_string() {
             steps.push(format!("change spec.dataFrom[{index}] to {}", json!({ "extract": entry })));
         }

@@ -5,8 +5,7 @@ use std::fmt::{self, Display};
 use std::io::Write;
 
 use serde::Serialize;
-use stallage_platform::plural;
-use stallage_platform::printable;
+use stallage_platform::{plural, printable};
 
 use super::manifest::Manifest;
 

@@ -6,10 +6,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stallage_api::config::{Account, AccountQuota, Template};
 use stallage_api::{Validate, keys, schema};
+use stallage_doctor::is_everyone;
 use stallage_doctor::kiosk::{KIOSK_NAMESPACE, generated_for};
-use stallage_platform::json::covers;
-use stallage_platform::json::name;
-use stallage_platform::json::text;
+use stallage_platform::json::{covers, items, name, text};
 use stallage_platform::path;
 
 use super::release;
@@ -164,15 +163,9 @@ fn template_writers(survey: &Survey) -> Vec<String> {
     let is_everyone_s = |role: &Value| {
         let bindings =
             survey.cluster_bindings.iter().filter(|binding| binding["roleRef"]["name"] == name(role));
-        bindings
-            .filter_map(|binding| binding["subjects"].as_array())
-            .flatten()
-            .any(|subject| subject["name"] == "system:authenticated")
+        bindings.flat_map(|binding| items(&binding["subjects"])).any(is_everyone)
     };
-    let roles = survey
-        .cluster_roles
-        .iter()
-        .filter(|role| role["rules"].as_array().is_some_and(|rules| rules.iter().any(writes)));
+    let roles = survey.cluster_roles.iter().filter(|role| items(&role["rules"]).iter().any(writes));
     let note = |role| {
         format!(
             "ClusterRole {} lets everyone write Templates, and so create anything: cut it to get, list and watch",
@@ -193,6 +186,8 @@ fn changes_in_spaces(tenants: &Tenants) -> Vec<String> {
             None => notes.push(format!(
                 "{subject} gives access to an Account that does not own the Space: Stallage withdraws it"
             )),
+            Some("") => notes
+                .push(format!("{subject} gives access where the Account gives none: Stallage withdraws it")),
             Some(wanted) if wanted != role => notes.push(format!(
                 "{subject} gives {role:?} where the Account says {wanted:?}: Stallage follows the Account"
             )),

@@ -7,8 +7,7 @@ use serde_json::Value;
 use stallage_api::keys;
 use stallage_doctor::kiosk::{self, generated_for, namespace_behind, runs_kiosk};
 use stallage_platform::install::is_managed;
-use stallage_platform::json::condition;
-use stallage_platform::json::text;
+use stallage_platform::json::{holds, text};
 use stallage_platform::{Cluster, Error, path};
 
 use crate::client::items;
@@ -55,9 +54,9 @@ impl Survey {
         let cluster_roles = list(&format!("{RBAC}/clusterroles")).await?;
 
         let of_release = |field: &str| kiosk::release(&cluster_roles, field).map(str::to_owned);
-        let namespace = namespace
-            .or_else(|| webhooks.iter().find_map(namespace_behind))
-            .or_else(|| of_release("namespace"));
+        // A webhook with a URL names none, and an empty namespace would stand for the whole cluster.
+        let serving = webhooks.iter().filter_map(namespace_behind).find(|found| !found.is_empty());
+        let namespace = namespace.or_else(|| serving.clone()).or_else(|| of_release("namespace"));
         let (mut deployments, mut releases) = (Vec::new(), Vec::new());
         if let Some(namespace) = &namespace {
             deployments = list(&path::collection(&"deployments.apps".into(), "v1", namespace)).await?;
@@ -71,9 +70,7 @@ impl Survey {
             .await?;
         }
 
-        if let Some(found) =
-            webhooks.iter().find_map(namespace_behind).filter(|found| Some(found) != namespace.as_ref())
-        {
+        if let Some(found) = serving.filter(|found| Some(found) != namespace.as_ref()) {
             bail!("kiosk's webhooks are served from namespace {found}: correct -n, or leave it out");
         }
         Ok(Self {
@@ -94,7 +91,7 @@ impl Survey {
 
 pub(super) async fn server(cluster: &Cluster) -> Result<Server, Error> {
     let api_service: Value = cluster.get(API_SERVICE).optional().await?.unwrap_or_default();
-    Ok(match condition(&api_service, "Available")["status"] == "True" {
+    Ok(match holds(&api_service, "Available") {
         false => Server::Nobody,
         true if is_managed(&api_service) => Server::Stallage,
         true => Server::Kiosk,

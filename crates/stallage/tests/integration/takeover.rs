@@ -216,6 +216,7 @@ async fn uninstalling_keeps_what_tenants_have(rig: &Rig, admin: &Client, john: &
             .starts_with("would delete APIService v1alpha1.tenancy.kiosk.sh")
     );
     john.get(SPACES).await.ok();
+    rig.stallage().run("uninstall -n elsewhere").refused("points to namespace stallage-system: correct -n");
     rig.stallage().run("uninstall").ok();
     let _ = until(
         "the replica stands down",

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stallage_api::config::InventoryEntry;
+use stallage_platform::json::items;
 use stallage_platform::{Call, Error, Revision, cache_key};
 use stallage_serving::Refusal;
 
@@ -149,7 +150,7 @@ impl Objects {
     async fn inherit(&self, claimant: &Claimant<'_>, wanted: &Wanted, live: &Live) -> Result<Live, Error> {
         self.confirm_owner(wanted, live).await?;
         let stored: Value = self.reader.get(&wanted.path()).metadata_only().send().await?;
-        let entries = stored["metadata"]["managedFields"].as_array().into_iter().flatten().cloned();
+        let entries = items(&stored["metadata"]["managedFields"]).iter().cloned();
         let (inherited, mut entries): (Vec<_>, Vec<_>) = entries.partition(|entry| {
             (entry["manager"] == kiosk::FIELD_MANAGER || entry["manager"] == FIELD_MANAGER)
                 && entry["subresource"].is_null()

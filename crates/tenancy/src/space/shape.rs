@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use stallage_api::keys;
+use stallage_platform::json::items;
 use stallage_platform::{NamespaceRecord, Revision};
 use stallage_serving::Refusal;
 use stallage_serving::rest::Selection;
@@ -61,7 +62,7 @@ fn status(namespace: &Value) -> Value {
         };
         return json!({ "phase": "Active", "conditions": [ready] });
     }
-    let reported = namespace["status"]["conditions"].as_array().into_iter().flatten();
+    let reported = items(&namespace["status"]["conditions"]).iter();
     let blockers: Vec<Value> = reported.filter(|condition| condition["status"] == "True").cloned().collect();
     let causes = blockers.iter().filter_map(|blocker| blocker["message"].as_str());
     let message = std::iter::once("the Space is being deleted").chain(causes).collect::<Vec<_>>().join("; ");

@@ -164,16 +164,11 @@ impl Destinations {
 #[group(skip)]
 pub(super) struct Patience {
     /// How long a restarted kube-apiserver has to become ready, such as 90s or 5m
-    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = patience)]
     pub(super) timeout: Duration,
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    // A bare number is seconds.
-    let timeout = units::duration(text).or_else(|_| units::duration(&format!("{text}s")))?;
-    if timeout <= Duration::from_hours(50 * 24) {
-        Ok(timeout)
-    } else {
-        Err("write a duration of at most 50d")
-    }
+/// No server is ready at once, so less would only restart it twice.
+fn patience(text: &str) -> Result<Duration, &'static str> {
+    Some(units::timeout(text)?).filter(|timeout| timeout.as_secs() > 0).ok_or("write at least 1s")
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use stallage_api::audit::{EVENTS, GROUP, MAX_PAGE, VERSION};
 use stallage_api::config::GroupResource;
 use stallage_audit::report::{self, Table};
-use stallage_platform::json::text;
+use stallage_platform::json::{items, text};
 use stallage_platform::{Cluster, Error, path};
 
 use super::{explain, is_passing};
@@ -198,11 +198,7 @@ impl Pages {
         let mut list: Value = call.send().await?;
         self.next = text(&list["metadata"]["continue"]).into();
         self.version = text(&list["metadata"]["resourceVersion"]).into();
-        list["warnings"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .for_each(|warning| self.warn(report::plain(warning)));
+        items(&list["warnings"]).iter().for_each(|warning| self.warn(report::plain(warning)));
         Ok(list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default())
     }
 
