@@ -47,10 +47,8 @@ async fn depose_the_leader(patient: &Patient) {
     patient.admin.merge(lease, &json!({ "spec": { "holderIdentity": "stallage-uninstall" } })).await.ok();
     let finding = patient.finds_fault("leader", LEASE, "has stopped the replicas").await;
     let port = patient.rig.replica(0).ports.tls;
-    assert_eq!(
-        finding.fix,
-        format!("stallage serve -n stallage-system --external-url https://127.0.0.1:{port}")
-    );
+    let serve = format!("stallage serve -n stallage-system --external-url https://127.0.0.1:{port}");
+    assert_eq!(finding.fix, serve + r#" --audit-store "${STALLAGE_AUDIT_STORE:?}""#);
     stallage_testkit::eventually("it stands down", async || patient.rig.metric(0, "stallage_leader") < 1.0)
         .await;
 }
