@@ -25,6 +25,13 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+# Network isolation.
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  verbs: [create, update, patch, delete]
 # Policies label a volume with the Account that used it.
 - apiGroups: [""]
   resources: [persistentvolumes]

@@ -1,6 +1,7 @@
 //! `config.kiosk.sh/v1alpha1`: the kinds that are stored as custom resources.
 
 mod account;
+mod isolation;
 mod quota;
 mod resource_name;
 mod scope;
@@ -14,6 +15,7 @@ pub use account::{
     Account, AccountNamespace, AccountQuotaSummary, AccountRoleBinding, AccountSpace, AccountSpec,
     AccountStatus, NamedQuotaUsage, SpaceTemplate, SpaceTemplateMetadata,
 };
+pub use isolation::{Exemption, Isolation, NetworkIsolation, PodSecurity};
 pub use quota::{AccountQuota, AccountQuotaSpec, AccountQuotaStatus, NamespaceUsage, Quota, QuotaUsage};
 pub use resource_name::{GroupResource, ResourceName};
 pub use scope::{Scope, ScopeOperator, ScopeRequirement, ScopeSelector};

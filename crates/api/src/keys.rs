@@ -3,6 +3,23 @@
 /// Namespace label that names the owning Account. An empty value means no owner.
 pub const ACCOUNT: &str = "kiosk.sh/account";
 
+/// Namespace label that names the Account that owns the Space, or owned it last. It stays when the Space
+/// departs, so that guards and webhooks go on selecting it, and goes when the Space is released.
+pub const LAST_ACCOUNT: &str = "stallage.dev/last-account";
+
+/// Namespace label on a departed Space. An administrator removes it to release the Space.
+pub const DEPARTED: &str = "stallage.dev/departed";
+
+/// Namespace label on a Space whose isolation is enforced.
+pub const ISOLATED: &str = "stallage.dev/isolated";
+
+/// Namespace annotation with the Account's `spec.isolation` as JSON, unless that is the default. Guards read
+/// it, and a departed Space is held to it.
+pub const ISOLATION: &str = "stallage.dev/isolation";
+
+/// Namespace annotation with the Account's labels as JSON, by which policies go on selecting a departed Space.
+pub const ACCOUNT_LABELS: &str = "stallage.dev/account-labels";
+
 /// Namespace label present while the owning Account is suspended.
 pub const SUSPENDED: &str = "stallage.dev/suspended";
 
@@ -15,7 +32,7 @@ pub const RESERVATION: &str = "stallage.dev/reservation";
 /// Namespace annotation listing the keys taken from `spaceTemplate`, so that they can be withdrawn.
 pub const TEMPLATE_KEYS: &str = "stallage.dev/template-keys";
 
-/// Namespace annotation with the Pod Security labels that policies raised, and what they were before.
+/// Namespace annotation with the Pod Security labels that Stallage raised, and what they were before.
 pub const POD_SECURITY: &str = "stallage.dev/pod-security";
 
 /// PersistentVolume label that names the first Account to have used it.
@@ -52,6 +69,11 @@ pub const NO_OWNER: &str = "templateinstance.config.kiosk.sh/no-owner";
 pub fn is_internal(key: &str) -> bool {
     [
         ACCOUNT,
+        LAST_ACCOUNT,
+        DEPARTED,
+        ISOLATED,
+        ISOLATION,
+        ACCOUNT_LABELS,
         SUSPENDED,
         PROTECTED,
         RESERVATION,

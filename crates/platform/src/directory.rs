@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use stallage_api::config::Account;
+use stallage_api::config::{Account, Isolation};
 use stallage_api::keys;
 use stallage_serving::Caller;
 
@@ -23,6 +23,8 @@ pub struct NamespaceRecord {
     pub revision: Revision,
     /// The owner. It is the label's value, except that reserved namespaces have none.
     pub account: Option<String>,
+    /// The Account that [`keys::LAST_ACCOUNT`] names.
+    pub last_account: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub terminating: bool,
@@ -48,9 +50,13 @@ impl NamespaceRecord {
         }
 
         let Object { metadata } = serde_json::from_str(object.get())?;
-        let label = metadata.labels.get(keys::ACCOUNT).filter(|account| !account.is_empty());
+        let account_in = |key: &str| {
+            let label = metadata.labels.get(key).filter(|account| !account.is_empty());
+            label.filter(|_| !installation.reserves(&metadata.name)).cloned()
+        };
         Ok(Self {
-            account: label.filter(|_| !installation.reserves(&metadata.name)).cloned(),
+            account: account_in(keys::ACCOUNT),
+            last_account: account_in(keys::LAST_ACCOUNT),
             name: metadata.name,
             uid: metadata.uid,
             revision: metadata.resource_version.parse().unwrap_or(0),
@@ -65,9 +71,26 @@ impl NamespaceRecord {
         serde_json::from_str(self.json.get()).unwrap_or_default()
     }
 
-    pub(crate) fn index_terms(&self) -> Vec<String> {
-        self.account.iter().cloned().collect()
+    /// The Account whose limits bind the namespace: its owner, or the last one if it has departed.
+    pub fn bound_by(&self) -> Option<&str> {
+        self.account.as_deref().or(self.last_account.as_deref())
     }
+
+    /// The isolation that [`keys::ISOLATION`] records.
+    pub fn recorded_isolation(&self) -> Isolation {
+        let recorded = self.annotations.get(keys::ISOLATION);
+        recorded.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    pub(crate) fn index_terms(&self) -> Vec<String> {
+        let unlabelled = || self.last_account.as_deref().map(last_account_term);
+        self.account.clone().or_else(unlabelled).into_iter().collect()
+    }
+}
+
+/// The term under which a Space is indexed once it has lost the label of `account`. No Account has such a name.
+pub(crate) fn last_account_term(account: &str) -> String {
+    format!("last {account}")
 }
 
 #[derive(Debug)]

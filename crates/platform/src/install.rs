@@ -5,10 +5,12 @@ mod probe;
 mod registrar;
 mod webhook;
 
+use std::str::FromStr;
+
 use serde_json::{Value, json};
 use stallage_api::tenancy;
 
-pub use self::guard::Guard;
+pub use self::guard::{Guard, GuardAction};
 pub use self::probe::ProbeResponder;
 pub use self::registrar::Registrar;
 pub use self::webhook::{Hook, Phase, Reach};
@@ -34,6 +36,28 @@ pub struct Installation {
     pub inject_ca_from: Option<String>,
     /// Whether the address ends TLS itself, with a certificate that kube-apiserver trusts by its own roots.
     pub https_tunnel: bool,
+    pub isolation: IsolationMode,
+}
+
+/// What happens to a request that an Account's isolation does not allow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IsolationMode {
+    #[default]
+    Enforce,
+    /// It passes with a warning, and nothing in a Space is changed for isolation's sake.
+    Warn,
+}
+
+impl FromStr for IsolationMode {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "enforce" => Ok(Self::Enforce),
+            "warn" => Ok(Self::Warn),
+            _ => Err("write enforce or warn"),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -177,12 +201,6 @@ pub fn role(name: &str, aggregated_to: &[&str], group: &str, resources: &[&str],
 
 pub fn is_managed(object: &Value) -> bool {
     object["metadata"]["labels"][MANAGED_BY.0] == MANAGED_BY.1
-}
-
-/// Selects the namespaces that bear an owner's label.
-fn owned_namespaces() -> Value {
-    let key = stallage_api::keys::ACCOUNT;
-    json!({ "matchExpressions": [{ "key": key, "operator": "Exists" }, { "key": key, "operator": "NotIn", "values": [""] }] })
 }
 
 /// A short fingerprint of `value` that can serve as a label's value.

@@ -25,6 +25,7 @@ mod lease;
 mod platform;
 mod queue;
 mod replicas;
+mod space_setup;
 mod text;
 
 pub use access::{Permission, Verdict};
@@ -37,6 +38,7 @@ pub use leader::{RETIRED, Term, retire};
 pub use platform::{Capability, Platform, StartError};
 pub use queue::Queue;
 pub use replicas::Replicas;
+pub use space_setup::{SpaceDraft, SpaceSetup, SpaceSetups};
 pub use text::{is_unprintable, plural, printable};
 
 /// A resourceVersion. Those of one resource are ordered.

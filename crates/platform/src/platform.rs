@@ -10,7 +10,7 @@ use prometheus_client::registry::Registry;
 use rustls::server::ResolvesServerCert;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use stallage_api::config::Account;
+use stallage_api::config::{Account, Isolation};
 use stallage_serving::admission::{Endpoint, Reviewer};
 use stallage_serving::rest::View;
 use stallage_serving::{FrontProxy, FrontProxyError};
@@ -19,13 +19,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::certificates::Certificates;
 use crate::controller::Controllers;
+use crate::directory::last_account_term;
 use crate::install::{Installation, Registrar};
 use crate::lease::Leases;
 use crate::ledger::{Keeper, Ledgers};
 use crate::watch::Source;
 use crate::{
     AccountRecord, Cache, CertificateError, CertificateSource, Change, Cluster, Controller, Error,
-    NamespaceRecord, Replicas, front_proxy, leader, path,
+    NamespaceRecord, Replicas, SpaceSetups, front_proxy, leader, path,
 };
 
 /// A replica whose watches fail for longer than this serves stale answers, and says that it is not ready.
@@ -59,6 +60,7 @@ pub struct Platform {
     pub ledgers: Arc<Ledgers>,
     pub replicas: Arc<Replicas>,
     pub registrar: Arc<Registrar>,
+    pub space_setup: SpaceSetups,
     pub metrics: Mutex<Registry>,
     pub certificate: Arc<dyn ResolvesServerCert>,
     pub front_proxy: watch::Receiver<Option<Arc<FrontProxy>>>,
@@ -110,6 +112,7 @@ impl Platform {
         metrics.register_collector(Box::new(controllers.clone()));
         Ok(Arc::new(Self {
             replicas: Replicas::new(leases.clone()),
+            space_setup: SpaceSetups::default(),
             metrics: Mutex::new(metrics),
             certificate: certificates,
             front_proxy: front_proxy?,
@@ -156,6 +159,23 @@ impl Platform {
                 namespaces.find(&account.name).iter().for_each(|namespace| listener(&namespace.name));
             }
         });
+    }
+
+    /// The Account that owns `namespace`, if it exists and is not being deleted.
+    pub fn live_owner(&self, namespace: &NamespaceRecord) -> Option<Arc<AccountRecord>> {
+        self.accounts.get(namespace.account.as_deref()?).filter(|account| account.is_live())
+    }
+
+    /// The namespaces that the limits of `account` bind: its Spaces, and those that have departed from it.
+    pub fn namespaces_bound_by(&self, account: &str) -> Vec<Arc<NamespaceRecord>> {
+        [self.namespaces.find(account), self.namespaces.find(&last_account_term(account))].concat()
+    }
+
+    /// The isolation of a Space: its Account's, or what last bound it if it has departed. Other namespaces have none.
+    pub fn isolation_of(&self, namespace: &NamespaceRecord) -> Option<Isolation> {
+        namespace.bound_by()?;
+        let owner = self.live_owner(namespace);
+        Some(owner.map_or_else(|| namespace.recorded_isolation(), |owner| owner.spec.isolation.clone()))
     }
 
     /// The Account that owns `namespace`. If the cache knows of none, kube-apiserver is asked.

@@ -31,11 +31,11 @@ use self::store::Store;
 use self::vetting::Vetting;
 
 /// The path that kubebuilder's walk-throughs register.
-const MUTATE_POD: Endpoint = Endpoint { name: "mutate-pod", authenticated: false };
+const MUTATE_POD: Endpoint = Endpoint { name: "mutate-pod", side_effects: false };
 /// For namespaces that no Account owns, where nothing is ever refused.
-const MUTATE_UNOWNED: Endpoint = Endpoint { name: "mutate-unowned", authenticated: false };
+const MUTATE_UNOWNED: Endpoint = Endpoint { name: "mutate-unowned", side_effects: false };
 /// Judging a policy asks kube-apiserver about its author's rights, which is nobody else's business.
-const VET: Endpoint = Endpoint { name: "policies", authenticated: true };
+const VET: Endpoint = Endpoint { name: "policies", side_effects: true };
 
 /// Starts this replica's part.
 pub async fn start(platform: &Arc<Platform>) -> Capability {

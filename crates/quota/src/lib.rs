@@ -48,7 +48,7 @@ use crate::reviewer::QuotaReviewer;
 use crate::surveyor::Surveyor;
 
 /// A review reserves quota, so only kube-apiserver may submit one.
-const ENDPOINT: Endpoint = Endpoint { name: "quota", authenticated: true };
+const ENDPOINT: Endpoint = Endpoint { name: "quota", side_effects: true };
 
 /// What quotas need registered in the cluster.
 pub fn manifests(installation: &Installation) -> Vec<Value> {

@@ -14,7 +14,7 @@ use stallage_platform::Error;
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Endpoint, Review, Reviewer};
 
-pub(crate) const ENDPOINT: Endpoint = Endpoint { name: "externalsecrets", authenticated: false };
+pub(crate) const ENDPOINT: Endpoint = Endpoint { name: "externalsecrets", side_effects: false };
 const ORPHAN: &str = "orphan";
 /// Left by External Secrets Operator, which is no longer there to remove it.
 const OF_OPERATOR: &str = "externalsecrets.external-secrets.io/externalsecret-cleanup";

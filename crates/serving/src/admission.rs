@@ -29,15 +29,15 @@ const MAX_REVIEW_MIB: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     pub name: &'static str,
-    /// Whether a review has effects, so that only kube-apiserver may submit one.
-    pub authenticated: bool,
+    /// Whether a review has effects, which it must skip in a dry run.
+    pub side_effects: bool,
 }
 
 /// Where reviews that only judge are answered.
-pub const VALIDATE: Endpoint = Endpoint { name: "validate", authenticated: false };
+pub const VALIDATE: Endpoint = Endpoint { name: "validate", side_effects: false };
 
 /// Where reviews that may change the object are answered.
-pub const MUTATE: Endpoint = Endpoint { name: "mutate", authenticated: false };
+pub const MUTATE: Endpoint = Endpoint { name: "mutate", side_effects: false };
 
 /// Judges requests. Several can share an endpoint, so each lets pass what is not its concern.
 #[async_trait]

@@ -65,7 +65,7 @@ impl Routes {
         let (endpoint, route) = match (&segments[..], sender) {
             ([name, route @ ..], _)
                 if let Some(endpoint) = endpoint(name)
-                    && (!endpoint.authenticated || self.direct_reviews) =>
+                    && (!endpoint.side_effects || self.direct_reviews) =>
             {
                 (endpoint, route)
             }

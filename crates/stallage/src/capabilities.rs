@@ -11,6 +11,7 @@ use stallage_serving::rest::Journal;
 
 /// What the flags of `serve` say to the capabilities.
 pub(crate) struct Settings {
+    pub(crate) tenancy: stallage_tenancy::Settings,
     pub(crate) templates: stallage_templates::Settings,
     pub(crate) secrets: stallage_secrets::Settings,
     /// Without them, the trail is off.
@@ -27,6 +28,7 @@ pub(crate) fn manifests(
         stallage_tenancy::manifests(installation),
         stallage_quota::manifests(installation),
         stallage_policy::manifests(installation),
+        stallage_network::manifests(installation),
         stallage_templates::manifests(installation),
         stallage_secrets::manifests(installation, secrets),
         stallage_webhooks::manifests(installation),
@@ -47,9 +49,10 @@ pub(crate) async fn start(
 ) -> anyhow::Result<(Capability, Option<Arc<dyn Journal>>)> {
     // Together, because kube-apiserver can hold each consistent list for a tenth of a second.
     let capabilities = join_all([
-        stallage_tenancy::start(platform).boxed(),
+        stallage_tenancy::start(platform, settings.tenancy).boxed(),
         stallage_quota::start(platform).boxed(),
         stallage_policy::start(platform).boxed(),
+        stallage_network::start(platform).boxed(),
         stallage_templates::start(platform, settings.templates).boxed(),
         stallage_secrets::start(platform, settings.secrets).boxed(),
         stallage_webhooks::start(platform).boxed(),

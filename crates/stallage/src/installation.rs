@@ -2,7 +2,7 @@
 
 use clap::builder::BoolishValueParser;
 use stallage_api::Syntax;
-use stallage_platform::install::{Address, Installation};
+use stallage_platform::install::{Address, Installation, IsolationMode};
 
 pub(crate) const DEFAULT_NAMESPACE: &str = "stallage-system";
 const DEFAULT_SERVICE: &str = "stallage";
@@ -28,16 +28,26 @@ pub(crate) struct Options {
     /// Leave caBundles to cert-manager, which injects the CA of this Certificate
     #[arg(long, env = "STALLAGE_INJECT_CA_FROM", value_name = "NAMESPACE/NAME")]
     inject_ca_from: Option<String>,
+    /// enforce, or warn to try isolation on Spaces that exist: it then changes nothing in them, and refuses nothing
+    #[arg(long, env = "STALLAGE_ISOLATION", default_value = "enforce", value_name = "MODE")]
+    isolation: IsolationMode,
 }
 
 impl Options {
     /// The installation in which Stallage authenticates as `identity`.
     pub(crate) fn run_as(self, identity: String) -> Installation {
-        let Self { namespace, service_name, external_url, https_tunnel, direct_reviews, inject_ca_from } =
-            self;
+        let Self {
+            namespace,
+            service_name,
+            external_url,
+            https_tunnel,
+            direct_reviews,
+            inject_ca_from,
+            isolation,
+        } = self;
         let direct_reviews = direct_reviews || https_tunnel;
         let address = external_url.unwrap_or(Address::Service(service_name));
-        Installation { namespace, identity, address, direct_reviews, inject_ca_from, https_tunnel }
+        Installation { namespace, identity, address, direct_reviews, inject_ca_from, https_tunnel, isolation }
     }
 }
 
@@ -50,6 +60,7 @@ pub(crate) fn standard() -> Installation {
         direct_reviews: false,
         inject_ca_from: None,
         https_tunnel: false,
+        isolation: IsolationMode::Enforce,
     }
 }
 

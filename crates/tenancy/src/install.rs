@@ -72,7 +72,7 @@ fn guards() -> [Guard; 4] {
             "resources": ["namespaces", "namespaces/status", "namespaces/finalize"],
             "operations": ["UPDATE"],
         }),
-        object_label: Some(keys::ACCOUNT),
+        object_label: None,
         namespace_label: None,
         variables: Vec::new(),
         // Finalizing early would leave the contents behind, uncounted, for the next owner of the name.

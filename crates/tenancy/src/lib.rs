@@ -18,6 +18,7 @@ mod visibility;
 
 use std::sync::Arc;
 
+use stallage_api::Pattern;
 use stallage_api::config::Account;
 use stallage_platform::{Capability, Permission, Platform};
 use stallage_serving::admission::{VALIDATE, Validator};
@@ -36,8 +37,22 @@ mod topic {
     pub(crate) const BINDINGS: &str = "rolebindings";
 }
 
+/// What the flags of `serve` say to tenancy.
+pub struct Settings {
+    /// Names that no new Space may have.
+    pub reserved_names: Vec<Pattern>,
+}
+
+impl Settings {
+    /// Reserves `names`, or by default those that add-ons usually take.
+    pub fn reserving(names: Option<&[String]>) -> Self {
+        let add_ons = ["cert-manager", "istio-system", "monitoring"].map(String::from);
+        Self { reserved_names: names.unwrap_or(&add_ons).iter().map(|name| name.trim().into()).collect() }
+    }
+}
+
 /// Starts this replica's part.
-pub async fn start(platform: &Arc<Platform>) -> Capability {
+pub async fn start(platform: &Arc<Platform>, _: Settings) -> Capability {
     let (rbac, mandatory) =
         tokio::join!(Rbac::start(&platform.cluster), space::MandatoryInstances::start(&platform.cluster));
     let visibility = Visibility::start(platform, &rbac);

@@ -32,9 +32,9 @@ use stallage_serving::admission::{Endpoint, Validator};
 use self::record::Record;
 
 /// A forged review would reach a tenant's server as if from kube-apiserver.
-const RELAY: Endpoint = Endpoint { name: "relay", authenticated: true };
+const RELAY: Endpoint = Endpoint { name: "relay", side_effects: true };
 /// Judging a SpaceWebhook asks about its author's rights, which is nobody else's business.
-const VET: Endpoint = Endpoint { name: "spacewebhooks", authenticated: true };
+const VET: Endpoint = Endpoint { name: "spacewebhooks", side_effects: true };
 
 /// What tenants' webhooks need registered in the cluster.
 pub fn manifests(installation: &Installation) -> Vec<Value> {

@@ -9,7 +9,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{AccountTemplateInstance, NamespaceUsage};
+use super::{AccountTemplateInstance, Isolation, NamespaceUsage};
 use crate::secrets::AccountSecrets;
 use crate::webhook::WebhookGrant;
 use crate::{Amounts, FieldError, Pattern, Syntax, Validate, did_you_mean, keys};
@@ -50,6 +50,9 @@ pub struct AccountSpec {
     /// While true, tenants can read and delete in the Account's Spaces, and nothing else.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub suspended: bool,
+    /// What keeps the Account's Spaces from the nodes and from other Accounts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub isolation: Isolation,
     /// The outside secrets that the Account's Spaces may reach.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secrets: AccountSecrets,
@@ -205,7 +208,8 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 impl Validate for Account {
     fn validate(&self) -> Vec<FieldError> {
-        let AccountSpec { subjects, space, role_bindings, suspended: _, secrets, webhooks } = &self.spec;
+        let AccountSpec { subjects, space, role_bindings, suspended: _, isolation, secrets, webhooks } =
+            &self.spec;
         let mut errors = Vec::new();
         if let Some(name) = &self.metadata.name {
             // The name becomes the value of a label.
@@ -213,6 +217,7 @@ impl Validate for Account {
         }
         check_subjects("spec.subjects", subjects, &mut errors);
         check_space(space, &mut errors);
+        errors.extend(isolation.faults());
         errors.extend(secrets.faults());
         errors.extend(space.requirement_faults());
         for (index, name) in webhooks.names.iter().enumerate() {
@@ -358,6 +363,7 @@ mod tests {
         let labels = |labels| json!({ "space": { "spaceTemplate": { "metadata": { "labels": labels } } } });
         for (spec, expected) in [
             (json!({ "space": { "limit": -1 } }), "spec.space.limit: Invalid value: -1"),
+            (json!({ "isolation": { "allowFrom": ["10.0.0.0/33"] } }), "allowFrom[0]: Invalid value"),
             (json!({ "space": { "namePrefix": "Blue" } }), "spec.space.namePrefix: Invalid value"),
             (json!({ "space": { "clusterRole": "a/b" } }), "spec.space.clusterRole: Invalid value"),
             (json!({ "space": { "allowedLabels": ["^a.+$"] } }), "allowedLabels[0]: Invalid value"),

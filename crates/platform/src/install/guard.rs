@@ -1,12 +1,21 @@
 //! Guards: ValidatingAdmissionPolicies, which kube-apiserver enforces even while Stallage is down.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
-use super::{Installation, owned_namespaces};
+use super::{Installation, Reach};
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 
-/// One rule about Accounts' namespaces, or about the objects in them.
+/// What kube-apiserver does with a request that fails a guard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub enum GuardAction {
+    Deny,
+    Warn,
+}
+
+/// One rule about Spaces, departed ones included, or about the objects in them.
 pub struct Guard {
     pub name: &'static str,
     /// A `resourceRules` entry without `apiVersions`.
@@ -28,39 +37,52 @@ impl Guard {
         [request.operation].exists(verb, authorizer.group(request.resource.group).resource(request.resource.resource)\
         .subresource(request.?subResource.orValue('')).check(verb).allowed())";
 
-    /// The policy and its binding.
+    /// The policy and its bindings.
     pub fn manifests(mut self, installation: &Installation) -> Vec<Value> {
-        let exists = |key: &str| json!({ "key": key, "operator": "Exists" });
+        let having = |key: &str| json!({ "matchExpressions": [{ "key": key, "operator": "Exists" }] });
         self.rule["apiVersions"] = json!(["*"]);
-        let mut constraints = json!({ "resourceRules": [self.rule] });
-        if self.rule["scope"] == "Namespaced" {
-            let mut selector = owned_namespaces();
-            if let Value::Array(expressions) = &mut selector["matchExpressions"] {
-                expressions.extend(self.namespace_label.map(exists));
-            }
-            constraints["namespaceSelector"] = selector;
-        }
-        if let Some(label) = self.object_label {
-            constraints["objectSelector"] = json!({ "matchExpressions": [exists(label)] });
-        }
+        let constraints = json!({
+            "resourceRules": [self.rule],
+            "namespaceSelector": self.namespace_label.map_or(json!({}), having),
+            "objectSelector": self.object_label.map_or(json!({}), having),
+        });
         let variables = std::iter::once(("clusterWide", Self::CLUSTER_WIDE.to_owned())).chain(self.variables);
-        policy(
-            self.name,
-            &json!({
-                "matchConstraints": constraints,
-                "matchConditions": [installation.unreserved_expression()],
-                "variables": variables.map(|(name, expression)| json!({ "name": name, "expression": expression })).collect::<Value>(),
-                "validations": [{ "reason": "Forbidden", "message": self.message, "expression": self.allowed }],
-            }),
-        )
+        let spec = json!({
+            "matchConstraints": constraints,
+            "variables": variables.map(|(name, expression)| json!({ "name": name, "expression": expression })).collect::<Value>(),
+            "validations": [{ "reason": "Forbidden", "message": self.message, "expression": self.allowed }],
+        });
+        installation.guard(self.name, spec, GuardAction::Deny)
     }
 }
 
+impl Installation {
+    /// A ValidatingAdmissionPolicy with this `spec`, and the bindings that confine it to Spaces.
+    pub fn guard(&self, name: &str, mut spec: Value, action: GuardAction) -> Vec<Value> {
+        let conditions = spec["matchConditions"].as_array().cloned().unwrap_or_default();
+        spec["matchConditions"] = std::iter::once(self.unreserved_expression()).chain(conditions).collect();
+        // On a Namespace itself, only an object selector sees the labels that a request removes.
+        let is_namespaced = spec["matchConstraints"]["resourceRules"][0]["scope"] == "Namespaced";
+        let field = if is_namespaced { "namespaceSelector" } else { "objectSelector" };
+        let bindings = Reach::AllAccountsBut(BTreeSet::new()).selectors().into_iter().map(|(prefix, selector)| {
+            let spec =
+                json!({ "policyName": name, "validationActions": [action], "matchResources": { field: selector } });
+            object("ValidatingAdmissionPolicyBinding", &format!("{prefix}{name}"), &spec)
+        });
+        // The bindings come first, so that the policy never applies under a stored binding that selects more.
+        bindings.chain([object("ValidatingAdmissionPolicy", name, &spec)]).collect()
+    }
+}
+
+/// A policy, and a binding that leaves the choice of requests to it.
 pub(super) fn policy(name: &str, spec: &Value) -> Vec<Value> {
-    let metadata = json!({ "name": name });
-    let binding = json!({ "policyName": name, "validationActions": ["Deny"] });
+    let binding = json!({ "policyName": name, "validationActions": [GuardAction::Deny] });
     vec![
-        json!({ "apiVersion": API_VERSION, "kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": spec }),
-        json!({ "apiVersion": API_VERSION, "kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata, "spec": binding }),
+        object("ValidatingAdmissionPolicy", name, spec),
+        object("ValidatingAdmissionPolicyBinding", name, &binding),
     ]
+}
+
+fn object(kind: &str, name: &str, spec: &Value) -> Value {
+    json!({ "apiVersion": API_VERSION, "kind": kind, "metadata": { "name": name }, "spec": spec })
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use stallage_api::keys;
 use stallage_serving::admission::{Endpoint, VALIDATE};
 
-use super::{Address, Installation, owned_namespaces, probe};
+use super::{Address, Installation, probe};
 
 /// When in a request's admission a webhook is called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,35 +17,65 @@ pub enum Phase {
     Validating,
 }
 
-/// The namespaces whose requests a webhook gets.
+/// The namespaces whose requests a webhook gets. An Account's include those that have departed from it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
     Accounts(BTreeSet<String>),
     /// This covers an Account from its first moment, before any controller has heard of it.
     AllAccountsBut(BTreeSet<String>),
-    /// Those with no owner's label, except Kubernetes' and Stallage's own. There a webhook fails open.
+    /// Unowned ones with no owner's label, except Kubernetes' and Stallage's own. There a webhook fails open.
     Unlabelled,
     /// The same for those whose label is empty, since no one selector matches both.
     Disowned,
 }
 
 impl Reach {
-    /// The label selector of these namespaces.
+    /// The label selector of these namespaces, but for Spaces that have lost their owner's label.
     pub fn selector(&self) -> Value {
-        let key = keys::ACCOUNT;
+        let never_owned = || json!({ "key": keys::LAST_ACCOUNT, "operator": "DoesNotExist" });
         let expressions = match self {
-            Self::Accounts(accounts) => json!([{ "key": key, "operator": "In", "values": accounts }]),
-            Self::AllAccountsBut(others) => {
-                let mut expressions = owned_namespaces()["matchExpressions"].take();
-                expressions[1]["values"] =
-                    std::iter::once("").chain(others.iter().map(String::as_str)).collect();
-                expressions
-            }
-            Self::Unlabelled => json!([{ "key": key, "operator": "DoesNotExist" }]),
-            Self::Disowned => json!([{ "key": key, "operator": "In", "values": [""] }]),
+            Self::Accounts(_) | Self::AllAccountsBut(_) => self.accounts_in(keys::ACCOUNT),
+            Self::Unlabelled => vec![unlabelled(), never_owned()],
+            Self::Disowned => vec![disowned(), never_owned()],
         };
         json!({ "matchExpressions": expressions })
     }
+
+    /// Selectors that match each of these namespaces once between them, since one selector cannot say "or". Each
+    /// comes with a prefix for the name of what uses it.
+    pub fn selectors(&self) -> Vec<(&'static str, Value)> {
+        let mut selectors = vec![("", self.selector())];
+        if matches!(self, Self::Accounts(_) | Self::AllAccountsBut(_)) {
+            for (prefix, no_owner) in [("unlabelled.", unlabelled()), ("disowned.", disowned())] {
+                let expressions = [self.accounts_in(keys::LAST_ACCOUNT), vec![no_owner]].concat();
+                selectors.push((prefix, json!({ "matchExpressions": expressions })));
+            }
+        }
+        selectors
+    }
+
+    /// Requires that the label `key` names one of these Accounts.
+    fn accounts_in(&self, key: &str) -> Vec<Value> {
+        match self {
+            Self::Accounts(accounts) => vec![json!({ "key": key, "operator": "In", "values": accounts })],
+            Self::AllAccountsBut(others) => {
+                let excluded: Value = std::iter::once("").chain(others.iter().map(String::as_str)).collect();
+                vec![
+                    json!({ "key": key, "operator": "Exists" }),
+                    json!({ "key": key, "operator": "NotIn", "values": excluded }),
+                ]
+            }
+            Self::Unlabelled | Self::Disowned => Vec::new(),
+        }
+    }
+}
+
+fn unlabelled() -> Value {
+    json!({ "key": keys::ACCOUNT, "operator": "DoesNotExist" })
+}
+
+fn disowned() -> Value {
+    json!({ "key": keys::ACCOUNT, "operator": "In", "values": [""] })
 }
 
 /// One webhook for some resources in some namespaces.
@@ -84,13 +114,12 @@ impl Installation {
 
     /// A configuration of `hooks`, with a last one by which to probe it at `probed`.
     pub fn hooks(&self, phase: Phase, name: &str, probed: Endpoint, hooks: Vec<Hook>) -> Value {
-        let entry = |Hook { name, endpoint, reach, mut rules, condition }| {
+        let entries_of = |Hook { name, endpoint, reach, mut rules, condition }| {
             for rule in &mut rules {
                 (rule["apiVersions"], rule["scope"]) = (json!(["*"]), json!("Namespaced"));
             }
             let mut webhook = self.webhook(&name, endpoint);
             webhook["rules"] = rules.into();
-            webhook["namespaceSelector"] = reach.selector();
             let mut namespaces = self.unreserved_expression();
             if matches!(reach, Reach::Unlabelled | Reach::Disowned) {
                 (webhook["failurePolicy"], webhook["timeoutSeconds"]) = ("Ignore".into(), 2.into());
@@ -106,9 +135,14 @@ impl Installation {
             if phase == Phase::Mutating {
                 webhook["reinvocationPolicy"] = "IfNeeded".into();
             }
-            webhook
+            reach.selectors().into_iter().map(move |(prefix, selector)| {
+                let mut webhook = webhook.clone();
+                (webhook["name"], webhook["namespaceSelector"]) =
+                    (format!("{prefix}{name}").into(), selector);
+                webhook
+            })
         };
-        let mut entries: Vec<Value> = hooks.into_iter().map(entry).collect();
+        let mut entries: Vec<Value> = hooks.into_iter().flat_map(entries_of).collect();
         entries.push(probe::sentinel_webhook(self, self.webhook("probe.stallage.dev", probed), &entries));
         self.stamp(configuration(phase, name, &entries))
     }
@@ -119,7 +153,7 @@ impl Installation {
             route.iter().fold(format!("/{}", endpoint.name), |path, segment| format!("{path}/{segment}"));
         match &self.address {
             // kube-apiserver calls itself, and then Stallage with the front proxy's certificate.
-            _ if endpoint.authenticated && !self.direct_reviews => {
+            _ if endpoint.side_effects && !self.direct_reviews => {
                 let path = stallage_serving::reviews_path() + &path;
                 json!({ "service": { "namespace": "default", "name": "kubernetes", "path": path } })
             }
@@ -135,7 +169,7 @@ impl Installation {
             "name": name,
             "clientConfig": self.client_config(endpoint, &[]),
             "admissionReviewVersions": ["v1"],
-            "sideEffects": if endpoint.authenticated { "NoneOnDryRun" } else { "None" },
+            "sideEffects": if endpoint.side_effects { "NoneOnDryRun" } else { "None" },
             "failurePolicy": "Fail",
             "timeoutSeconds": 10,
         })

@@ -59,6 +59,9 @@ pub(crate) struct Options {
     #[arg(value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(10..=3_153_600_000))]
     ca_lifetime: u64,
 
+    /// Names that no new Space may have, with commas between; * stands for any characters [default: those that add-ons usually take]
+    #[arg(long, env = "STALLAGE_RESERVED_SPACE_NAMES", value_name = "NAMES", value_delimiter = ',')]
+    reserved_space_names: Option<Vec<String>>,
     /// The user to impersonate for applying and pruning templated objects [default: Stallage's own identity]
     #[arg(long, env = "STALLAGE_TEMPLATE_IDENTITY", value_name = "USER")]
     template_identity: Option<String>,
@@ -87,6 +90,7 @@ impl Options {
     ) -> capabilities::Settings {
         let identity = self.template_identity.clone().filter(|user| !user.is_empty());
         capabilities::Settings {
+            tenancy: stallage_tenancy::Settings::reserving(self.reserved_space_names.as_deref()),
             templates: stallage_templates::Settings { identity, helm: self.helm_path.clone() },
             secrets,
             audit,

@@ -127,8 +127,15 @@ impl Spaces {
         let admitted = owner.filter(|_| !furnishing.as_ref().is_some_and(Furnishing::withholds_access));
 
         // Access comes last, but it must also go even if the metadata cannot be written.
-        let marked = self.converge_metadata(namespace, owner, furnishing.as_ref()).await;
-        for step in bindings::plan(admitted, &existing) {
+        let mut marked = self.converge_metadata(namespace, owner, furnishing.as_ref()).await;
+        let steps = bindings::plan(admitted, &existing);
+        if marked.is_ok()
+            && !namespace.terminating
+            && steps.iter().any(|step| matches!(step, Step::Create(_)))
+        {
+            marked = self.platform.space_setup.prepare(namespace).await;
+        }
+        for step in steps {
             if !matches!(step, Step::Create(_)) || (marked.is_ok() && !namespace.terminating) {
                 step.take(&self.platform.cluster, name).await?;
             }
@@ -147,7 +154,7 @@ impl Spaces {
             return Ok(());
         }
         let current = Metadata::from(namespace);
-        let mut wanted = current.clone().owned_by(owner);
+        let mut wanted = current.clone().owned_by(owner).marked(&self.platform, &namespace.name, owner);
         // The instances of a terminating namespace go, and that is no failure.
         if let Some(furnishing) = furnishing.filter(|_| !namespace.terminating) {
             furnishing.record_in(&mut wanted);

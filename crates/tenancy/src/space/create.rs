@@ -55,9 +55,15 @@ impl SpaceView {
         let requested = Metadata::requested_by(&space);
         let mut metadata =
             requested.clone().with_internal_keys_of(&Metadata::default()).owned_by(account.as_ref());
+        // An exported Space has the labels that every Space gets, and needs no permission for those.
+        let given =
+            Metadata::default().owned_by(account.as_ref()).marked(&self.platform, &name, account.as_ref());
+        metadata.labels.retain(|key, value| given.labels.get(key) != Some(value));
+        let mut metadata = metadata.owned_by(account.as_ref());
         if let Some(account) = &account {
             self.check_admission(caller, account, &name, &space, &metadata).await?;
         }
+        metadata = metadata.marked(&self.platform, &name, account.as_ref());
         // A taken name is the better answer when the limit is reached too.
         if self.platform.namespaces.get(&name).is_some()
             && self.platform.read_namespace(&name).await?.is_some()
@@ -230,6 +236,13 @@ impl SpaceView {
         if self.rbac.bindings.in_namespace(name).iter().any(|binding| bindings::is_named_like_ours(binding)) {
             // A leader that still knew the former owner would put its bindings back.
             platform.replicas.propagate(&[(topic::NAMESPACES, namespace.revision)]).await;
+        }
+        if owner.is_some() {
+            platform.space_setup.prepare(namespace).await.map_err(|error| {
+                Refusal::internal(format!(
+                    "Space {name} exists, but is not whole yet; Stallage keeps trying: {error}"
+                ))
+            })?;
         }
         let mut written = 0;
         for step in bindings::plan(owner, &self.rbac.bindings.in_namespace(name)) {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stallage_api::config::AccountSpace;
 use stallage_api::{Pattern, keys};
-use stallage_platform::{AccountRecord, NamespaceRecord};
+use stallage_platform::{AccountRecord, NamespaceRecord, Platform, SpaceDraft};
 
 /// Keys in or under these domains change how Kubernetes or Stallage treats a namespace.
 const RESERVED_DOMAINS: [&str; 4] = ["kubernetes.io", "k8s.io", "kiosk.sh", "stallage.dev"];
@@ -69,6 +69,20 @@ impl Metadata {
                     .map(|(key, value)| (key.clone(), value.clone())),
             );
         }
+        // A Pod Security label that Stallage raised stays, unless the request names it.
+        let raised = stored.annotations.get(keys::POD_SECURITY).map_or("", String::as_str);
+        for (key, value) in stored.labels.iter().filter(|(key, _)| raised.contains(&format!("{key:?}:{{"))) {
+            self.labels.entry(key.clone()).or_insert_with(|| value.clone());
+        }
+        self
+    }
+
+    /// This with what other capabilities put on every Space of `owner`.
+    pub(super) fn marked(mut self, platform: &Platform, name: &str, owner: Option<&AccountRecord>) -> Self {
+        if let Some(owner) = owner {
+            let Self { labels, annotations } = &mut self;
+            platform.space_setup.mark(SpaceDraft { name, owner, labels, annotations });
+        }
         self
     }
 
@@ -100,6 +114,7 @@ impl Metadata {
             self.labels.insert(keys::SUSPENDED.into(), "true".into());
         }
         self.labels.insert(keys::ACCOUNT.into(), account.name.clone());
+        self.labels.insert(keys::LAST_ACCOUNT.into(), account.name.clone());
         self
     }
 
@@ -278,7 +293,10 @@ mod tests {
         let own = labelled(&json!({ "mine": "1", "tier": "platinum" }));
 
         let in_blue = own.clone().owned_by(Some(&blue));
-        assert_eq!(json!(in_blue.labels), json!({ "mine": "1", "tier": "gold", keys::ACCOUNT: "blue" }));
+        assert_eq!(
+            json!(in_blue.labels),
+            json!({ "mine": "1", "tier": "gold", keys::ACCOUNT: "blue", keys::LAST_ACCOUNT: "blue" })
+        );
         assert_eq!(
             own.overridden_in(&in_blue),
             ["label tier is decided by the Account, so your value is ignored"]
@@ -286,7 +304,12 @@ mod tests {
         assert_eq!(in_blue.clone().owned_by(Some(&blue)), in_blue);
 
         let in_red = in_blue.owned_by(Some(&red));
-        assert_eq!(in_red, labelled(&json!({ "mine": "1", keys::ACCOUNT: "red", keys::SUSPENDED: "true" })));
-        assert_eq!(in_red.owned_by(None), labelled(&json!({ "mine": "1" })));
+        assert_eq!(
+            in_red,
+            labelled(
+                &json!({ "mine": "1", keys::ACCOUNT: "red", keys::LAST_ACCOUNT: "red", keys::SUSPENDED: "true" })
+            )
+        );
+        assert_eq!(in_red.owned_by(None), labelled(&json!({ "mine": "1", keys::LAST_ACCOUNT: "red" })));
     }
 }

@@ -154,6 +154,7 @@ impl SpaceView {
         if moves && owner.is_some() {
             metadata.annotations.insert(keys::RESERVATION.into(), random_suffix(16));
             metadata.await_furnishing(owner.as_ref());
+            metadata = metadata.marked(&self.platform, name, owner.as_ref());
         }
         let warnings = if moves { Vec::new() } else { requested.overridden_in(&metadata) };
         Ok(Revising { caller, current, owner, moves, metadata, warnings })

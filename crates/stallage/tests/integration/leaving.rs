@@ -1,0 +1,1 @@
+//! Leaving ends access, and lifts no limit.

@@ -1,0 +1,1 @@
+//! Which names a Space may have.

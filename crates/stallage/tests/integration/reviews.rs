@@ -1,0 +1,1 @@
+//! Who may submit reviews and read metrics.
