@@ -10,7 +10,7 @@ use crate::routing;
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 
-/// The name of the ValidatingAdmissionPolicy for one rule, and of its binding.
+/// The name of the ValidatingAdmissionPolicy for one rule.
 pub(crate) fn name(policy: &Policy, index: usize) -> String {
     format!("stallage-policy.{}.{index}", policy.id.name)
 }
@@ -19,17 +19,9 @@ pub(crate) fn rules(policy: &Policy) -> &[CelRule] {
     policy.enforce.as_ref().map(|enforce| &enforce.cel[..]).unwrap_or_default()
 }
 
-/// A policy and a binding for each rule.
+/// For each rule a policy, after the bindings that confine it to the Spaces within `reach`.
 pub(crate) fn manifests(installation: &Installation, policy: &Policy, reach: &Reach) -> Vec<Value> {
-    let mut selector = reach.selector();
-    if let (Some(narrower), Value::Array(expressions)) =
-        (&policy.namespace_selector, &mut selector["matchExpressions"])
-    {
-        let equal = narrower.match_labels.iter().flatten();
-        expressions
-            .extend(equal.map(|(key, value)| json!({ "key": key, "operator": "In", "values": [value] })));
-        expressions.extend(narrower.match_expressions.iter().flatten().map(|expression| json!(expression)));
-    }
+    let selector = policy.namespace_selector.clone().unwrap_or_default();
     let action: Action = policy.enforce.as_ref().map(|enforce| enforce.action).unwrap_or_default();
     let objects = rules(policy).iter().enumerate().flat_map(|(index, rule)| {
         let name = name(policy, index);
@@ -50,9 +42,17 @@ pub(crate) fn manifests(installation: &Installation, policy: &Policy, reach: &Re
             ],
             "validations": [{ "reason": "Forbidden", "message": message, "expression": lenient(&rule.expression) }],
         });
-        let binding = json!({ "policyName": name, "validationActions": [action] });
-        [("ValidatingAdmissionPolicy", spec), ("ValidatingAdmissionPolicyBinding", binding)]
-            .map(|(kind, spec)| json!({ "apiVersion": API_VERSION, "kind": kind, "metadata": { "name": name }, "spec": spec }))
+        let object = |kind: &str, name: &str, spec: Value| {
+            json!({ "apiVersion": API_VERSION, "kind": kind, "metadata": { "name": name }, "spec": spec })
+        };
+        let binding = |(prefix, spaces): (&str, Value)| {
+            let resources = json!({ "namespaceSelector": spaces });
+            let spec = json!({ "policyName": name, "validationActions": [action], "matchResources": resources });
+            object("ValidatingAdmissionPolicyBinding", &format!("{prefix}{name}"), spec)
+        };
+        let mut objects: Vec<Value> = reach.selectors().into_iter().map(binding).collect();
+        objects.push(object("ValidatingAdmissionPolicy", &name, spec));
+        objects
     });
     objects.collect()
 }

@@ -5,7 +5,7 @@
 //! | `binder`   | webhook configurations, CEL policies, and the roles that let members read |
 //! | `reporter` | each policy's status, with the count that `survey` makes                  |
 //! | `accounts` | `status.policies` of each Account                                         |
-//! | `spaces`   | Pod Security labels                                                       |
+//! | `spaces`   | the labels and annotations by which Pod Security and the guards judge     |
 //! | `marker`   | the label that says which Account used a volume                           |
 
 mod accounts;

@@ -19,10 +19,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::Value;
-use stallage_api::keys;
 use stallage_api::policy::expand;
+use stallage_api::{Pattern, keys};
 
-pub(crate) use self::enforce::{CLAIMS, HOST_RESOURCES, hostnames};
+pub(crate) use self::enforce::{ANY_HOST, CLAIMS, GATEWAYS, HOST_RESOURCES, hostnames};
 pub use self::mutate::{diff, field_of};
 pub use self::policy::{Policy, PolicyId};
 pub(crate) use self::set::MAX_PER_SPACE;
@@ -33,7 +33,7 @@ pub use self::workload::{PODS, pod_of};
 
 pub type Labels = BTreeMap<String, String>;
 
-/// A namespace, and the Account that owns it.
+/// A namespace, and the Account that owns it or, if it has departed, owned it last.
 #[derive(Clone, Copy, Debug)]
 pub struct Place<'a> {
     pub namespace: &'a str,
@@ -98,6 +98,14 @@ pub struct Rules<'a> {
 impl Rules<'_> {
     pub(crate) fn policies(&self) -> &[Arc<Policy>] {
         &self.policies
+    }
+
+    /// Whether an AccountPolicy lists `host` under `hostnames.allowed`.
+    pub(crate) fn grants_host(&self, host: &str) -> bool {
+        let granting = self.policies.iter().filter(|it| !it.id.is_tenants() && self.place.account.is_some());
+        let mut patterns =
+            granting.filter_map(|it| it.enforce.as_ref()?.hostnames.as_ref()?.allowed.as_ref()).flatten();
+        patterns.any(|pattern| Pattern::from(&*self.place.expand(pattern.as_str())).matches(host))
     }
 
     /// The object as the mutations leave it. Mutating that again changes nothing.

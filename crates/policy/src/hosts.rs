@@ -1,58 +1,58 @@
-//! Which namespaces serve which hostnames. Nothing is watched until a policy asks for hosts to be exclusive.
+//! Watching which namespaces serve which hosts.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Once};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 use stallage_api::config::GroupResource;
-use stallage_platform::watch::{Event, Source, follow};
-use stallage_platform::{Cache, Cluster, Error, NamespaceRecord, path};
+use stallage_platform::watch::{Event, Identity, Source, follow};
+use stallage_platform::{Cache, Cluster, Error, path};
 use tokio::sync::watch;
 
 use crate::control::served_version;
-use crate::decide::{HOST_RESOURCES, hostnames};
+use crate::decide::HOST_RESOURCES;
+use crate::isolation::Tenancy;
+use crate::isolation::hosts::{Applicant, Index, Server, claimed_by};
 
-/// How often to look for a resource whose CRD is not installed.
-const REDISCOVERY: Duration = Duration::from_secs(5);
+const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+/// How soon to look again for a resource that is defined, but not served.
+const REDISCOVERY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(30));
 const LIST_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a deleted object is remembered, which is longer than its reservation lasts.
+const MEMORY: Duration = Duration::from_mins(2);
 
 pub(crate) struct Hosts {
     cluster: Cluster,
-    started: Once,
-    index: RwLock<Index>,
+    pub(crate) index: RwLock<Index>,
+    seen: Mutex<Seen>,
     /// The resources that have been listed, or found not to exist.
     known: watch::Sender<BTreeSet<&'static str>>,
 }
 
-/// A resource, a namespace and a name.
-type Server = (&'static str, String, String);
-
+/// The versions that the index has taken in.
 #[derive(Default)]
-struct Index {
-    /// Hosts are written backwards, as `com.example.*`, so that a wildcard covers a range.
-    servers: BTreeSet<(String, Server)>,
-    hosts: HashMap<Server, Vec<String>>,
+struct Seen {
+    /// The UID and generation of each stored object.
+    stored: HashMap<Server, (String, i64)>,
+    deleted: HashMap<String, Instant>,
 }
 
 impl Hosts {
-    pub(crate) fn new(cluster: Cluster) -> Arc<Self> {
-        Arc::new(Self {
-            cluster,
-            started: Once::new(),
+    pub(crate) async fn start(cluster: &Cluster) -> Arc<Self> {
+        let hosts = Arc::new(Self {
+            cluster: cluster.clone(),
             index: RwLock::default(),
+            seen: Mutex::default(),
             known: watch::Sender::default(),
-        })
-    }
-
-    /// Starts the watches, unless they run already.
-    pub(crate) fn follow(self: &Arc<Self>) {
-        self.started.call_once(|| {
-            for resource in HOST_RESOURCES {
-                tokio::spawn(self.clone().track(resource));
-            }
         });
+        let source = Source::new(DEFINITIONS.into()).metadata_only();
+        let definitions = Cache::start(cluster, source, |_| Ok(()), |()| Vec::new()).await;
+        for resource in HOST_RESOURCES {
+            tokio::spawn(hosts.clone().track(resource, definitions.clone()));
+        }
+        hosts
     }
 
     /// Waits, briefly, until every resource has been listed.
@@ -63,135 +63,80 @@ impl Hosts {
         outcome.map_err(|_| Error::Unreachable("Ingresses and routes have not been listed yet".into()))
     }
 
-    /// Those of `hosts` that overlap with a host of another Account than `account`.
-    pub(crate) fn taken(
-        &self,
-        hosts: &[(String, &str)],
-        account: &str,
-        namespaces: &Cache<NamespaceRecord>,
-    ) -> BTreeSet<String> {
-        let is_foreign = |namespace: &str| {
-            namespaces
-                .get(namespace)
-                .is_some_and(|record| record.account.as_ref().is_some_and(|owner| owner != account))
-        };
-        let (index, distinct) =
-            (self.index.read(), hosts.iter().map(|(_, host)| *host).collect::<BTreeSet<_>>());
-        distinct
-            .into_iter()
-            .filter(|host| index.overlapping(host).any(is_foreign))
-            .map(str::to_owned)
-            .collect()
+    /// Those of the applicant's hosts that are someone else's.
+    pub(crate) fn taken(&self, applicant: &Applicant<'_>, tenancy: &dyn Tenancy) -> BTreeSet<String> {
+        let index = self.index.read();
+        let hosts = claimed_by(applicant.resource, applicant.object).into_iter().map(|(_, host)| host);
+        hosts.filter(|host| index.is_taken(host, applicant, tenancy)).map(str::to_owned).collect()
     }
 
-    async fn track(self: Arc<Self>, resource: &'static str) {
+    /// Whether the index shows this version of an object, a later one, or that it has been deleted.
+    pub(crate) fn has_seen(&self, server: &Server, uid: &str, generation: i64) -> bool {
+        let seen = self.seen.lock();
+        seen.deleted.contains_key(uid)
+            || seen.stored.get(server).is_some_and(|stored| stored.0 == uid && stored.1 >= generation)
+    }
+
+    async fn track(self: Arc<Self>, resource: &'static str, definitions: Cache<()>) {
         let group_resource = GroupResource::from(resource);
+        let (mut changes, mut pause) = (definitions.positions(), REDISCOVERY.0);
+        let mut unlisted = HashSet::new();
         loop {
+            let mut absorb = |event: Event<'_>| self.absorb(resource, event, &mut unlisted);
             match served_version(&self.cluster, &group_resource).await {
                 Ok(Some(version)) => {
                     let source = Source::new(path::collection(&group_resource, &version, ""));
-                    let mut unlisted = HashSet::new();
-                    follow(&self.cluster, &source, &mut |event| self.absorb(resource, event, &mut unlisted))
-                        .await;
+                    follow(&self.cluster, &source, &mut absorb).await;
+                    pause = REDISCOVERY.0;
                 }
                 Ok(None) => {
-                    let mut unlisted = HashSet::new();
-                    for event in [Event::Listing, Event::Listed(0)] {
-                        self.absorb(resource, event, &mut unlisted);
+                    [Event::Listing, Event::Listed(0)].into_iter().for_each(absorb);
+                    if definitions.get(resource).is_none() {
+                        changes.wait_for(|_| definitions.get(resource).is_some()).await.ok();
+                        pause = REDISCOVERY.0;
                     }
                 }
                 Err(error) => {
                     tracing::warn!(resource, %error, "cannot find out whether a resource is served");
                 }
             }
-            tokio::time::sleep(REDISCOVERY).await;
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(REDISCOVERY.1);
         }
     }
 
     fn absorb(&self, resource: &'static str, event: Event<'_>, unlisted: &mut HashSet<Server>) {
         match event {
             Event::Listing => {
+                let seen = self.seen.lock();
                 *unlisted =
-                    self.index.read().hosts.keys().filter(|server| server.0 == resource).cloned().collect();
+                    seen.stored.keys().filter(|server| server.resource == resource).cloned().collect();
             }
             Event::Put(identity, object) => {
-                let server = (resource, identity.namespace, identity.name);
                 let object: Value = serde_json::from_str(object.get()).unwrap_or_default();
+                let server = self.index.write().put(resource, &object);
+                let generation = object["metadata"]["generation"].as_i64().unwrap_or_default();
                 unlisted.remove(&server);
-                self.index
-                    .write()
-                    .set(server, hostnames(resource, &object).into_iter().map(|(_, host)| host));
+                self.seen.lock().stored.insert(server, (identity.uid, generation));
             }
-            Event::Deleted(identity) => {
-                self.index.write().set((resource, identity.namespace, identity.name), []);
+            Event::Deleted(Identity { namespace, name, .. }) => {
+                self.forget(Server { resource: resource.into(), namespace, name });
             }
             Event::Listed(_) => {
-                unlisted.drain().for_each(|server| self.index.write().set(server, []));
+                unlisted.drain().for_each(|server| self.forget(server));
                 self.known.send_if_modified(|known| known.insert(resource));
             }
             Event::Bookmark(_) => {}
         }
     }
-}
 
-impl Index {
-    fn set<'a>(&mut self, server: Server, hosts: impl IntoIterator<Item = &'a str>) {
-        for host in self.hosts.remove(&server).unwrap_or_default() {
-            self.servers.remove(&(host, server.clone()));
+    fn forget(&self, server: Server) {
+        let mut seen = self.seen.lock();
+        seen.deleted.retain(|_, since| since.elapsed() < MEMORY);
+        if let Some((uid, _)) = seen.stored.remove(&server) {
+            seen.deleted.insert(uid, Instant::now());
         }
-        // A rule without a host gets only what nobody serves, so it takes nothing.
-        let hosts: Vec<String> = hosts.into_iter().filter(|host| *host != "*").map(backwards).collect();
-        self.servers.extend(hosts.iter().map(|host| (host.clone(), server.clone())));
-        if !hosts.is_empty() {
-            self.hosts.insert(server, hosts);
-        }
-    }
-
-    /// The namespaces that serve `host`, a wildcard above it or, if it is a wildcard, a host below it.
-    fn overlapping(&self, host: &str) -> impl Iterator<Item = &str> {
-        // No longer name is valid, and each label costs a lookup.
-        let host = if host.len() > 253 { String::new() } else { backwards(host) };
-        let above = host.match_indices('.').map(|(at, _)| (format!("{}.*", &host[..at]), false));
-        let own =
-            host.strip_suffix(".*").map_or((host.clone(), false), |parent| (format!("{parent}."), true));
-        let searches: Vec<(String, bool)> = above.chain([own]).collect();
-        searches.into_iter().flat_map(|(key, is_prefix)| {
-            let from = self.servers.range((key.clone(), Server::default())..);
-            let found = from
-                .take_while(move |(host, _)| if is_prefix { host.starts_with(&key) } else { *host == key });
-            found.map(|(_, (_, namespace, _))| namespace.as_str())
-        })
-    }
-}
-
-fn backwards(host: &str) -> String {
-    host.rsplit('.').collect::<Vec<_>>().join(".").to_ascii_lowercase()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn wildcards_overlap_with_what_is_below_them() {
-        let mut index = Index::default();
-        for (namespace, host) in
-            [("exact", "a.one.test"), ("wild", "*.two.test"), ("any", "*"), ("gone", "b.one.test")]
-        {
-            index.set(("ingresses", namespace.into(), "web".into()), [host]);
-        }
-        index.set(("ingresses", "gone".into(), "web".into()), []);
-        for (host, expected) in [
-            ("a.one.test", vec!["exact"]),
-            ("b.one.test", vec![]),
-            ("aa.one.test", vec![]),
-            ("*.one.test", vec!["exact"]),
-            ("x.y.two.test", vec!["wild"]),
-            ("two.test", vec![]),
-            ("*.test", vec!["exact", "wild"]),
-            ("*", vec![]),
-        ] {
-            assert_eq!(index.overlapping(host).collect::<Vec<_>>(), expected, "{host}");
-        }
+        drop(seen);
+        self.index.write().remove(server);
     }
 }

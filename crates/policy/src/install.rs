@@ -5,21 +5,22 @@ use stallage_api::policy::{AccountPolicy, SpacePolicy};
 use stallage_api::schema;
 use stallage_platform::install::{self, Installation};
 
-use crate::VET;
+use crate::{VET, isolation};
 
 pub(crate) const GROUP: &str = "stallage.dev";
 pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
 
-/// What policies need registered in the cluster.
+/// What policies and isolation need registered in the cluster.
 pub fn manifests(installation: &Installation) -> Vec<Value> {
-    vec![
+    let policies = vec![
         schema::definition::<AccountPolicy>(),
         schema::definition::<SpacePolicy>(),
         installation.validation_at::<AccountPolicy>(VET),
         installation.validation_at::<SpacePolicy>(VET),
         role("view", &["get", "list", "watch"]),
         role("admin", &["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"]),
-    ]
+    ];
+    [policies, isolation::manifests(installation)].concat()
 }
 
 /// Adds rights on SpacePolicies to one of Kubernetes' standard roles.

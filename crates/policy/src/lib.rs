@@ -1,11 +1,13 @@
-//! AccountPolicies and SpacePolicies: changing and checking objects as they are written.
+//! Isolation, AccountPolicies and SpacePolicies: changing and checking objects as they are written.
 //!
 //! Internal to Stallage: nothing here is a stable interface.
 //!
 //! [`decide`] is pure, and needs no cluster. Every replica keeps the policies in a `store` and answers reviews
 //! with them (`reviewer`); `vetting` judges the policies themselves. The leader's controllers are in `control`.
+//! [`isolation`] is what binds a Space with no policy at all.
 
 pub mod decide;
+pub mod isolation;
 
 mod cel;
 mod control;
@@ -26,6 +28,7 @@ use stallage_platform::{Capability, Platform};
 use stallage_serving::admission::{Endpoint, MUTATE, Reviewer, VALIDATE, Validator};
 
 pub use self::install::manifests;
+use self::isolation::{EXPLAIN, Explainer, ISOLATE, Isolator};
 use self::reviewer::{Enforcer, Mutator, UnownedMutator};
 use self::store::Store;
 use self::vetting::Vetting;
@@ -40,6 +43,7 @@ const VET: Endpoint = Endpoint { name: "policies", side_effects: true };
 /// Starts this replica's part.
 pub async fn start(platform: &Arc<Platform>) -> Capability {
     let store = Store::start(platform).await;
+    platform.space_setup.add(store.clone());
     let probes: Arc<dyn Reviewer> =
         Arc::new(ProbeResponder { namespace: platform.installation.namespace.clone() });
     Capability {
@@ -48,6 +52,10 @@ pub async fn start(platform: &Arc<Platform>) -> Capability {
             (MUTATE, Arc::new(Mutator(store.clone()))),
             (MUTATE_POD, Arc::new(Mutator(store.clone()))),
             (MUTATE_UNOWNED, Arc::new(UnownedMutator(store.clone()))),
+            (ISOLATE, probes.clone()),
+            (ISOLATE, Arc::new(Isolator::new(store.clone()))),
+            (EXPLAIN, probes.clone()),
+            (EXPLAIN, Arc::new(Explainer(store.clone()))),
             (VALIDATE, probes),
             (VALIDATE, Arc::new(Enforcer(store.clone()))),
             (VET, Arc::new(Validator::<AccountPolicy>::default())),

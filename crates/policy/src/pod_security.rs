@@ -1,18 +1,18 @@
-//! Pod Security levels. Kubernetes enforces them by a namespace's labels, so a policy only keeps those raised.
+//! Pod Security levels. Kubernetes enforces them by a namespace's labels, so Stallage only keeps those raised.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use stallage_api::keys;
 use stallage_api::policy::{Action, PodSecurityLevel};
 use stallage_serving::Refusal;
 
-use crate::decide::{Labels, Policy, Violation};
+use crate::decide::{Labels, Policy};
 use crate::store::Site;
 
-const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
+pub(crate) const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 const WARN: &str = "pod-security.kubernetes.io/warn";
 const AUDIT: &str = "pod-security.kubernetes.io/audit";
 
@@ -32,7 +32,7 @@ pub(crate) fn is_enforced_by(policy: &Policy) -> bool {
     matches!(level_of(policy), Some((Action::Deny, _)))
 }
 
-fn name(level: PodSecurityLevel) -> &'static str {
+pub(crate) fn name(level: PodSecurityLevel) -> &'static str {
     match level {
         PodSecurityLevel::Baseline => "baseline",
         PodSecurityLevel::Restricted => "restricted",
@@ -43,19 +43,14 @@ fn meets(label: Option<&String>, level: PodSecurityLevel) -> bool {
     label.is_some_and(|label| label == name(level) || label == name(PodSecurityLevel::Restricted))
 }
 
-/// Whether the Account's `spaceTemplate` sets `label`. Raising it then would start a fight with tenancy.
-fn is_templated(site: &Site, label: &str) -> bool {
-    site.account
-        .as_ref()
-        .is_some_and(|account| account.spec.space.space_template.metadata.labels.contains_key(label))
-}
-
-/// The merge patch of metadata that brings the namespace's labels in line with `policies`, if they are not.
-pub(crate) fn patch(site: &Site, policies: &[Arc<Policy>]) -> Option<Value> {
+/// Raises a namespace's labels to the `levels` that are asked for, and gives back what no longer is.
+pub(crate) fn raise(
+    labels: &mut Labels,
+    annotations: &mut Labels,
+    levels: impl Iterator<Item = (Action, PodSecurityLevel)>,
+) {
     let mut demands = BTreeMap::new();
-    for (action, level) in
-        policies.iter().filter(|_| site.namespace.account.is_some()).filter_map(|policy| level_of(policy))
-    {
+    for (action, level) in levels {
         // Only the warning tells of a workload's template.
         let labels: &[&str] = match action {
             Action::Deny => &[ENFORCE, WARN],
@@ -66,85 +61,54 @@ pub(crate) fn patch(site: &Site, policies: &[Arc<Policy>]) -> Option<Value> {
             demands.entry(*label).and_modify(|known| *known = level.max(*known)).or_insert(level);
         }
     }
-    let remembered = site.namespace.annotations.get(keys::POD_SECURITY).map(String::as_str);
-    plan(&site.namespace.labels, remembered, &demands, |label| is_templated(site, label))
-}
-
-fn plan(
-    labels: &Labels,
-    remembered: Option<&str>,
-    demands: &BTreeMap<&str, PodSecurityLevel>,
-    is_templated: impl Fn(&str) -> bool,
-) -> Option<Value> {
-    let earlier: BTreeMap<String, Raised> =
-        remembered.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-    let (mut changes, mut raised) = (BTreeMap::new(), BTreeMap::new());
-    for label in [ENFORCE, WARN, AUDIT].into_iter().filter(|label| !is_templated(label)) {
-        let current = labels.get(label);
+    let remembered = annotations.remove(keys::POD_SECURITY).unwrap_or_default();
+    let mut earlier: BTreeMap<String, Raised> = serde_json::from_str(&remembered).unwrap_or_default();
+    let mut raised = BTreeMap::new();
+    for label in [ENFORCE, WARN, AUDIT] {
+        let current = labels.remove(label);
         // What an administrator has set since is theirs.
-        let own = earlier
-            .get(label)
-            .filter(|raised| Some(&raised.to) == current)
-            .map_or(current, |raised| raised.from.as_ref());
-        let demanded = demands.get(label).filter(|level| !meets(own, **level)).map(|level| name(*level));
-        if let Some(level) = demanded {
-            raised.insert(label.to_owned(), Raised { from: own.cloned(), to: level.into() });
-        }
-        let wanted = demanded.or(own.map(String::as_str));
-        if wanted != current.map(String::as_str) {
-            changes.insert(label, wanted);
-        }
+        let untouched = earlier.remove(label).filter(|raised| Some(&raised.to) == current.as_ref());
+        let own = untouched.map_or(current, |raised| raised.from);
+        let demanded = demands.get(label).filter(|level| !meets(own.as_ref(), **level));
+        let wanted = demanded.map(|level| name(*level).to_owned());
+        raised.extend(wanted.clone().map(|to| (label, Raised { from: own.clone(), to })));
+        labels.extend(wanted.or(own).map(|level| (label.to_owned(), level)));
     }
-    let memory = (!raised.is_empty()).then(|| json!(raised).to_string());
-    (!changes.is_empty() || raised != earlier)
-        .then(|| json!({ "labels": changes, "annotations": { keys::POD_SECURITY: memory } }))
+    if !raised.is_empty() {
+        annotations.insert(keys::POD_SECURITY.into(), json!(raised).to_string());
+    }
 }
 
 /// Keeps a new pod out of a namespace whose label is too low for Kubernetes to have judged it rightly.
-pub(crate) fn check(site: &Site, policies: &[Arc<Policy>]) -> Result<Vec<Violation>, Refusal> {
-    let label = site.namespace.labels.get(ENFORCE);
-    let unmet = policies.iter().filter(|_| site.namespace.account.is_some()).filter_map(|policy| {
-        match level_of(policy) {
-            Some((Action::Deny, level)) if !meets(label, level) => Some((policy, name(level))),
-            _ => None,
-        }
-    });
-    let violation = |(policy, level): (&Arc<Policy>, &str)| {
-        if !is_templated(site, ENFORCE) {
-            let namespace = &site.namespace.name;
-            let message =
-                format!("{} has yet to raise the Pod Security level of {namespace}; try again", policy.id);
-            return Err(Refusal::unavailable(message));
-        }
-        Ok(Violation {
-            policy: policy.id.clone(),
-            action: Action::Deny,
-            field: format!("namespace label {ENFORCE}"),
-            value: label.cloned(),
-            problem: format!("is below {level}: ask an administrator to change the Account's spaceTemplate"),
-        })
-    };
-    unmet.map(violation).collect()
+pub(crate) fn check(site: &Site, policies: &[Arc<Policy>]) -> Result<(), Refusal> {
+    let (namespace, label) = (&site.namespace.name, site.namespace.labels.get(ENFORCE));
+    let is_unmet = |policy: &&Arc<Policy>| matches!(level_of(policy), Some((Action::Deny, level)) if !meets(label, level));
+    match policies.iter().find(is_unmet).filter(|_| site.namespace.bound_by().is_some()) {
+        Some(policy) => Err(Refusal::unavailable(format!(
+            "{} has yet to raise the Pod Security level of {namespace}; try again",
+            policy.id
+        ))),
+        None => Ok(()),
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     /// The label after each step, which may first set it by hand, and then demands a level or none.
     fn history(steps: &[(Option<&str>, Option<PodSecurityLevel>)]) -> Vec<Value> {
-        let mut metadata = json!({ "labels": {} });
+        let (mut labels, mut annotations) = (Labels::new(), Labels::new());
         let step = |&(by_hand, level): &(Option<&str>, Option<PodSecurityLevel>)| {
-            by_hand.iter().for_each(|value| metadata["labels"][ENFORCE] = json!(value));
-            let demands = level.map(|level| (ENFORCE, level)).into_iter().collect();
-            let plan = |metadata: &Value| {
-                let labels = serde_json::from_value(metadata["labels"].clone()).unwrap();
-                plan(&labels, metadata["annotations"][keys::POD_SECURITY].as_str(), &demands, |_| false)
-            };
-            let patch = plan(&metadata).unwrap_or_else(|| json!({}));
-            json_patch::merge(&mut metadata, &patch);
-            assert_eq!(plan(&metadata), None, "one patch is enough");
-            metadata["labels"][ENFORCE].clone()
+            labels.extend(by_hand.map(|value| (ENFORCE.into(), value.into())));
+            let levels = level.map(|level| (Action::Deny, level));
+            raise(&mut labels, &mut annotations, levels.into_iter());
+            let first = (labels.clone(), annotations.clone());
+            raise(&mut labels, &mut annotations, levels.into_iter());
+            assert_eq!((&labels, &annotations), (&first.0, &first.1), "once is enough");
+            json!(labels.get(ENFORCE))
         };
         steps.iter().map(step).collect()
     }

@@ -12,7 +12,8 @@ use stallage_platform::Error;
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Operation, Review, Reviewer};
 
-use crate::decide::{CLAIMS, PODS, Request, Rules, Taken, describe, diff, hostnames};
+use crate::decide::{CLAIMS, HOST_RESOURCES, PODS, Request, Rules, Taken, describe, diff};
+use crate::isolation::hosts::Applicant;
 use crate::store::{Site, Store};
 use crate::{pod_security, volumes};
 
@@ -22,7 +23,9 @@ pub(crate) struct Mutator(pub(crate) Arc<Store>);
 impl Reviewer for Mutator {
     async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
         match locate(&self.0, review).await? {
-            Some(site) if site.namespace.account.is_none() => Ok(or_warning(mutate(&self.0, &site, review))),
+            Some(site) if site.namespace.bound_by().is_none() => {
+                Ok(or_warning(mutate(&self.0, &site, review)))
+            }
             Some(site) => mutate(&self.0, &site, review),
             None => Ok(Admitted::default()),
         }
@@ -86,9 +89,9 @@ impl Reviewer for Enforcer {
         let taken = taken.map_err(|error| {
             subject.refuse(review, format_args!("its policies cannot be checked now: {error}"))
         })?;
-        let mut violations = rules.validate(&request, &taken).map_err(|why| subject.refuse(review, why))?;
+        let violations = rules.validate(&request, &taken).map_err(|why| subject.refuse(review, why))?;
         if request.resource == PODS && request.old.is_none() {
-            violations.extend(pod_security::check(&site, rules.policies())?);
+            pod_security::check(&site, rules.policies())?;
         }
 
         let denied = describe(&violations, Action::Deny);
@@ -106,24 +109,17 @@ impl Reviewer for Enforcer {
 
 /// Finds out what the object names that is another Account's, as far as a rule asks.
 async fn taken(store: &Store, site: &Site, rules: &Rules<'_>, request: &Request<'_>) -> Result<Taken, Error> {
-    let (Some(account), mut taken) = (&site.namespace.account, Taken::default()) else {
-        return Ok(Taken::default());
-    };
-    let namespaces = &store.platform.namespaces;
-    let hosts = hostnames(request.resource, request.object);
-    if !hosts.is_empty() && rules.policies().iter().any(|policy| policy.keeps_hosts_apart()) {
-        store.hosts.listed().await?;
-        taken.hosts = store.hosts.taken(&hosts, account, namespaces);
-    }
-    if request.resource == CLAIMS
-        && rules.policies().iter().any(|policy| policy.keeps_volumes_apart())
-        && let Some(name) = request.object["spec"]["volumeName"].as_str().filter(|name| !name.is_empty())
-        && request.old.is_none_or(|old| old["spec"]["volumeName"] != name)
+    let mut taken = Taken::default();
+    let policies = if site.namespace.bound_by().is_some() { rules.policies() } else { &[] };
+    if HOST_RESOURCES.contains(&request.resource) && policies.iter().any(|policy| policy.keeps_hosts_apart())
     {
-        taken.volume = volumes::user_of(&store.platform, name)
-            .await?
-            .filter(|user| user != account)
-            .map(|_| name.into());
+        store.hosts.listed().await?;
+        let Request { resource, object, .. } = *request;
+        taken.hosts =
+            store.hosts.taken(&Applicant { resource, namespace: &site.namespace.name, object }, store);
+    }
+    if request.resource == CLAIMS && policies.iter().any(|policy| policy.keeps_volumes_apart()) {
+        taken.volume = volumes::newly_taken(&store.platform, site, request).await?;
     }
     Ok(taken)
 }
@@ -138,7 +134,7 @@ fn is_in_reach(store: &Store, review: &Review<'_>) -> bool {
 }
 
 /// Where the request is, unless no policy could bind it.
-async fn locate(store: &Store, review: &Review<'_>) -> Result<Option<Site>, Refusal> {
+pub(crate) async fn locate(store: &Store, review: &Review<'_>) -> Result<Option<Site>, Refusal> {
     if !is_in_reach(store, review) {
         return Ok(None);
     }
@@ -152,14 +148,14 @@ async fn locate(store: &Store, review: &Review<'_>) -> Result<Option<Site>, Refu
 }
 
 /// The objects of a review, parsed.
-struct Subject {
+pub(crate) struct Subject {
     resource: String,
     object: Value,
     old: Option<Value>,
 }
 
 impl Subject {
-    fn of(review: &Review<'_>) -> Result<Self, Refusal> {
+    pub(crate) fn of(review: &Review<'_>) -> Result<Self, Refusal> {
         let resource = review.group_resource();
         let parse = |raw: &RawValue| {
             let object = serde_json::from_str::<Value>(raw.get()).ok().filter(Value::is_object);
@@ -173,11 +169,11 @@ impl Subject {
         })
     }
 
-    fn request(&self) -> Request<'_> {
+    pub(crate) fn request(&self) -> Request<'_> {
         Request { resource: &self.resource, object: &self.object, old: self.old.as_ref() }
     }
 
-    fn refuse(&self, review: &Review<'_>, why: impl Display) -> Refusal {
+    pub(crate) fn refuse(&self, review: &Review<'_>, why: impl Display) -> Refusal {
         let metadata = &self.object["metadata"];
         let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or(&review.name);
         Refusal::forbidden(&review.group_resource(), name, why)

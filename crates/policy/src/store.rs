@@ -6,8 +6,9 @@ use kube::Resource;
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use stallage_api::FieldError;
+use stallage_api::config::Isolation;
 use stallage_api::policy::{AccountPolicy, PolicyStatus, SpacePolicy};
+use stallage_api::{FieldError, keys};
 use stallage_platform::watch::Source;
 use stallage_platform::{
     AccountRecord, Cache, Change, Error, NamespaceRecord, Platform, Revision, cache_key, path, revision_in,
@@ -15,6 +16,7 @@ use stallage_platform::{
 
 use crate::decide::{Labels, Place, Policy, PolicyId, PolicySet, Rules};
 use crate::hosts::Hosts;
+use crate::isolation::{Holder, Tenancy};
 
 pub(crate) struct Store {
     pub(crate) platform: Arc<Platform>,
@@ -67,6 +69,12 @@ impl Record {
         if self.id.is_tenants() { SPACE_POLICIES } else { ACCOUNT_POLICIES }
     }
 
+    fn add_to(&self, set: &mut PolicySet) {
+        if let Ok(policy) = &self.policy {
+            set.insert(policy.clone());
+        }
+    }
+
     pub(crate) fn is_redefined(change: &Change<'_, Self>) -> bool {
         change.alters(|record| (&record.uid, record.generation))
     }
@@ -77,7 +85,8 @@ const SPACE_POLICIES: &str = "spacepolicies";
 
 impl Store {
     pub(crate) async fn start(platform: &Arc<Platform>) -> Arc<Self> {
-        let (account_policies, space_policies) = tokio::join!(
+        let (hosts, account_policies, space_policies) = tokio::join!(
+            Hosts::start(&platform.cluster),
             Cache::start(
                 &platform.cluster,
                 Source::new(path::all::<AccountPolicy>()),
@@ -91,7 +100,7 @@ impl Store {
                 |_| Vec::new(),
             ),
         );
-        let (set, hosts) = (RwLock::default(), Hosts::new(platform.cluster.clone()));
+        let set = RwLock::default();
         let store =
             Arc::new(Self { platform: platform.clone(), account_policies, space_policies, set, hosts });
         for (topic, cache) in
@@ -102,24 +111,16 @@ impl Store {
                 if Record::is_redefined(change) {
                     let mut set = listener.set.write();
                     change.old.iter().for_each(|old| set.remove(&old.id));
-                    change.new.iter().for_each(|new| listener.adopt(&mut set, new));
+                    change.new.iter().for_each(|new| new.add_to(&mut set));
                 }
             });
             // Read under the lock, so that no change can come between reading a record and adopting it.
             let mut set = store.set.write();
-            cache.all().iter().for_each(|record| store.adopt(&mut set, record));
+            cache.all().iter().for_each(|record| record.add_to(&mut set));
             drop(set);
             platform.replicas.share(topic, cache, Record::is_redefined);
         }
         store
-    }
-
-    fn adopt(&self, set: &mut PolicySet, record: &Record) {
-        let Ok(policy) = &record.policy else { return };
-        set.insert(policy.clone());
-        if policy.keeps_hosts_apart() {
-            self.hosts.follow();
-        }
     }
 
     pub(crate) fn get(&self, key: &str) -> Option<Arc<Record>> {
@@ -144,20 +145,20 @@ impl Store {
 
     /// A namespace as the caches show it.
     pub(crate) fn cached(&self, namespace: Arc<NamespaceRecord>) -> Site {
-        Site {
-            account: namespace.account.as_ref().and_then(|name| self.platform.accounts.get(name)),
-            namespace,
-        }
+        Site::new(namespace.bound_by().and_then(|name| self.platform.accounts.get(name)), namespace)
     }
 
-    /// Looks up a namespace. Only an owner is believed from the cache: the lack of one would skip every rule.
+    /// Looks up a namespace. Only a Space is believed from the cache: an unowned one would skip every rule.
     pub(crate) async fn locate(&self, name: &str) -> Result<Option<Site>, Error> {
-        let namespace = match self.platform.namespaces.get(name).filter(|cached| cached.account.is_some()) {
+        let namespace = match self.platform.namespaces.get(name).filter(|cached| cached.bound_by().is_some())
+        {
             Some(cached) => Some(cached),
             None => self.platform.read_namespace(name).await?.map(Arc::new),
         };
         let Some(mut site) = namespace.map(|namespace| self.cached(namespace)) else { return Ok(None) };
-        if let (Some(account), None) = (&site.namespace.account, &site.account) {
+        if let (Some(account), None) = (&site.namespace.account, &site.account)
+            && !site.namespace.labels.contains_key(keys::DEPARTED)
+        {
             site.account = self.platform.read_account(account).await?.map(Arc::new);
         }
         Ok(Some(site))
@@ -173,27 +174,62 @@ impl Store {
         let candidates = match &policy.id.namespace {
             Some(namespace) => Vec::from_iter(namespaces.get(namespace)),
             None if policy.accounts.is_empty() => namespaces.all(),
-            None => policy.accounts.iter().flat_map(|account| namespaces.find(account)).collect(),
+            None => policy
+                .accounts
+                .iter()
+                .flat_map(|account| self.platform.namespaces_bound_by(account))
+                .collect(),
         };
-        let owned = candidates.into_iter().filter(|namespace| namespace.account.is_some());
-        owned.map(|namespace| self.cached(namespace)).filter(|site| policy.binds(&site.place())).collect()
+        let spaces = candidates.into_iter().filter(|namespace| namespace.bound_by().is_some());
+        spaces.map(|namespace| self.cached(namespace)).filter(|site| policy.binds(&site.place())).collect()
     }
 }
 
-/// A namespace, and its Account if that exists.
+impl Tenancy for Store {
+    fn holder(&self, namespace: &str) -> Option<Holder> {
+        let namespace = self.platform.namespaces.get(namespace)?;
+        Some(match (self.platform.live_owner(&namespace), namespace.bound_by()) {
+            (Some(owner), _) => Holder::Account(owner.name.clone()),
+            (None, Some(account)) => Holder::Departed(account.into()),
+            (None, None) => Holder::Platform,
+        })
+    }
+
+    fn is_granted(&self, namespace: &str, host: &str) -> bool {
+        let site = self.platform.namespaces.get(namespace).map(|namespace| self.cached(namespace));
+        site.is_some_and(|site| self.rules(&site).grants_host(host))
+    }
+}
+
+/// A namespace, and the Account that binds it if that exists.
 pub(crate) struct Site {
     pub(crate) namespace: Arc<NamespaceRecord>,
     pub(crate) account: Option<Arc<AccountRecord>>,
+    /// The labels that the Account had last, if it has gone.
+    recorded_labels: Labels,
 }
 
 impl Site {
+    fn new(account: Option<Arc<AccountRecord>>, namespace: Arc<NamespaceRecord>) -> Self {
+        let recorded = namespace.annotations.get(keys::ACCOUNT_LABELS).filter(|_| account.is_none());
+        let recorded_labels = recorded.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        Self { namespace, account, recorded_labels }
+    }
+
     pub(crate) fn place(&self) -> Place<'_> {
         Place {
             namespace: &self.namespace.name,
             namespace_labels: &self.namespace.labels,
-            account: self.namespace.account.as_deref(),
-            account_labels: self.account.as_deref().map_or(&NO_LABELS, labels_of),
+            account: self.namespace.bound_by(),
+            account_labels: self.account.as_deref().map_or(&self.recorded_labels, labels_of),
         }
+    }
+
+    /// Its owner's isolation, or what last bound it if it has departed. An unowned namespace has none.
+    pub(crate) fn isolation(&self) -> Option<Isolation> {
+        self.namespace.bound_by()?;
+        let owner = self.account.as_ref().filter(|it| it.is_live() && self.namespace.account.is_some());
+        Some(owner.map_or_else(|| self.namespace.recorded_isolation(), |owner| owner.spec.isolation.clone()))
     }
 }
 

@@ -3,8 +3,13 @@
 use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use stallage_api::config::Exemption;
 use stallage_api::keys;
+use stallage_platform::json::text;
 use stallage_platform::{Error, Platform, path};
+
+use crate::decide::Request;
+use crate::store::Site;
 
 #[derive(Debug)]
 pub(crate) struct Volume {
@@ -14,6 +19,9 @@ pub(crate) struct Volume {
     pub(crate) used_by: Option<String>,
     /// The namespace of the claim that it is, or was last, bound to.
     pub(crate) claimed_in: Option<String>,
+    /// The name and the UID of that claim.
+    pub(crate) claim: String,
+    pub(crate) claim_uid: String,
 }
 
 impl Volume {
@@ -25,17 +33,42 @@ impl Volume {
             revision: text(&object["metadata"]["resourceVersion"]).unwrap_or_default(),
             used_by: text(&object["metadata"]["labels"][keys::USED_BY]),
             claimed_in: text(&object["spec"]["claimRef"]["namespace"]),
+            claim: text(&object["spec"]["claimRef"]["name"]).unwrap_or_default(),
+            claim_uid: text(&object["spec"]["claimRef"]["uid"]).unwrap_or_default(),
         })
     }
 }
 
+/// The volume that the request binds a claim to, if another Account has used it.
+pub(crate) async fn newly_taken(
+    platform: &Platform,
+    site: &Site,
+    request: &Request<'_>,
+) -> Result<Option<String>, Error> {
+    let name = text(&request.object["spec"]["volumeName"]);
+    if name.is_empty() || request.old.is_some_and(|old| old["spec"]["volumeName"] == name) {
+        return Ok(None);
+    }
+    let user = user_of(platform, name).await?;
+    Ok(user.filter(|user| site.namespace.bound_by() != Some(user)).map(|_| name.into()))
+}
+
+/// Why isolation refuses a claim on the volume with this name.
+pub(crate) fn refusal(name: &str) -> String {
+    format!(
+        "spec.volumeName: {name:?} has been used by another Account, and may hold its data: claim a new volume, or {}",
+        Exemption::BoundVolumes.advice()
+    )
+}
+
 /// The Account that has used the volume with this name, by a consistent read.
-pub(crate) async fn user_of(platform: &Platform, name: &str) -> Result<Option<String>, Error> {
+async fn user_of(platform: &Platform, name: &str) -> Result<Option<String>, Error> {
     let object: Option<Box<RawValue>> =
         platform.cluster.get(&path::of::<PersistentVolume>(name)).optional().await?;
     match object.as_deref().map(Volume::parse).transpose()? {
         Some(Volume { used_by: None, claimed_in: Some(namespace), .. }) => {
-            platform.owner_of(&namespace).await
+            let namespace = platform.read_namespace(&namespace).await?;
+            Ok(namespace.and_then(|namespace| namespace.bound_by().map(str::to_owned)))
         }
         volume => Ok(volume.and_then(|volume| volume.used_by)),
     }

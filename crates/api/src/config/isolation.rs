@@ -94,7 +94,7 @@ pub enum NetworkIsolation {
 /// Something that isolation refuses unless the Account allows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Exemption {
-    /// Services with externalIPs, which can take over any address in the cluster.
+    /// Services with externalIPs, and endpoints or ExternalNames that lead into another Account.
     ExternalIPs,
     /// Pods that name their node, and so pass by the scheduler and by taints.
     NodeName,

@@ -32,7 +32,7 @@ pub struct Guard {
 
 impl Guard {
     /// The variable `clusterWide`, the one rule of all guards: rights held across the cluster pass, rights from inside a Space do not.
-    const CLUSTER_WIDE: &'static str = "\
+    pub const CLUSTER_WIDE: &'static str = "\
         {'CREATE': ['create'], 'CONNECT': ['create'], 'UPDATE': ['update', 'patch'], 'DELETE': ['delete', 'deletecollection']}\
         [request.operation].exists(verb, authorizer.group(request.resource.group).resource(request.resource.resource)\
         .subresource(request.?subResource.orValue('')).check(verb).allowed())";

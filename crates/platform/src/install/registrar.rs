@@ -54,7 +54,7 @@ impl Registrar {
 
     /// Whether `object` sends requests to Stallage, so that it must wait until Stallage listens.
     pub fn routes_to_stallage(object: &Value) -> bool {
-        matches!(object["kind"].as_str(), Some("Service" | "APIService" | "ValidatingWebhookConfiguration"))
+        matches!(object["kind"].as_str(), Some("Service" | "APIService")) || object["webhooks"].is_array()
     }
 
     /// Applies `objects` in order, and waits until the guards among them are enforced.

@@ -11,14 +11,16 @@ use k8s_openapi::api::admissionregistration::v1::{
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
 use parking_lot::Mutex;
 use stallage_platform::install::{Phase, Reach};
-use stallage_platform::{AccountRecord, Controller, Error, Next, Queue, Reconciler, Term, path};
+use stallage_platform::{
+    AccountRecord, Controller, Error, NamespaceRecord, Next, Queue, Reconciler, Term, path,
+};
 use stallage_serving::admission::{MUTATE, VALIDATE};
 
 use super::readers;
 use crate::cel;
 use crate::decide::{Policy, PolicyId};
 use crate::routing::{self, Routing};
-use crate::store::{Record, Store, labels_of};
+use crate::store::{Record, Site, Store, labels_of};
 
 /// The name of both webhook configurations, and the one key of this controller.
 const NAME: &str = "stallage-policies";
@@ -51,11 +53,13 @@ impl Binder {
                 changes.add_after(NAME, BATCH);
             }
         });
-        let (changes, space_policies) = (queue.clone(), store.space_policies.clone());
+        let (changes, known) = (queue.clone(), store.clone());
         store.platform.namespaces.subscribe(move |change| {
-            if change.alters(|namespace| &namespace.account)
-                && change.both().any(|namespace| !space_policies.in_namespace(&namespace.name).is_empty())
-            {
+            let matters = |namespace: &Arc<NamespaceRecord>| {
+                !known.space_policies.in_namespace(&namespace.name).is_empty()
+                    || namespace.bound_by().is_some_and(|name| known.platform.accounts.get(name).is_none())
+            };
+            if change.alters(|namespace| namespace.bound_by()) && change.both().any(matters) {
                 changes.add(NAME);
             }
         });
@@ -80,17 +84,20 @@ impl Binder {
         let accounts = platform.accounts.all();
         let (mut routing, mut guards, mut roles) = (Routing::default(), Vec::new(), Vec::new());
         let mut failures = HashMap::new();
+        let sites = platform.namespaces.all().into_iter().map(|namespace| self.store.cached(namespace));
+        let departed: Vec<Site> =
+            sites.filter(|site| site.account.is_none() && site.namespace.bound_by().is_some()).collect();
         for policy in policies {
             if let Some(namespace) = &policy.id.namespace {
                 let owner =
-                    platform.namespaces.get(namespace).and_then(|namespace| namespace.account.clone());
+                    platform.namespaces.get(namespace).and_then(|it| it.bound_by().map(str::to_owned));
                 if let Some(Err(cause)) = owner.map(|owner| routing.try_add_tenants(policy, &owner)) {
                     failures.insert(policy.id.clone(), cause);
                 }
                 continue;
             }
             let selected = self.selected(policy, &accounts);
-            let exact = exact_reach(policy, &selected);
+            let exact = exact_reach(policy, &selected, &departed);
             // A webhook may match too much, since Stallage decides. So it matches an Account until that is known
             // not to be selected. A guard decides by itself, and may not.
             if policy.account_selector.is_some() {
@@ -142,9 +149,17 @@ impl Binder {
     }
 }
 
-fn exact_reach(policy: &Policy, selected: &[Arc<AccountRecord>]) -> Reach {
+/// `departed` are the Spaces whose Account has gone, which a policy selects by the labels that it had last.
+fn exact_reach(policy: &Policy, selected: &[Arc<AccountRecord>], departed: &[Site]) -> Reach {
     match &policy.account_selector {
-        Some(_) => Reach::Accounts(selected.iter().map(|account| account.name.clone()).collect()),
+        Some(_) => {
+            let gone = departed.iter().map(Site::place).filter_map(|place| {
+                place.account.filter(|account| policy.selects_account(account, place.account_labels))
+            });
+            Reach::Accounts(
+                selected.iter().map(|it| it.name.as_str()).chain(gone).map(str::to_owned).collect(),
+            )
+        }
         None if policy.accounts.is_empty() => Reach::AllAccountsBut([].into()),
         None => Reach::Accounts(policy.accounts.iter().cloned().collect()),
     }

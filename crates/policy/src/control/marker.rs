@@ -1,10 +1,10 @@
-//! Labelling each PersistentVolume with the first Account to use it, while some policy keeps volumes apart.
+//! Labelling each PersistentVolume with the Account that uses it, so that no other can claim it later.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use k8s_openapi::api::core::v1::PersistentVolume;
-use serde_json::json;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use serde_json::{Value, json};
 use stallage_api::keys;
 use stallage_platform::watch::Source;
 use stallage_platform::{Cache, Controller, Error, Next, Queue, Reconciler, Term, path};
@@ -19,16 +19,10 @@ const ALL: &str = "*";
 pub(super) fn controller(store: &Arc<Store>) -> Controller {
     let queue = Queue::default();
     let marker = Arc::new(Marker { store: store.clone(), queue: queue.clone(), volumes: OnceCell::new() });
-    let keys = queue.clone();
-    store.subscribe(move |record| {
-        if record.policy.as_ref().is_ok_and(|policy| policy.keeps_volumes_apart()) {
-            keys.add(ALL);
-        }
-    });
     let listener = marker.clone();
     store.platform.namespaces.subscribe(move |change| {
         if let (Some(volumes), Some(namespace)) = (listener.volumes.get(), change.new)
-            && change.alters(|namespace| &namespace.account)
+            && change.alters(|namespace| namespace.bound_by())
         {
             volumes.find(&namespace.name).iter().for_each(|volume| listener.queue.add(&volume.name));
         }
@@ -39,7 +33,7 @@ pub(super) fn controller(store: &Arc<Store>) -> Controller {
 struct Marker {
     store: Arc<Store>,
     queue: Queue,
-    /// Indexed by the namespace of the claim, and not watched until needed.
+    /// Indexed by the namespace of the claim, and watched once this replica leads.
     volumes: OnceCell<Cache<Volume>>,
 }
 
@@ -52,6 +46,17 @@ impl Marker {
         volumes.subscribe(move |change| change.new.iter().for_each(|volume| keys.add(&volume.name)));
         volumes
     }
+
+    /// Whether the claim names the volume too, as it does once its Space has moved. A volume names a claim
+    /// before that claim has been admitted to it.
+    async fn is_bound(&self, volume: &Volume, namespace: &str) -> Result<bool, Error> {
+        let path = path::item(&path::within::<PersistentVolumeClaim>(namespace), &volume.claim);
+        let claim: Option<Value> = self.store.platform.cluster.get(&path).optional().await?;
+        Ok(claim.is_some_and(|claim| {
+            claim["spec"]["volumeName"] == volume.name.as_str()
+                && claim["metadata"]["uid"] == volume.claim_uid.as_str()
+        }))
+    }
 }
 
 #[async_trait]
@@ -61,16 +66,14 @@ impl Reconciler for Marker {
     }
 
     async fn reconcile(&self, name: &str) -> Result<Next, Error> {
-        if !self.store.set.read().all().any(|policy| policy.keeps_volumes_apart()) {
-            return Ok(Next::OnChange);
-        }
         let (platform, volumes) = (&self.store.platform, self.volumes.get_or_init(|| self.watch()).await);
         if name == ALL {
             volumes.keys().iter().for_each(|name| self.queue.add(name));
         }
-        if let Some(volume) = volumes.get(name).filter(|volume| volume.used_by.is_none())
+        if let Some(volume) = volumes.get(name)
             && let Some(namespace) = volume.claimed_in.as_ref().and_then(|name| platform.namespaces.get(name))
-            && let Some(account) = &namespace.account
+            && let Some(account) = namespace.bound_by().filter(|it| volume.used_by.as_deref() != Some(it))
+            && (volume.used_by.is_none() || self.is_bound(&volume, &namespace.name).await?)
         {
             let patch = json!({ "metadata": { "resourceVersion": volume.revision, "labels": { keys::USED_BY: account } } });
             platform.cluster.merge(&path::of::<PersistentVolume>(name), &patch).metadata_only().run().await?;

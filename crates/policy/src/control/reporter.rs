@@ -14,6 +14,7 @@ use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term};
 use super::binder::Binder;
 use super::survey::{Survey, survey};
 use crate::decide::{MAX_PER_SPACE, Policy};
+use crate::isolation::marks;
 use crate::pod_security;
 use crate::store::{Record, Site, Store};
 
@@ -26,7 +27,7 @@ const RECOUNT: (Duration, Duration) = (Duration::from_secs(20), Duration::from_m
 pub(super) fn controller(store: &Arc<Store>, binder: Arc<Binder>, queue: Queue) -> Controller {
     let (keys, space_policies) = (queue.clone(), store.space_policies.clone());
     store.platform.namespaces.subscribe(move |change| {
-        if let Some(namespace) = change.new.filter(|_| change.alters(|namespace| &namespace.account)) {
+        if let Some(namespace) = change.new.filter(|_| change.alters(|namespace| namespace.bound_by())) {
             space_policies
                 .in_namespace(&namespace.name)
                 .iter()
@@ -115,7 +116,7 @@ impl Reporter {
         if !replicas.have_read(&written) {
             return pending("Propagating", "a replica of Stallage has yet to read the policy");
         }
-        let is_behind = |site: &Site| pod_security::patch(site, self.store.rules(site).policies()).is_some();
+        let is_behind = |site: &Site| marks::patch(&self.store, site).is_some();
         if pod_security::level_of(policy).is_some() && spaces.iter().any(is_behind) {
             return pending("Labelling", "some Spaces have yet to get their Pod Security labels");
         }

@@ -1,4 +1,4 @@
-//! Keeping each Space's Pod Security labels at what its policies ask for.
+//! Keeping each Space's labels and annotations at what its isolation and its policies ask for.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use serde_json::json;
 use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term, path};
 
+use crate::isolation::marks;
 use crate::pod_security;
 use crate::store::{Store, labels_of};
 
@@ -28,7 +29,7 @@ pub(super) fn controller(store: &Arc<Store>) -> Controller {
     });
     let keys = queue.clone();
     store.platform.on_account_change(
-        |change| change.alters(|account| (labels_of(account), &account.spec.space.space_template)),
+        |change| change.alters(|account| (labels_of(account), &account.spec.isolation, account.is_live())),
         move |space| keys.add(space),
     );
     Controller::new("pod-security", 4, queue, Arc::new(Spaces(store.clone())))
@@ -45,7 +46,7 @@ impl Reconciler for Spaces {
     async fn reconcile(&self, name: &str) -> Result<Next, Error> {
         let Some(namespace) = self.0.platform.namespaces.get(name) else { return Ok(Next::OnChange) };
         let site = self.0.cached(namespace);
-        let Some(mut metadata) = pod_security::patch(&site, self.0.rules(&site).policies()) else {
+        let Some(mut metadata) = marks::patch(&self.0, &site) else {
             return Ok(Next::OnChange);
         };
         metadata["resourceVersion"] = site.namespace.revision.to_string().into();

@@ -10,7 +10,8 @@ use stallage_platform::watch::{self, Event, Source};
 use stallage_platform::{Cluster, Error, path};
 
 use super::served_version;
-use crate::decide::{Policy, Request, Taken, hostnames};
+use crate::decide::{Policy, Request, Taken};
+use crate::isolation::hosts::Applicant;
 use crate::store::{Site, Store};
 use crate::volumes::Volume;
 
@@ -97,13 +98,13 @@ fn first_violation(
     object: &Value,
     volume_users: &HashMap<String, String>,
 ) -> Option<String> {
-    let is_foreign = |name: &&str| {
-        volume_users.get(*name).is_some_and(|user| site.namespace.account.as_ref() != Some(user))
-    };
+    let is_foreign =
+        |name: &&str| volume_users.get(*name).is_some_and(|user| site.namespace.bound_by() != Some(user));
     let volume = object["spec"]["volumeName"].as_str().filter(is_foreign).map(str::to_owned);
     let mut taken = Taken { volume, ..Taken::default() };
-    if let Some(account) = site.namespace.account.as_ref().filter(|_| policy.keeps_hosts_apart()) {
-        taken.hosts = store.hosts.taken(&hostnames(resource, object), account, &store.platform.namespaces);
+    if policy.keeps_hosts_apart() {
+        taken.hosts =
+            store.hosts.taken(&Applicant { resource, namespace: &site.namespace.name, object }, store);
     }
     let violations = store.rules(site).inspect(&Request::stored(resource, object), &taken).ok()?;
     violations.iter().find(|violation| violation.policy == policy.id).map(ToString::to_string)

@@ -1,11 +1,14 @@
-//! AccountPolicies and SpacePolicies.
+//! Isolation, AccountPolicies and SpacePolicies.
 
 mod enforce;
+mod modes;
 mod mutate;
+mod neighbours;
 mod operate;
+mod pods;
 
 use serde_json::{Value, json};
-use stallage_testkit::objects::{NAMESPACES, pod};
+use stallage_testkit::objects::{NAMESPACES, STORED_ACCOUNTS, pod};
 use stallage_testkit::{Client, Reply, until};
 
 use crate::shared;
@@ -35,6 +38,23 @@ impl Team {
     async fn hold_to(&self, mut spec: Value) -> Value {
         spec["accounts"] = json!([self.name]);
         apply(&self.admin, self.name, &spec).await
+    }
+
+    /// Merges this into the Account's `spec.isolation`.
+    async fn isolate(&self, isolation: Value) {
+        let patch = json!({ "spec": { "isolation": isolation } });
+        self.admin.merge(&format!("{STORED_ACCOUNTS}/{}", self.name), &patch).await.ok();
+    }
+
+    /// An Account that isolation does not hold back, so that refusals are a policy's.
+    async fn unisolated(name: &'static str) -> Self {
+        let team = Self::new(name).await;
+        let allow =
+            ["ExternalIPs", "NodeName", "ControlPlaneNodes", "SharedHosts", "BoundVolumes", "OpenIngress"];
+        team.isolate(json!({ "podSecurity": "privileged", "network": "Open", "allow": allow })).await;
+        let unbound = merged(pod("unbound"), &json!({ "spec": { "nodeName": "a", "hostPID": true } }));
+        until_answered(&team.member, &team.core("pods"), &unbound, 201).await.ok();
+        team
     }
 
     fn core(&self, rest: &str) -> String {

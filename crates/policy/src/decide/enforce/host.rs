@@ -8,7 +8,7 @@ use super::Checker;
 use crate::decide::{Request, Taken, Undecided, stated};
 
 pub(in crate::decide) const INGRESSES: &str = "ingresses.networking.k8s.io";
-pub(super) const GATEWAYS: &str = "gateways.gateway.networking.k8s.io";
+pub(crate) const GATEWAYS: &str = "gateways.gateway.networking.k8s.io";
 pub(crate) const HOST_RESOURCES: [&str; 5] = [
     INGRESSES,
     GATEWAYS,
@@ -18,13 +18,13 @@ pub(crate) const HOST_RESOURCES: [&str; 5] = [
 ];
 
 /// What a rule without a host serves.
-const ANY: &str = "*";
+pub(crate) const ANY_HOST: &str = "*";
 
 /// The hosts that `object` serves, each with its field.
 pub(crate) fn hostnames<'a>(resource: &str, object: &'a Value) -> Vec<(String, &'a str)> {
     let spec = &object["spec"];
     let numbered = |list: &'a Value| items(list).iter().enumerate();
-    let or_any = |host: &'a Value| stated(host).unwrap_or(ANY);
+    let or_any = |host: &'a Value| stated(host).unwrap_or(ANY_HOST);
     match resource {
         INGRESSES => {
             let rules = numbered(&spec["rules"])
@@ -33,7 +33,8 @@ pub(crate) fn hostnames<'a>(resource: &str, object: &'a Value) -> Vec<(String, &
                 numbered(&tls["hosts"])
                     .map(move |(index, host)| (format!("spec.tls[{at}].hosts[{index}]"), or_any(host)))
             });
-            let fallback = spec["defaultBackend"].is_object().then(|| ("spec.defaultBackend".into(), ANY));
+            let fallback =
+                spec["defaultBackend"].is_object().then(|| ("spec.defaultBackend".into(), ANY_HOST));
             rules.chain(certified).chain(fallback).collect()
         }
         GATEWAYS => numbered(&spec["listeners"])
@@ -44,7 +45,7 @@ pub(crate) fn hostnames<'a>(resource: &str, object: &'a Value) -> Vec<(String, &
         // It takes every host of its Gateway. One attached to a Service, in a mesh, takes none.
         _ if items(&spec["hostnames"]).is_empty() => {
             let has_gateway = items(&spec["parentRefs"]).iter().any(|parent| parent["kind"] != "Service");
-            Vec::from_iter(has_gateway.then(|| ("spec.hostnames".into(), ANY)))
+            Vec::from_iter(has_gateway.then(|| ("spec.hostnames".into(), ANY_HOST)))
         }
         _ => numbered(&spec["hostnames"])
             .map(|(at, host)| (format!("spec.hostnames[{at}]"), or_any(host)))

@@ -10,7 +10,7 @@ fn own_registry() -> Value {
 
 #[tokio::test]
 async fn rules_hold_on_every_route_and_old_objects_live_on() {
-    let team = Team::new("routes").await;
+    let team = Team::unisolated("routes").await;
     let (member, deployments) = (&team.member, team.path("apps/v1", "deployments"));
     team.run(&merged(
         running("older", "nginx"),
@@ -83,7 +83,7 @@ async fn warn_and_audit_let_requests_pass() {
 
 #[tokio::test]
 async fn services_and_network_policies_stay_within_bounds() {
-    let team = Team::new("network").await;
+    let team = Team::unisolated("network").await;
     let services = json!({ "types": ["ClusterIP", "NodePort"], "externalIPs": [], "nodePorts": ["30007"] });
     team.hold_to(
         json!({ "enforce": { "services": services, "networkPolicies": { "withinAccount": true } } }),
@@ -113,7 +113,7 @@ async fn services_and_network_policies_stay_within_bounds() {
 
 #[tokio::test]
 async fn another_accounts_hosts_and_volumes_are_refused() {
-    let (first, second) = (Team::new("first-comer").await, Team::new("second-comer").await);
+    let (first, second) = (Team::unisolated("first-comer").await, Team::unisolated("second-comer").await);
     let enforce = json!({ "hostnames": { "exclusive": true }, "persistentVolumes": { "exclusive": true } });
     apply(&first.admin, "comers", &json!({ "accounts": [first.name, second.name], "enforce": enforce }))
         .await;
@@ -177,7 +177,7 @@ async fn another_accounts_hosts_and_volumes_are_refused() {
 
 #[tokio::test]
 async fn pod_security_follows_the_policy() {
-    let team = Team::new("secure").await;
+    let team = Team::unisolated("secure").await;
     team.hold_to(json!({ "enforce": { "podSecurity": "baseline" } })).await;
     let host = merged(pod("host"), &json!({ "spec": { "hostNetwork": true } }));
     until_answered(&team.member, &team.core("pods"), &host, 403)

@@ -1,0 +1,189 @@
+//! Which hosts are whose. A host belongs to one Account, or to the unowned or departed namespaces that serve it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde_json::Value;
+use stallage_api::config::Exemption;
+use stallage_platform::Revision;
+use stallage_platform::json::{items, text};
+
+use super::{Holder, Tenancy};
+use crate::decide::{ANY_HOST, GATEWAYS, hostnames};
+
+/// No longer name is valid.
+const MAX_HOST_LENGTH: usize = 253;
+
+/// An Ingress, a Gateway or a route.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Server {
+    pub(crate) resource: String,
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+}
+
+/// When an object was made and, since that is in whole seconds, the revision at which it got a host.
+type Age = (String, Revision);
+
+/// The hosts that are served.
+#[derive(Default)]
+pub(crate) struct Index {
+    /// Hosts are written backwards, as `com.example.*`, so that a wildcard covers a range.
+    servers: BTreeMap<(String, Server), Age>,
+    hosts: HashMap<Server, Vec<String>>,
+}
+
+/// An object in a Space that is to serve hosts.
+pub(crate) struct Applicant<'a> {
+    pub(crate) resource: &'a str,
+    pub(crate) namespace: &'a str,
+    pub(crate) object: &'a Value,
+}
+
+/// The hosts that `object` takes from others, each with its field.
+pub(crate) fn claimed_by<'a>(resource: &str, object: &'a Value) -> Vec<(String, &'a str)> {
+    let mut hosts = hostnames(resource, object);
+    // A wildcard certificate for one of the Ingress's own rules serves nothing more than that rule.
+    let rules = items(&object["spec"]["rules"]);
+    let domains: HashSet<&str> =
+        rules.iter().filter_map(|rule| Some(text(&rule["host"]).split_once('.')?.1)).collect();
+    hosts.retain(|(field, host)| {
+        !(field.starts_with("spec.tls") && host.strip_prefix("*.").is_some_and(|it| domains.contains(it)))
+    });
+    hosts
+}
+
+impl Applicant<'_> {
+    /// Why the object may not have `hosts`, one line for each that it may not.
+    pub(super) fn objections(
+        &self,
+        hosts: &[(String, &str)],
+        indexes: &[&Index],
+        tenancy: &dyn Tenancy,
+    ) -> Vec<String> {
+        let advice = Exemption::SharedHosts.advice();
+        let objection = |(field, host): &(String, &str)| {
+            if indexes.iter().any(|index| index.is_taken(host, self, tenancy)) {
+                return Some(format!(
+                    "{field}: {host:?} is taken by another Account or by the platform: choose another host, or {advice}"
+                ));
+            }
+            let is_bounded = !host.starts_with('*')
+                || (*host == ANY_HOST && self.has_only_own_gateways(tenancy))
+                || tenancy.is_granted(self.namespace, host);
+            let what = if *host == ANY_HOST {
+                "serves every host".into()
+            } else {
+                format!("{host:?} is a wildcard")
+            };
+            (!is_bounded).then(|| {
+                format!(
+                    "{field}: {what}, and so could take other Accounts' requests: name each host, or {advice}, \
+                     or to grant {host:?} in an AccountPolicy's hostnames.allowed"
+                )
+            })
+        };
+        hosts.iter().filter_map(objection).collect()
+    }
+
+    /// The namespace and name of each Gateway that a route attaches to.
+    fn gateways(&self) -> impl Iterator<Item = (&str, &str)> {
+        let parents = items(&self.object["spec"]["parentRefs"]).iter();
+        let gateways = parents.filter(|parent| parent["kind"] != "Service");
+        gateways.map(|parent| (parent["namespace"].as_str().unwrap_or(self.namespace), text(&parent["name"])))
+    }
+
+    /// A route without hosts gets those of its Gateways, which have been judged if they are the Account's.
+    fn has_only_own_gateways(&self, tenancy: &dyn Tenancy) -> bool {
+        let own = tenancy.holder(self.namespace);
+        self.gateways().next().is_some()
+            && self.gateways().all(|(namespace, _)| tenancy.holder(namespace) == own)
+    }
+}
+
+impl Index {
+    /// Records the hosts of `server`, in place of those that it had.
+    pub(crate) fn set<'a>(&mut self, server: Server, hosts: impl IntoIterator<Item = &'a str>, age: &Age) {
+        let earlier = self.hosts.remove(&server).unwrap_or_default();
+        let ages: HashMap<String, Age> = (earlier.into_iter())
+            .filter_map(|host| self.servers.remove_entry(&(host, server.clone())))
+            .map(|((host, _), age)| (host, age))
+            .collect();
+        // A rule without a host gets only what nobody serves, so it takes nothing.
+        let hosts: Vec<String> = hosts.into_iter().filter(|host| *host != ANY_HOST).map(backwards).collect();
+        for host in &hosts {
+            self.servers.insert((host.clone(), server.clone()), ages.get(host).unwrap_or(age).clone());
+        }
+        if !hosts.is_empty() {
+            self.hosts.insert(server, hosts);
+        }
+    }
+
+    /// Records the hosts of a stored object, and returns it as a server.
+    pub(crate) fn put(&mut self, resource: &str, object: &Value) -> Server {
+        let field = |name: &str| text(&object["metadata"][name]).to_owned();
+        let server = Server { resource: resource.into(), namespace: field("namespace"), name: field("name") };
+        let age = (field("creationTimestamp"), field("resourceVersion").parse().unwrap_or_default());
+        self.set(server.clone(), claimed_by(resource, object).into_iter().map(|(_, host)| host), &age);
+        server
+    }
+
+    pub(crate) fn remove(&mut self, server: Server) {
+        self.set(server, [], &Age::default());
+    }
+
+    /// Whether `host` is, covers or falls under a host of someone else who has the better right to it.
+    pub(crate) fn is_taken(&self, host: &str, applicant: &Applicant<'_>, tenancy: &dyn Tenancy) -> bool {
+        let holder = |namespace: &str| tenancy.holder(namespace).unwrap_or(Holder::Platform);
+        let (own, host) = (holder(applicant.namespace), host.to_ascii_lowercase());
+        let held_since = (self.overlapping(&host))
+            .filter(|(served, server, _)| *served == host && holder(&server.namespace) == own)
+            .map(|(_, _, age)| age)
+            .min();
+        self.overlapping(&host).any(|(served, server, age)| {
+            let rival = holder(&server.namespace);
+            let gives_way = if rival == Holder::Platform {
+                // The listeners of a shared Gateway are there for tenants' routes.
+                server.resource == GATEWAYS
+                    && (served.starts_with('*')
+                        || applicant.gateways().any(|it| it == (&server.namespace, &server.name)))
+            } else {
+                rival == own || held_since.is_some_and(|since| since < age)
+            };
+            if gives_way {
+                return false;
+            }
+            // A wildcard takes no host that has been granted to someone else.
+            let (mine, theirs) = (
+                || tenancy.is_granted(applicant.namespace, &host),
+                || tenancy.is_granted(&server.namespace, &served),
+            );
+            if served == host {
+                !(host.starts_with('*') && rival != Holder::Platform && mine() && !theirs())
+            } else if served.strip_prefix('*').is_some_and(|domain| host.ends_with(domain)) {
+                !mine()
+            } else {
+                !theirs()
+            }
+        })
+    }
+
+    /// What serves `host`, a wildcard above it or, if it is a wildcard, a host below it.
+    fn overlapping(&self, host: &str) -> impl Iterator<Item = (String, &Server, &Age)> + use<'_> {
+        let host = if host.len() > MAX_HOST_LENGTH { String::new() } else { backwards(host) };
+        let above = host.match_indices('.').map(|(at, _)| (format!("{}.*", &host[..at]), false));
+        let own =
+            host.strip_suffix(".*").map_or((host.clone(), false), |parent| (format!("{parent}."), true));
+        let searches: Vec<(String, bool)> = above.chain([own]).collect();
+        searches.into_iter().flat_map(|(key, is_prefix)| {
+            let from = self.servers.range((key.clone(), Server::default())..);
+            let found = from.take_while(
+                move |((host, _), _)| if is_prefix { host.starts_with(&key) } else { *host == key },
+            );
+            found.map(|((host, server), age)| (backwards(host), server, age))
+        })
+    }
+}
+
+fn backwards(host: &str) -> String {
+    host.rsplit('.').collect::<Vec<_>>().join(".").to_ascii_lowercase()
+}

@@ -1,0 +1,78 @@
+//! Registering isolation's guards and webhooks.
+
+use serde_json::{Value, json};
+use stallage_platform::install::{Hook, Installation, IsolationMode, Phase, Reach};
+use stallage_serving::admission::Endpoint;
+
+use super::backends::{ENDPOINT_SLICES, ENDPOINTS, PLAIN_ROUTES};
+use super::controls::{self, BASELINE};
+use super::guards::{self, SERVICES, rule};
+use crate::decide::{CLAIMS, HOST_RESOURCES, PODS};
+
+/// Admitting a host reserves it.
+pub(crate) const ISOLATE: Endpoint = Endpoint { name: "isolation", side_effects: true };
+pub(crate) const EXPLAIN: Endpoint = Endpoint { name: "unsafe-pods", side_effects: false };
+
+/// Kubernetes' controllers list only the pods that a Service selects, or what was admitted as Endpoints.
+const ENDPOINT_CONTROLLERS: [&str; 4] = [
+    "system:kube-controller-manager",
+    "system:serviceaccount:kube-system:endpoint-controller",
+    "system:serviceaccount:kube-system:endpointslice-controller",
+    "system:serviceaccount:kube-system:endpointslicemirroring-controller",
+];
+
+pub(crate) fn manifests(installation: &Installation) -> Vec<Value> {
+    let is_enforced = installation.isolation == IsolationMode::Enforce;
+    let mut validating = installation.hooks(Phase::Validating, "stallage-isolation", ISOLATE, validating());
+    if !is_enforced {
+        fail_open(&mut validating);
+    }
+    // Only mutating webhooks run before Pod Security. They run by name, and this one after the policies.
+    let explaining = Vec::from_iter(is_enforced.then(explaining));
+    let mut explaining = installation.hooks(Phase::Mutating, "stallage-unsafe-pods", EXPLAIN, explaining);
+    fail_open(&mut explaining);
+    [guards::manifests(installation), vec![validating, explaining]].concat()
+}
+
+/// The conditions let all that running workloads need pass while Stallage is down.
+fn validating() -> Vec<Hook> {
+    let changes = |field: &str| format!("(oldObject == null || object.?{field} != oldObject.?{field})");
+    let by_hand = format!("!(request.userInfo.username in {})", json!(ENDPOINT_CONTROLLERS));
+    let lists = |field: &str| format!("{by_hand} && {}", changes(field));
+    let aliases = format!("object.spec.?type.orValue('') == 'ExternalName' && {}", changes("spec"));
+    // A volume that was provisioned for the claim is named after it.
+    let binds = format!(
+        "has(object.spec.volumeName) && object.spec.volumeName != 'pvc-' + object.metadata.?uid.orValue('') && {}",
+        changes("spec.?volumeName")
+    );
+    vec![
+        hook("routes", ISOLATE, &[&HOST_RESOURCES[..], &PLAIN_ROUTES].concat(), changes("spec")),
+        hook("endpoints", ISOLATE, &[ENDPOINTS], lists("subsets")),
+        hook("endpoint-slices", ISOLATE, &[ENDPOINT_SLICES], lists("endpoints")),
+        hook("external-names", ISOLATE, &[SERVICES], aliases),
+        hook("claims", ISOLATE, &[CLAIMS], binds),
+    ]
+}
+
+/// Gets only the pods that Pod Security is about to refuse, to name the Account's field as well as the cause.
+fn explaining() -> Hook {
+    let mut hook = hook("pods", EXPLAIN, &[], controls::expression("object.spec", &BASELINE));
+    hook.rules = vec![rule(PODS, &["CREATE"]), rule("pods/ephemeralcontainers", &["UPDATE"])];
+    hook
+}
+
+fn hook(name: &str, endpoint: Endpoint, resources: &[&str], condition: String) -> Hook {
+    Hook {
+        name: format!("{name}.isolation.stallage.dev"),
+        endpoint,
+        reach: Reach::AllAccountsBut([].into()),
+        rules: resources.iter().map(|resource| rule(resource, &["CREATE", "UPDATE"])).collect(),
+        condition: Some(condition),
+    }
+}
+
+fn fail_open(configuration: &mut Value) {
+    for webhook in configuration["webhooks"].as_array_mut().into_iter().flatten() {
+        (webhook["failurePolicy"], webhook["timeoutSeconds"]) = ("Ignore".into(), 2.into());
+    }
+}

@@ -1,0 +1,84 @@
+//! The labels and annotations by which kube-apiserver holds a Space to its isolation and its policies.
+//!
+//! They also record what bound the Space last, for when it departs.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+use stallage_api::config::Isolation;
+use stallage_api::keys;
+use stallage_api::policy::Action;
+use stallage_platform::install::IsolationMode;
+use stallage_platform::{SpaceDraft, SpaceSetup};
+
+use crate::decide::{Labels, Place, Policy};
+use crate::pod_security;
+use crate::store::{Site, Store, labels_of};
+
+/// What binds a Space.
+pub(super) struct Terms<'a> {
+    pub(super) mode: IsolationMode,
+    pub(super) isolation: &'a Isolation,
+    pub(super) account_labels: &'a Labels,
+    pub(super) policies: &'a [Arc<Policy>],
+}
+
+/// Brings a namespace's metadata in line with `terms`. Without terms, it gets back what it had before.
+pub(super) fn mark(labels: &mut Labels, annotations: &mut Labels, terms: Option<&Terms<'_>>) {
+    let set = |map: &mut Labels, key: &str, value: Option<String>| {
+        map.remove(key);
+        map.extend(value.map(|value| (key.to_owned(), value)));
+    };
+    let enforced = terms.filter(|terms| terms.mode == IsolationMode::Enforce);
+    let level = enforced.map(|terms| terms.isolation.pod_security.level());
+    set(labels, keys::ISOLATED, level.map(|level| level.map_or("privileged", pod_security::name).into()));
+    let isolation = terms.map(|terms| terms.isolation).filter(|it| **it != Isolation::default());
+    set(annotations, keys::ISOLATION, isolation.map(|it| json!(it).to_string()));
+    let account_labels = terms.map(|terms| terms.account_labels).filter(|it| !it.is_empty());
+    set(annotations, keys::ACCOUNT_LABELS, account_labels.map(|it| json!(it).to_string()));
+
+    let action = if enforced.is_some() { Action::Deny } else { Action::Warn };
+    let by_isolation = terms.and_then(|terms| Some((action, terms.isolation.pod_security.level()?)));
+    let by_policies =
+        terms.iter().flat_map(|terms| terms.policies).filter_map(|policy| pod_security::level_of(policy));
+    pod_security::raise(labels, annotations, by_policies.chain(by_isolation));
+}
+
+/// The merge patch of metadata that the namespace needs, if it needs one.
+pub(crate) fn patch(store: &Store, site: &Site) -> Option<Value> {
+    let (namespace, isolation, rules) = (&site.namespace, site.isolation(), store.rules(site));
+    let terms = isolation.as_ref().map(|isolation| Terms {
+        mode: store.platform.installation.isolation,
+        isolation,
+        account_labels: site.place().account_labels,
+        policies: rules.policies(),
+    });
+    let (mut labels, mut annotations) = (namespace.labels.clone(), namespace.annotations.clone());
+    mark(&mut labels, &mut annotations, terms.as_ref());
+    let (labels, annotations) =
+        (changes(&namespace.labels, &labels), changes(&namespace.annotations, &annotations));
+    (!labels.is_empty() || !annotations.is_empty())
+        .then(|| json!({ "labels": labels, "annotations": annotations }))
+}
+
+fn changes(old: &Labels, new: &Labels) -> Map<String, Value> {
+    let changed = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key));
+    changed.map(|key| (key.clone(), json!(new.get(key)))).collect()
+}
+
+/// A Space bears its marks from its first moment.
+impl SpaceSetup for Store {
+    fn mark(&self, draft: &mut SpaceDraft<'_>) {
+        let account_labels = labels_of(draft.owner);
+        let place = Place {
+            namespace: draft.name,
+            namespace_labels: draft.labels,
+            account: Some(&draft.owner.name),
+            account_labels,
+        };
+        let policies = self.set.read().rules(place).policies().to_vec();
+        let (mode, isolation) = (self.platform.installation.isolation, &draft.owner.spec.isolation);
+        let terms = Terms { mode, isolation, account_labels, policies: &policies };
+        mark(draft.labels, draft.annotations, Some(&terms));
+    }
+}

@@ -1,0 +1,106 @@
+//! Hosts that have been admitted, and that a watch may not show yet.
+//!
+//! They are kept in one ConfigMap. A replica judges a request against what it read there, and admits it only
+//! if its own write follows that read directly. So of two requests for one host, only one can win.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use stallage_platform::install::MANAGED_BY;
+use stallage_platform::json::text;
+use stallage_platform::{Error, Platform, path};
+
+use super::hosts::Server;
+
+const NAME: &str = "stallage-hosts";
+const FORMAT: &str = "v1";
+/// kube-apiserver has given up on a request by then.
+const LIFETIME: Duration = Duration::from_mins(1);
+/// What one Account may add to the ConfigMap within [`LIFETIME`]: about 400 Ingresses.
+pub(super) const MAX_BYTES: usize = 100 * 1024;
+
+/// The hosts that one version of an object adds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Reservation {
+    pub(super) account: String,
+    resource: String,
+    namespace: String,
+    name: String,
+    pub(super) uid: String,
+    pub(super) generation: i64,
+    pub(super) hosts: Vec<String>,
+    /// In seconds since 1970.
+    made: i64,
+}
+
+impl Reservation {
+    pub(super) fn new(account: &str, resource: &str, object: &Value, hosts: Vec<String>) -> Self {
+        let metadata = &object["metadata"];
+        Self {
+            account: account.into(),
+            resource: resource.into(),
+            namespace: text(&metadata["namespace"]).into(),
+            name: text(&metadata["name"]).into(),
+            uid: text(&metadata["uid"]).into(),
+            generation: metadata["generation"].as_i64().unwrap_or_default(),
+            hosts,
+            made: Timestamp::now().as_second(),
+        }
+    }
+
+    pub(super) fn server(&self) -> Server {
+        Server { resource: self.resource.clone(), namespace: self.namespace.clone(), name: self.name.clone() }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        json!(self).to_string().len()
+    }
+
+    fn is_current(&self) -> bool {
+        Timestamp::now().as_second().abs_diff(self.made) <= LIFETIME.as_secs()
+    }
+}
+
+/// One version of the ConfigMap, without the reservations that have expired.
+pub(super) struct Reservations {
+    revision: Option<String>,
+    pub(super) entries: Vec<Reservation>,
+}
+
+impl Reservations {
+    pub(super) async fn read(platform: &Platform) -> Result<Self, Error> {
+        let stored: Value = platform.cluster.get(&item(platform)).optional().await?.unwrap_or_default();
+        let mut entries: Vec<Reservation> =
+            serde_json::from_str(text(&stored["data"][FORMAT])).unwrap_or_default();
+        entries.retain(Reservation::is_current);
+        Ok(Self { revision: stored["metadata"]["resourceVersion"].as_str().map(str::to_owned), entries })
+    }
+
+    /// Stores these with one more. Returns false if another write came first.
+    pub(super) async fn add(mut self, platform: &Platform, reservation: Reservation) -> Result<bool, Error> {
+        self.entries.push(reservation);
+        let object = json!({
+            "metadata": { "name": NAME, "resourceVersion": self.revision, "labels": { MANAGED_BY.0: MANAGED_BY.1 } },
+            "data": { FORMAT: json!(self.entries).to_string() },
+        });
+        let call = match self.revision {
+            Some(_) => platform.cluster.replace(&item(platform), &object),
+            None => platform.cluster.create(&collection(platform), &object),
+        };
+        match call.metadata_only().run().await {
+            Err(error) if error.is_outdated() => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+}
+
+fn collection(platform: &Platform) -> String {
+    path::within::<ConfigMap>(&platform.installation.namespace)
+}
+
+fn item(platform: &Platform) -> String {
+    path::item(&collection(platform), NAME)
+}

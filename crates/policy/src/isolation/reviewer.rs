@@ -1,0 +1,186 @@
+//! The reviews of isolation: what depends on the objects of other namespaces.
+
+mod lookup;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::Value;
+use stallage_api::config::{Exemption, Isolation};
+use stallage_platform::install::IsolationMode;
+use stallage_serving::Refusal;
+use stallage_serving::admission::{Admitted, Review, Reviewer};
+
+use super::backends::{ENDPOINT_SLICES, ENDPOINTS};
+use super::controls::{self, BASELINE, Control};
+use super::guards::SERVICES;
+use super::hosts::{Applicant, Index, claimed_by};
+use super::reservations::{MAX_BYTES, Reservation, Reservations};
+use crate::decide::{CLAIMS, Request};
+use crate::reviewer::{Enforcer, Subject, locate};
+use crate::store::{Site, Store};
+use crate::volumes;
+
+/// A refusal names no more objections than this.
+const MAX_LISTED: usize = 10;
+/// How often a replica tries to write a reservation while other replicas write theirs.
+const ATTEMPTS: usize = 30;
+
+pub(crate) struct Isolator {
+    store: Arc<Store>,
+    /// This replica's reservations wait for each other, so that they do not spoil each other's writes.
+    reserving: tokio::sync::Mutex<()>,
+}
+
+#[async_trait]
+impl Reviewer for Isolator {
+    async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        let outcome = self.judge(review).await;
+        if self.is_enforced() {
+            return outcome.map(|()| Admitted::default());
+        }
+        let warning = outcome.err().map(|refusal| format!("once isolation is enforced: {refusal}"));
+        Ok(Admitted { warnings: warning.into_iter().collect(), ..Admitted::default() })
+    }
+}
+
+impl Isolator {
+    pub(crate) fn new(store: Arc<Store>) -> Self {
+        Self { store, reserving: tokio::sync::Mutex::default() }
+    }
+
+    fn is_enforced(&self) -> bool {
+        self.store.platform.installation.isolation == IsolationMode::Enforce
+    }
+
+    async fn judge(&self, review: &Review<'_>) -> Result<(), Refusal> {
+        let Some(site) = locate(&self.store, review).await? else { return Ok(()) };
+        let Some(isolation) = site.isolation() else { return Ok(()) };
+        let subject = Subject::of(review)?;
+        let request = subject.request();
+        let mut objections = self.objections(&site, &isolation, &request).await?;
+        // Hosts come last, since admitting one reserves it.
+        if objections.is_empty() && !isolation.allows(Exemption::SharedHosts) {
+            objections = self.claim_hosts(review, &site, &request).await?;
+        }
+        if objections.is_empty() {
+            return Ok(());
+        }
+        objections.truncate(MAX_LISTED);
+        Err(subject.refuse(review, objections.join("; ")))
+    }
+
+    async fn objections(
+        &self,
+        site: &Site,
+        isolation: &Isolation,
+        request: &Request<'_>,
+    ) -> Result<Vec<String>, Refusal> {
+        let (store, own) = (&*self.store, site.namespace.name.as_str());
+        Ok(match request.resource {
+            CLAIMS if isolation.allows(Exemption::BoundVolumes) => Vec::new(),
+            CLAIMS => {
+                let volume = volumes::newly_taken(&store.platform, site, request).await?;
+                Vec::from_iter(volume.as_deref().map(volumes::refusal))
+            }
+            _ if isolation.allows(Exemption::ExternalIPs) => Vec::new(),
+            ENDPOINTS | ENDPOINT_SLICES => lookup::endpoints(store, own, request).await?,
+            SERVICES => lookup::external_name(store, own, request).await?,
+            _ => lookup::route(store, own, request).await?,
+        })
+    }
+
+    /// Reserves the hosts that the request adds, or says why it cannot have them.
+    async fn claim_hosts(
+        &self,
+        review: &Review<'_>,
+        site: &Site,
+        request: &Request<'_>,
+    ) -> Result<Vec<String>, Refusal> {
+        let (store, hosts) = (&*self.store, added_hosts(request));
+        if hosts.is_empty() {
+            return Ok(Vec::new());
+        }
+        store.hosts.listed().await?;
+        let applicant =
+            Applicant { resource: request.resource, namespace: &site.namespace.name, object: request.object };
+        let objections = |reservations: &Reservations| {
+            let reserved = self.unseen(reservations);
+            applicant.objections(&hosts, &[&store.hosts.index.read(), &reserved], store)
+        };
+        let first = objections(&Reservations::read(&store.platform).await?);
+        if !first.is_empty() || review.dry_run || !self.is_enforced() {
+            return Ok(first);
+        }
+        // A request that a policy refuses must not keep the host from those to whom the policy grants it.
+        Enforcer(self.store.clone()).review(review).await?;
+
+        let account = site.namespace.bound_by().unwrap_or_default();
+        let names = hosts.iter().map(|(_, host)| (*host).to_owned()).collect::<BTreeSet<_>>();
+        let reservation = Reservation::new(account, request.resource, request.object, Vec::from_iter(names));
+        let _turn = self.reserving.lock().await;
+        for _ in 0..ATTEMPTS {
+            let reservations = Reservations::read(&store.platform).await?;
+            let objections = objections(&reservations);
+            if !objections.is_empty() {
+                return Ok(objections);
+            }
+            let held = reservations.entries.iter().filter(|held| held.account == account);
+            if held.chain([&reservation]).map(Reservation::size).sum::<usize>() > MAX_BYTES {
+                return Err(Refusal::too_many_requests(format!(
+                    "Account {account} has added too many hosts within a minute: wait, or add fewer at once"
+                )));
+            }
+            if reservations.add(&store.platform, reservation.clone()).await? {
+                return Ok(Vec::new());
+            }
+        }
+        Err(Refusal::too_many_requests("too many hosts are being added at once: try again"))
+    }
+
+    /// The reserved hosts of which this replica's watches have yet to tell.
+    fn unseen(&self, reservations: &Reservations) -> Index {
+        let mut index = Index::default();
+        for (position, entry) in reservations.entries.iter().enumerate() {
+            let mut server = entry.server();
+            if !self.store.hosts.has_seen(&server, &entry.uid, entry.generation) {
+                // Several requests may be under way for one object.
+                server.name = position.to_string();
+                index.set(server, entry.hosts.iter().map(String::as_str), &Default::default());
+            }
+        }
+        index
+    }
+}
+
+/// A route's hosts all count as new when it attaches to other Gateways, since those decide what it may serve.
+fn added_hosts<'a>(request: &Request<'a>) -> Vec<(String, &'a str)> {
+    let parents = |object: &'a Value| &object["spec"]["parentRefs"];
+    let old = request.old.filter(|old| parents(old) == parents(request.object));
+    let old: BTreeSet<&str> =
+        old.iter().flat_map(|old| claimed_by(request.resource, old)).map(|(_, host)| host).collect();
+    let mut hosts = claimed_by(request.resource, request.object);
+    hosts.retain(|(_, host)| !old.contains(host));
+    hosts
+}
+
+/// Refuses a pod just before Pod Security would, with words that name the Account's field too.
+pub(crate) struct Explainer(pub(crate) Arc<Store>);
+
+#[async_trait]
+impl Reviewer for Explainer {
+    async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        let isolation = locate(&self.0, review).await.ok().flatten().and_then(|site| site.isolation());
+        let (Some(isolation), Ok(subject)) = (isolation, Subject::of(review)) else {
+            return Ok(Admitted::default());
+        };
+        let spec = &subject.request().object["spec"];
+        let broken: Vec<&Control> =
+            BASELINE.iter().filter(|it| it.binds(&isolation) && it.is_broken_by(spec)).collect();
+        if broken.is_empty() {
+            return Ok(Admitted::default());
+        }
+        Err(subject.refuse(review, controls::describe(&broken)))
+    }
+}
