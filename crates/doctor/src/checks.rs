@@ -3,6 +3,7 @@
 mod api_services;
 mod audit;
 mod installation;
+mod isolation;
 mod leftovers;
 mod namespaces;
 pub(crate) mod roles;
@@ -19,12 +20,13 @@ use crate::{Finding, Report, Severity, Skipped};
 type Check = for<'a> fn(&'a Survey, &mut Notes) -> Result<(), &'a Error>;
 
 /// Causes come before their effects.
-const CHECKS: [(&str, Check); 15] = [
+const CHECKS: [(&str, Check); 16] = [
     ("reachability", installation::reachability),
     ("reviews", installation::reviews),
     ("certificates", installation::certificates),
     ("leader", installation::leader),
     ("guards", installation::guards),
+    ("isolation", isolation::check),
     ("api-services", api_services::check),
     ("webhook-trust", webhooks::trust),
     ("webhook-services", webhooks::services),

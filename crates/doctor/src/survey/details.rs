@@ -44,6 +44,8 @@ pub(crate) struct Details {
     pub(crate) last_events: Seen<Value>,
     /// ExternalSecrets and stores of both kinds, if External Secrets Operator syncs them.
     pub(crate) secrets: Seen<Vec<Value>>,
+    /// By resource, the objects that isolation judges.
+    pub(crate) isolated: Seen<BTreeMap<&'static str, Vec<Value>>>,
 }
 
 pub(crate) struct Backend {
@@ -86,6 +88,7 @@ impl Default for Details {
             kiosk: BTreeMap::new(),
             last_events: Ok(Value::Null),
             secrets: Ok(Vec::new()),
+            isolated: Ok(BTreeMap::new()),
         }
     }
 }
@@ -95,7 +98,18 @@ impl Details {
         let aggregated: Vec<&Value> =
             or_none(&lists.api_services).iter().filter(|it| it["spec"]["service"].is_object()).collect();
         let deployments = path::within::<Deployment>(&lists.namespace);
-        let (leadership, deployments, last_events, kiosk, secrets, backends, contested, api_probes, remains) = tokio::join!(
+        let (
+            leadership,
+            deployments,
+            last_events,
+            kiosk,
+            secrets,
+            backends,
+            contested,
+            api_probes,
+            remains,
+            isolated,
+        ) = tokio::join!(
             leadership(reader, lists),
             reader.objects(&deployments, Only::All),
             last_events(reader, lists),
@@ -105,6 +119,7 @@ impl Details {
             contested(reader, lists, &aggregated),
             api_probes(reader, &aggregated),
             remains(reader, lists),
+            isolated(reader),
         );
         Self {
             api_probes,
@@ -116,6 +131,7 @@ impl Details {
             kiosk,
             last_events,
             secrets,
+            isolated,
         }
     }
 
@@ -123,6 +139,14 @@ impl Details {
     pub(crate) fn backend(&self, reference: &Value) -> Option<&Seen<Backend>> {
         self.backends.get(&(text(&reference["namespace"]).into(), text(&reference["name"]).into()))
     }
+}
+
+async fn isolated(reader: &Reader<'_>) -> Seen<BTreeMap<&'static str, Vec<Value>>> {
+    let lists = stallage_policy::isolation::RESOURCES.map(async |(resource, version)| {
+        let path = path::collection(&resource.into(), version, "");
+        Ok((resource, reader.objects(&path, Only::All).await?))
+    });
+    join_all(lists).await.into_iter().collect()
 }
 
 /// kube-apiserver's own probe does not verify the certificate, so `Available` alone proves little.
