@@ -14,7 +14,7 @@ use stallage_api::policy::AccountPolicy;
 use stallage_policy::decide::{Labels, Place, PolicySet, Request, Taken, diff};
 use stallage_serving::admission::{Admitted, MUTATE, Review, Reviewer, VALIDATE, Validator};
 use stallage_serving::{Port, Refusal, Routes};
-use stallage_testkit::objects::NAMESPACES;
+use stallage_testkit::objects::{NAMESPACES, named};
 use stallage_testkit::{Client, Rig};
 use tokio_util::sync::CancellationToken;
 
@@ -93,6 +93,19 @@ async fn within_requests(rig: &Rig) -> Value {
         admin.post(&format!("{NAMESPACES}/{namespace}/pods"), pod).await.ok()
     };
     let unchanged = create("held", &pod()).await;
+
+    admin.post(NAMESPACES, &named("unowned")).await.ok();
+    admin.wait_for_code(&format!("{NAMESPACES}/unowned/serviceaccounts/default"), 200).await;
+    let samples = interleave(
+        500,
+        async |_| drop(create("noop", &pod()).await),
+        async |_| drop(create("unowned", &pod()).await),
+    );
+    print_ratio(
+        "Pod create in a plain Space, against a plain namespace",
+        &samples.await,
+        Target::AtMost(1.1),
+    );
 
     admin.post(POLICIES, &policy("held")).await.ok();
     admin.wait_until_ready(&format!("{POLICIES}/held")).await;
