@@ -1,5 +1,6 @@
 //! What Stallage registers in a cluster. `serve` applies it and `manifests` prints it, from one source.
 
+mod direct;
 mod guard;
 mod probe;
 mod registrar;
@@ -10,6 +11,7 @@ use std::str::FromStr;
 use serde_json::{Value, json};
 use stallage_api::tenancy;
 
+pub use self::direct::DirectReviews;
 pub use self::guard::{Guard, GuardAction};
 pub use self::probe::ProbeResponder;
 pub use self::registrar::Registrar;
@@ -30,7 +32,7 @@ pub struct Installation {
     /// The user that Stallage authenticates as.
     pub identity: String,
     pub address: Address,
-    /// Whether reviews that reserve are sent straight to Stallage, and so unauthenticated.
+    /// Whether reviews are sent straight to Stallage, and so unauthenticated.
     pub direct_reviews: bool,
     /// The cert-manager Certificate, as `namespace/name`, whose CA is injected in place of Stallage's own.
     pub inject_ca_from: Option<String>,

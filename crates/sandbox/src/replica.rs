@@ -14,6 +14,8 @@ use crate::{Child, Error, Sandbox, free_port};
 const CLUSTER_RULES: &str = include_str!("../../../charts/stallage/files/rules.yaml");
 const NAMESPACE_RULES: &str = include_str!("../../../charts/stallage/files/namespace-rules.yaml");
 const TEMPLATE_RULES: &str = include_str!("../../../charts/stallage/files/template-rules.yaml");
+const METRICS_RULES: &str = include_str!("../../../charts/stallage/files/metrics-rules.yaml");
+const SCRAPER: &str = "stallage-metrics";
 const NAMESPACE: &str = "stallage-system";
 const PATIENCE: Duration = Duration::from_mins(2);
 
@@ -30,18 +32,20 @@ impl Sandbox {
         let mut documents = vec![
             format!("apiVersion: v1\nkind: Namespace\nmetadata: {{name: {NAMESPACE}}}"),
             format!("apiVersion: v1\nkind: ServiceAccount\n{}", metadata("stallage")),
+            format!("apiVersion: v1\nkind: ServiceAccount\n{}", metadata(SCRAPER)),
         ];
-        for (kind, name, rules) in [
-            ("ClusterRole", "stallage", CLUSTER_RULES),
-            ("ClusterRole", "stallage-templates", TEMPLATE_RULES),
-            ("Role", "stallage", NAMESPACE_RULES),
+        for (kind, name, account, rules) in [
+            ("ClusterRole", "stallage", "stallage", CLUSTER_RULES),
+            ("ClusterRole", "stallage-templates", "stallage", TEMPLATE_RULES),
+            ("Role", "stallage", "stallage", NAMESPACE_RULES),
+            ("ClusterRole", SCRAPER, SCRAPER, METRICS_RULES),
         ] {
             let metadata = metadata(name);
             documents.push(format!("{rbac}\nkind: {kind}\n{metadata}\nrules:\n{rules}"));
             documents.push(format!(
                 "{rbac}\nkind: {kind}Binding\n{metadata}\n\
                  roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: {kind}, name: {name}}}\n\
-                 subjects: [{{kind: ServiceAccount, name: stallage, namespace: {NAMESPACE}}}]"
+                 subjects: [{{kind: ServiceAccount, name: {account}, namespace: {NAMESPACE}}}]"
             ));
         }
         documents.extend(self.authority_secret(NAMESPACE)?);
@@ -53,15 +57,17 @@ impl Sandbox {
                 .args(["apply", "--server-side", "--force-conflicts", "--validate=false", "-f"])
                 .arg(manifest),
         )?;
-        let token = output(self.kubectl().args([
-            "create",
-            "token",
-            "stallage",
-            "--duration=8760h",
-            "-n",
-            NAMESPACE,
-        ]))?;
-        self.write_token_kubeconfig("stallage", token.trim())
+        self.write_token_kubeconfig("stallage", &self.token_of("stallage")?)
+    }
+
+    /// A token that may read all of Stallage's metrics, once Stallage is enrolled.
+    pub fn metrics_token(&self) -> Result<String, Error> {
+        self.token_of(SCRAPER)
+    }
+
+    fn token_of(&self, account: &str) -> Result<String, Error> {
+        let arguments = ["create", "token", account, "--duration=8760h", "-n", NAMESPACE];
+        Ok(output(self.kubectl().args(arguments))?.trim().to_owned())
     }
 }
 
@@ -86,11 +92,12 @@ impl ReplicaPorts {
 }
 
 /// One `stallage serve` process. Dropping it kills it.
-#[derive(Debug)]
 pub struct Replica {
     pub process: Child,
     pub ports: ReplicaPorts,
     pub log: PathBuf,
+    /// What [`Self::metrics`] shows as its bearer token.
+    pub metrics_token: Option<String>,
 }
 
 impl Replica {
@@ -118,7 +125,7 @@ impl Replica {
             format!("--external-url=https://127.0.0.1:{front_port}"),
         ]);
         command.args(arguments);
-        Ok(Self { process: Child::spawn(command, &log)?, ports, log })
+        Ok(Self { process: Child::spawn(command, &log)?, ports, log, metrics_token: None })
     }
 
     pub fn wait_until_ready(&mut self) -> Result<(), Error> {
@@ -143,19 +150,22 @@ impl Replica {
 
     /// The status and body of `/healthz` or `/readyz`. The status is 0 if there is no answer.
     pub fn probe(&self, path: &str) -> (u16, String) {
-        get(self.ports.health, path).unwrap_or_else(|error| (0, error.to_string()))
+        get(self.ports.health, path, None).unwrap_or_else(|error| (0, error.to_string()))
     }
 
     /// The text of `/metrics`, which is empty if there is no answer.
     pub fn metrics(&self) -> String {
-        get(self.ports.metrics, "/metrics").map(|(_, body)| body).unwrap_or_default()
+        get(self.ports.metrics, "/metrics", self.metrics_token.as_deref())
+            .map(|(_, body)| body)
+            .unwrap_or_default()
     }
 }
 
-fn get(port: u16, path: &str) -> std::io::Result<(u16, String)> {
+fn get(port: u16, path: &str, token: Option<&str>) -> std::io::Result<(u16, String)> {
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
     stream.set_read_timeout(Some(Duration::from_secs(10)))?;
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    let authorization = token.map(|token| format!("Authorization: Bearer {token}\r\n")).unwrap_or_default();
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n{authorization}\r\n").as_bytes())?;
     let mut reply = String::new();
     stream.read_to_string(&mut reply)?;
     let status = reply.split(' ').nth(1).and_then(|code| code.parse().ok()).unwrap_or(0);

@@ -107,7 +107,7 @@ impl Review<'_> {
         GroupResource { group: self.resource.group.clone(), resource: self.resource.resource.clone() }
     }
 
-    /// Who made the request. Trust it only on an authenticated endpoint.
+    /// Who made the request, as kube-apiserver says. With `--direct-reviews`, anyone may have said it.
     pub fn caller(&self) -> Caller {
         let UserInfo { username, uid, groups, extra } = self.user_info.clone();
         Caller {

@@ -28,23 +28,31 @@ pub fn reviews_path() -> String {
 pub struct Routes {
     api: Api,
     reviewers: Vec<(Endpoint, Arc<dyn Reviewer>)>,
-    direct_reviews: bool,
+    is_direct: Box<dyn Fn(Endpoint) -> bool + Send + Sync>,
     metrics: Metrics,
     pub(crate) shutdown: CancellationToken,
 }
 
 impl Routes {
-    /// With `direct_reviews`, endpoints that need authentication also answer without it.
+    /// The `reviewers` answer only kube-apiserver, under [`reviews_path`].
     pub fn new(
         views: Vec<Arc<dyn View>>,
         reviewers: Vec<(Endpoint, Arc<dyn Reviewer>)>,
-        direct_reviews: bool,
         registry: &mut Registry,
         shutdown: CancellationToken,
     ) -> Self {
         let metrics = Metrics::register(registry);
         let api = Api::new(views, metrics.clone(), shutdown.clone(), registry);
-        Self { api, reviewers, direct_reviews, metrics, shutdown }
+        Self { api, reviewers, is_direct: Box::new(|_| false), metrics, shutdown }
+    }
+
+    /// Also answers anyone at `/NAME`, for as long as `is_direct` holds for the endpoint of that name.
+    pub fn with_direct_reviews(
+        mut self,
+        is_direct: impl Fn(Endpoint) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.is_direct = Box::new(is_direct);
+        self
     }
 
     /// Also serves `journal`, and takes kube-apiserver's audit webhook for it.
@@ -65,7 +73,7 @@ impl Routes {
         let (endpoint, route) = match (&segments[..], sender) {
             ([name, route @ ..], _)
                 if let Some(endpoint) = endpoint(name)
-                    && (!endpoint.side_effects || self.direct_reviews) =>
+                    && (self.is_direct)(endpoint) =>
             {
                 (endpoint, route)
             }
@@ -73,6 +81,11 @@ impl Routes {
             (["audit"], _) => {
                 let message = "Unauthorized: only kube-apiserver sends audit events, and it must show its \
                     front-proxy client certificate";
+                return Err(Refusal::new(401, reason::UNAUTHORIZED, message));
+            }
+            ([name, ..], Sender::Stranger | Sender::ApiServer) if endpoint(name).is_some() => {
+                let message = "Unauthorized: reviews are taken only through kube-apiserver's front proxy, unless \
+                    Stallage runs with --direct-reviews";
                 return Err(Refusal::new(401, reason::UNAUTHORIZED, message));
             }
             (_, Sender::Stranger | Sender::ApiServer) => {

@@ -2,6 +2,7 @@
 
 mod audit_options;
 mod logging;
+mod metrics;
 mod options;
 mod probes;
 
@@ -11,7 +12,7 @@ use std::time::Duration;
 use anyhow::Context;
 use serde_json::Value;
 use stallage_api::{audit, tenancy};
-use stallage_platform::install::{Address, Registrar};
+use stallage_platform::install::{Address, DirectReviews, Registrar};
 use stallage_platform::{Capability, Cluster, Platform, path};
 use stallage_serving::Routes;
 use tokio::task::JoinHandle;
@@ -75,14 +76,17 @@ async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<
             .partition(Registrar::routes_to_stallage);
 
     let platform = Platform::start(cluster, installation, certificates, standalone).await?;
-    let (Capability { views, reviewers, controllers }, journal) =
-        capabilities::start(&platform, settings).await?;
+    let (started, direct) = tokio::join!(
+        capabilities::start(&platform, settings),
+        DirectReviews::follow(&platform.cluster, &platform.installation)
+    );
+    let (Capability { views, reviewers, controllers }, journal) = started?;
     let audit_api = journal.is_some().then_some((audit::GROUP, audit::VERSION));
     let reporting =
         tokio::spawn(platform.join(closing.clone()).await.context("cannot announce this replica")?);
 
-    let direct_reviews = platform.installation.direct_reviews;
-    let routes = Routes::new(views, reviewers, direct_reviews, &mut platform.metrics.lock(), closing.clone())
+    let routes = Routes::new(views, reviewers, &mut platform.metrics.lock(), closing.clone())
+        .with_direct_reviews(move |endpoint| direct.are_taken_at(endpoint))
         .with_journal(journal);
     let port = stallage_serving::Port {
         listener: socket.listen(LISTEN_BACKLOG)?,

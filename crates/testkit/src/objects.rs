@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 pub const SPACES: &str = "/apis/tenancy.kiosk.sh/v1alpha1/spaces";
 pub const ACCOUNTS: &str = "/apis/tenancy.kiosk.sh/v1alpha1/accounts";
+pub const REVIEWS: &str = "/apis/tenancy.kiosk.sh/v1alpha1/reviews";
 pub const STORED_ACCOUNTS: &str = "/apis/config.kiosk.sh/v1alpha1/accounts";
 pub const QUOTAS: &str = "/apis/config.kiosk.sh/v1alpha1/accountquotas";
 pub const NAMESPACES: &str = "/api/v1/namespaces";

@@ -11,8 +11,8 @@ use stallage_sandbox::{
     Auditing, DEFAULT_KUBERNETES_VERSION, Programs, Replica, ReplicaPorts, Sandbox, Storage, free_port,
 };
 
-use crate::objects::{self, ACCOUNTS, SPACES};
-use crate::{Client, Run, balancer, until};
+use crate::objects::{self, ACCOUNTS, REVIEWS, SPACES};
+use crate::{Client, Reply, Run, balancer, until};
 
 pub struct Setup {
     /// The `stallage` binary.
@@ -31,6 +31,7 @@ pub struct Rig {
     pub sandbox: Sandbox,
     setup: Setup,
     kubeconfig: PathBuf,
+    metrics_token: String,
     front_port: u16,
 }
 
@@ -65,7 +66,8 @@ impl Rig {
         let sandbox = sandbox.unwrap_or_else(|error| panic!("{error}"));
         setup.arguments.extend(sandbox.serve_flags());
         let kubeconfig = sandbox.enrol_stallage().unwrap();
-        let mut rig = Self { replicas: Vec::new(), sandbox, setup, kubeconfig, front_port };
+        let metrics_token = sandbox.metrics_token().unwrap();
+        let mut rig = Self { replicas: Vec::new(), sandbox, setup, kubeconfig, metrics_token, front_port };
         rig.replicas =
             ports.into_iter().enumerate().map(|(index, ports)| Mutex::new(rig.spawn(index, ports))).collect();
         rig.kubectl()
@@ -92,15 +94,15 @@ impl Rig {
 
     fn spawn(&self, index: usize, ports: ReplicaPorts) -> Replica {
         let log = self.sandbox.dir().join(format!("log/stallage-{index}.log"));
-        Replica::spawn(
+        let replica = Replica::spawn(
             &self.setup.program,
             &self.kubeconfig,
             ports,
             self.front_port,
             &self.setup.arguments,
             log,
-        )
-        .unwrap()
+        );
+        Replica { metrics_token: Some(self.metrics_token.clone()), ..replica.unwrap() }
     }
 
     pub fn dir(&self) -> &Path {
@@ -186,6 +188,11 @@ impl Rig {
     /// A client of one replica's own port, which speaks as kube-apiserver does on behalf of `user`.
     pub fn proxied_to(&self, index: usize, user: &str) -> Client {
         self.api_server_at(index).with_header("x-remote-user", user)
+    }
+
+    /// Submits an `AdmissionReview` to `endpoint`, such as `/validate`, at one replica, as kube-apiserver does.
+    pub async fn review_at(&self, index: usize, endpoint: &str, review: &Value) -> Reply {
+        self.proxied_to(index, "system:apiserver").post(&format!("{REVIEWS}{endpoint}"), review).await
     }
 
     /// A client of one replica's own port, which speaks as kube-apiserver's audit webhook does.

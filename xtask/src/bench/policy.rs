@@ -200,13 +200,9 @@ async fn register(
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     let reviewers = vec![(MUTATE, mutator), (VALIDATE, validator)];
-    let routes = Routes::new(
-        Vec::new(),
-        reviewers,
-        false,
-        &mut prometheus_client::registry::Registry::default(),
-        stop,
-    );
+    let routes =
+        Routes::new(Vec::new(), reviewers, &mut prometheus_client::registry::Registry::default(), stop)
+            .with_direct_reviews(|_| true);
     let port = Port { listener, certificate: Arc::new(SingleCertAndKey::from(key.unwrap())), http2: true };
     tokio::spawn(stallage_serving::serve(port, tokio::sync::watch::channel(None).1, routes));
 

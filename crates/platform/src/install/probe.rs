@@ -15,6 +15,8 @@ use super::{Installation, digest, guard};
 use crate::{Cluster, Error, path};
 
 pub(super) const NAME: &str = "stallage-probe";
+/// The name of the sentinel in a webhook configuration.
+pub(super) const WEBHOOK: &str = "probe.stallage.dev";
 const LABEL: &str = "stallage.dev/probe";
 const ANSWER: &str = "the probe reached its rule";
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -143,7 +143,7 @@ impl Installation {
             })
         };
         let mut entries: Vec<Value> = hooks.into_iter().flat_map(entries_of).collect();
-        entries.push(probe::sentinel_webhook(self, self.webhook("probe.stallage.dev", probed), &entries));
+        entries.push(probe::sentinel_webhook(self, self.webhook(probe::WEBHOOK, probed), &entries));
         self.stamp(configuration(phase, name, &entries))
     }
 
@@ -153,7 +153,7 @@ impl Installation {
             route.iter().fold(format!("/{}", endpoint.name), |path, segment| format!("{path}/{segment}"));
         match &self.address {
             // kube-apiserver calls itself, and then Stallage with the front proxy's certificate.
-            _ if endpoint.side_effects && !self.direct_reviews => {
+            _ if !self.direct_reviews => {
                 let path = stallage_serving::reviews_path() + &path;
                 json!({ "service": { "namespace": "default", "name": "kubernetes", "path": path } })
             }

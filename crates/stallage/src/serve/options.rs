@@ -27,7 +27,7 @@ pub(crate) struct Options {
     /// The one TLS port, for the aggregated API and the webhooks
     #[arg(long, env = "STALLAGE_BIND_ADDRESS", default_value = ":9443", value_name = "[IP]:PORT")]
     pub(super) bind_address: BindAddress,
-    /// Where /metrics is served
+    /// Where /metrics is served. Series that name an Account need a bearer token that may get that URL
     #[arg(long, env = "STALLAGE_METRICS_BIND_ADDRESS", default_value = ":8080", value_name = "[IP]:PORT")]
     pub(super) metrics_bind_address: BindAddress,
     /// Where /healthz and /readyz are served

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use stallage_platform::Platform;
 use tokio::sync::watch;
 
 use super::LISTEN_BACKLOG;
+use super::metrics::{Scrapers, public_part};
 use super::options::BindAddress;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -23,12 +24,15 @@ pub(super) enum Phase {
 }
 
 #[derive(Clone)]
-pub(super) struct Probes(watch::Sender<Phase>);
+pub(super) struct Probes {
+    phase: watch::Sender<Phase>,
+    scrapers: Arc<Scrapers>,
+}
 
 impl Probes {
     /// Answers for the life of the process.
     pub(super) fn serve(health: BindAddress, metrics: BindAddress) -> anyhow::Result<Self> {
-        let probes = Self(watch::Sender::new(Phase::Starting));
+        let probes = Self { phase: watch::Sender::new(Phase::Starting), scrapers: Arc::default() };
         for (address, flag, routes) in [
             (
                 health,
@@ -44,11 +48,11 @@ impl Probes {
     }
 
     pub(super) fn enter(&self, phase: Phase) {
-        self.0.send_replace(phase);
+        self.phase.send_replace(phase);
     }
 
     fn phase(&self) -> Phase {
-        self.0.borrow().clone()
+        self.phase.borrow().clone()
     }
 }
 
@@ -74,13 +78,26 @@ async fn readyz(State(probes): State<Probes>) -> Response {
     })
 }
 
-async fn report(State(probes): State<Probes>) -> Response {
+/// A token that is not allowed gets what no token gets, since many scrapers send theirs to every target.
+async fn report(State(probes): State<Probes>, headers: HeaderMap) -> Response {
     let (Phase::Serving(platform) | Phase::Stopping(platform)) = probes.phase() else {
         return verdict(Some("starting".into()));
     };
+    let credentials =
+        headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let sees_all = match credentials {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
+            probes.scrapers.allow(&platform.cluster, token.trim()).await
+        }
+        _ => false,
+    };
     let mut text = String::new();
-    match prometheus_client::encoding::text::encode(&mut text, &platform.metrics.lock()) {
-        Ok(()) => ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
+    let encoded = prometheus_client::encoding::text::encode(&mut text, &platform.metrics.lock());
+    match encoded {
+        Ok(()) => {
+            let text = if sees_all { text } else { public_part(&text) };
+            ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response()
+        }
         Err(error) => verdict(Some(error.to_string())),
     }
 }

@@ -5,7 +5,9 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use serde_json::json;
 use stallage_sandbox::Child;
+use stallage_testkit::objects::{NAMESPACES, pod};
 use stallage_testkit::{Run, eventually, follow_readme};
 
 use crate::{PROGRAM, repository, scratch};
@@ -103,4 +105,13 @@ fn an_https_tunnel_gets_every_webhook_and_no_api_service() {
             && !manifests.contains("kind: APIService"),
         "{manifests}"
     );
+}
+
+#[tokio::test]
+async fn the_control_plane_leaves_privileged_pods_to_admission() {
+    let admin = crate::shared().admin().await;
+    let mut privileged = pod("privileged");
+    privileged["spec"]["containers"][0]["securityContext"] = json!({ "privileged": true });
+    admin.wait_for_code(&format!("{NAMESPACES}/default/serviceaccounts/default"), 200).await;
+    admin.post(&format!("{NAMESPACES}/default/pods?dryRun=All"), &privileged).await.ok();
 }

@@ -6,7 +6,7 @@ use http::Method;
 use serde_json::{Value, json};
 use stallage_testkit::Run;
 use stallage_testkit::objects::{
-    ACCOUNTS, NAMESPACES, RBAC, SPACES, STORED_ACCOUNTS, account, binding, space, user,
+    ACCOUNTS, NAMESPACES, RBAC, REVIEWS, SPACES, STORED_ACCOUNTS, account, binding, space, user,
 };
 
 use crate::{scratch, shared};
@@ -210,13 +210,13 @@ async fn bad_input_gets_a_status_that_names_the_cause() {
         .send(Method::POST, SPACES, "application/json", vec![b' '; (3 << 20) + 1])
         .await
         .refused(413, "3 MiB");
-    let stranger = shared().stranger_at(0);
-    stranger
-        .send(Method::POST, "/validate", "application/json", vec![b' '; 13 << 20])
+    let (api_server, validate) = (shared().proxied_to(0, "system:apiserver"), format!("{REVIEWS}/validate"));
+    api_server
+        .send(Method::POST, &validate, "application/json", vec![b' '; 13 << 20])
         .await
         .refused(400, "not an AdmissionReview");
-    stranger
-        .send(Method::POST, "/validate", "application/json", vec![b' '; (16 << 20) + 1])
+    api_server
+        .send(Method::POST, &validate, "application/json", vec![b' '; (16 << 20) + 1])
         .await
         .refused(413, "16 MiB");
 }

@@ -74,8 +74,7 @@ async fn warn_and_audit_let_requests_pass() {
     assert!(!policy["status"].to_string().contains("warned"), "other Accounts may read this status");
     let audited = team.run(&running("audited", "nginx")).await;
     assert_eq!((audited.code, audited.warnings().len()), (201, 0));
-    let answer =
-        shared().stranger_at(0).post("/validate", &review("trial", &running("a", "nginx"))).await.ok();
+    let answer = shared().review_at(0, "/validate", &review("trial", &running("a", "nginx"))).await.ok();
     assert!(
         answer["response"]["auditAnnotations"]["violations"].as_str().unwrap().contains("is not allowed")
     );

@@ -35,10 +35,9 @@ async fn every_pod_is_welcomed_on_create_and_update() {
 async fn plain_reviews_are_answered_and_unknown_fields_kept() {
     let team = Team::new("plain").await;
     team.hold_to(merged(welcome(), &json!({ "enforce": { "images": { "allowed": [] } } }))).await;
-    let port = shared().stranger_at(0);
     let future = merged(pod("web"), &json!({ "spec": { "fieldOfTheFuture": { "a": 1 } } }));
     for path in ["/mutate", "/mutate-pod"] {
-        let response = &port.post(path, &review("plain", &future)).await.ok()["response"];
+        let response = &shared().review_at(0, path, &review("plain", &future)).await.ok()["response"];
         assert_eq!((&response["uid"], &response["patchType"]), (&json!("1"), &json!("JSONPatch")));
         let patch: Value =
             serde_json::from_slice(&BASE64_STANDARD.decode(response["patch"].as_str().unwrap()).unwrap())
@@ -54,11 +53,11 @@ async fn plain_reviews_are_answered_and_unknown_fields_kept() {
         ("/mutate", "plain-absent", &future, "cannot look up namespace"),
         ("/mutate", "plain", &json!([1]), "it must be an object"),
     ] {
-        let response = &port.post(path, &review(namespace, object)).await.ok()["response"];
+        let response = &shared().review_at(0, path, &review(namespace, object)).await.ok()["response"];
         assert_eq!((&response["allowed"], &response["status"]["code"]), (&json!(false), &json!(403)));
         assert!(response["status"]["message"].as_str().unwrap().contains(reason), "{response}");
     }
-    port.post("/mutate", &json!({})).await.refused(400, "not an AdmissionReview");
+    shared().review_at(0, "/mutate", &json!({})).await.refused(400, "not an AdmissionReview");
 }
 
 #[tokio::test]

@@ -82,11 +82,8 @@ async fn ready_binds_every_replica_and_an_outage_stops_only_what_rules_name() {
             json!(["registry.example.com/*", format!("round-{round}.test/*")]);
         apply(&admin, "held", &spec).await;
         for replica in 0..2 {
-            let answer = rig
-                .stranger_at(replica)
-                .post("/validate", &review("held", &running("a", "nginx")))
-                .await
-                .ok();
+            let answer =
+                rig.review_at(replica, "/validate", &review("held", &running("a", "nginx"))).await.ok();
             assert!(answer.to_string().contains(&format!("round-{round}.test")), "{answer}");
         }
     }

@@ -181,7 +181,6 @@ async fn a_forged_review_reserves_nothing() {
     for path in ["/quota", aggregated] {
         stranger.post(path, &review).await.refused(401, "Unauthorized");
     }
-    stranger.post("/validate", &review).await.ok();
     team.admin.post(aggregated, &review).await.refused(403, "only kube-apiserver may submit reviews");
     assert_eq!(team.reservations().await, 0);
 

@@ -1,0 +1,131 @@
+//! Who may read which metrics. Series that name an Account go only to a caller whom RBAC lets get `/metrics`.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use stallage_platform::install::digest;
+use stallage_platform::{Cluster, Error};
+use tokio::time::{sleep, timeout};
+
+/// The labels whose values are Stallage's own words. Any other may hold a tenant's name.
+const PUBLIC_LABELS: [&str; 7] = ["code", "controller", "handler", "le", "outcome", "reason", "verb"];
+
+const VERDICT_LIFETIME: Duration = Duration::from_secs(30);
+const MAX_VERDICTS: usize = 256;
+const MAX_TOKEN_BYTES: usize = 16 << 10;
+/// Unknown tokens are reviewed one at a time and this far apart, since anyone can send them.
+const REVIEW_PAUSE: Duration = Duration::from_millis(100);
+/// Well within a scrape's usual timeout, so that the public series arrive while kube-apiserver is away.
+const REVIEW_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The lines of an exposition that anyone may read.
+pub(super) fn public_part(exposition: &str) -> String {
+    let is_public = |line: &&str| {
+        let labels = line.split_once('{').filter(|_| !line.starts_with('#'));
+        labels.is_none_or(|(_, labels)| {
+            labels
+                .split(',')
+                .all(|pair| pair.split_once('=').is_none_or(|(name, _)| PUBLIC_LABELS.contains(&name)))
+        })
+    };
+    exposition.split_inclusive('\n').filter(is_public).collect()
+}
+
+/// What kube-apiserver has said about the bearer tokens of recent scrapes.
+#[derive(Default)]
+pub(super) struct Scrapers {
+    /// By the token's digest.
+    verdicts: Mutex<HashMap<String, Verdict>>,
+    turn: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone, Copy)]
+struct Verdict {
+    allowed: bool,
+    at: Instant,
+}
+
+impl Scrapers {
+    pub(super) async fn allow(&self, cluster: &Cluster, token: &str) -> bool {
+        if token.len() > MAX_TOKEN_BYTES {
+            return false;
+        }
+        let key = digest(&token.into());
+        let known = self.verdicts.lock().get(&key).copied();
+        if let Some(verdict) = known.filter(|verdict| verdict.at.elapsed() < VERDICT_LIFETIME) {
+            return verdict.allowed;
+        }
+        let reviewed = async {
+            // A scraper that was allowed skips the queue, so that a flood of tokens does not interrupt its series.
+            if !known.is_some_and(|verdict| verdict.allowed) {
+                let _turn = self.turn.lock().await;
+                sleep(REVIEW_PAUSE).await;
+            }
+            review(cluster, token).await
+        };
+        match timeout(REVIEW_PATIENCE, reviewed).await {
+            Ok(Ok(allowed)) => {
+                self.remember(key, allowed);
+                allowed
+            }
+            Ok(Err(error)) => {
+                tracing::warn!(%error, "cannot review a scraper's token, so it gets only the public metrics");
+                false
+            }
+            Err(_) => false,
+        }
+    }
+
+    /// When full, forgets the oldest refusal, or else the oldest verdict.
+    fn remember(&self, key: String, allowed: bool) {
+        let mut verdicts = self.verdicts.lock();
+        verdicts.insert(key, Verdict { allowed, at: Instant::now() });
+        if verdicts.len() > MAX_VERDICTS
+            && let Some((least, _)) = verdicts.iter().min_by_key(|(_, verdict)| (verdict.allowed, verdict.at))
+        {
+            let least = least.clone();
+            verdicts.remove(&least);
+        }
+    }
+}
+
+/// Whether `token` is of a user who may get the URL `/metrics`, which is what Kubernetes' own components ask.
+async fn review(cluster: &Cluster, token: &str) -> Result<bool, Error> {
+    let review = json!({ "spec": { "token": token } });
+    let reviewed: Value =
+        cluster.create("/apis/authentication.k8s.io/v1/tokenreviews", &review).send().await?;
+    if reviewed["status"]["authenticated"] != true {
+        return Ok(false);
+    }
+    let user = &reviewed["status"]["user"];
+    let review = json!({ "spec": {
+        "user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"],
+        "nonResourceAttributes": { "verb": "get", "path": "/metrics" },
+    } });
+    let reviewed: Value =
+        cluster.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).send().await?;
+    Ok(reviewed["status"]["allowed"] == true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_series_with_any_unknown_label_is_not_public() {
+        let public = "# HELP a Of {things}.\na 1\nb{code=\"200\",verb=\"get\"} 2\n";
+        let private = "c{account=\"blue\"} 3\nd{outcome=\"denied\",space=\"blue-web\"} 4\n";
+        assert_eq!(public_part(&format!("{public}{private}# EOF\n")), format!("{public}# EOF\n"));
+    }
+
+    #[test]
+    fn refused_tokens_neither_pile_up_nor_displace_an_allowed_one() {
+        let scrapers = Scrapers::default();
+        scrapers.remember("prometheus".into(), true);
+        (0..2 * MAX_VERDICTS).for_each(|index| scrapers.remember(index.to_string(), false));
+        let verdicts = scrapers.verdicts.lock();
+        assert_eq!((verdicts.len(), verdicts["prometheus"].allowed), (MAX_VERDICTS, true));
+    }
+}
