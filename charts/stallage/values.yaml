@@ -17,6 +17,12 @@ podAnnotations: {}
 # For clusters whose control plane cannot reach the pod network.
 hostNetwork: false
 
+# enforce, or warn to try isolation on Spaces that exist (docs/install.md).
+# Unset, it is enforce, unless some Space has never been isolated: then the chart asks you to choose.
+isolation: ""
+# Names that no new Space may have; * stands for any characters. Default: those that add-ons usually take. [] frees them.
+reservedSpaceNames: null
+
 # Who syncs ExternalSecrets: auto, builtin, external or "off" (docs/secrets.md).
 secrets: {mode: auto}
 
@@ -71,7 +77,7 @@ certificates:
 metrics:
   enabled: true      # a Service for the metrics port
   serviceMonitor:
-    enabled: false
+    enabled: false   # with a token of its own, which may read all series
     namespace: ""
     interval: 30s
     labels: {}
@@ -81,8 +87,8 @@ metrics:
 
 networkPolicy:
   enabled: false
-  apiServerFrom: []  # peers that may reach the TLS port; default: all
-  metricsFrom: []    # peers that may reach the metrics port; default: all
+  apiServerFrom: []  # peers that may reach the TLS port; default: any address, and namespaces that no Account owns
+  metricsFrom: []    # peers that may reach the metrics port; default: namespaces that no Account owns
 
 # Runs `stallage uninstall` before the release is deleted.
 uninstallHook: {enabled: true}

@@ -54,6 +54,12 @@ spec:
         {{- if eq $source "certManager" }}
         - --inject-ca-from={{ .Release.Namespace }}/{{ $name }}
         {{- end }}
+        {{- with .Values.isolation }}
+        - --isolation={{ . }}
+        {{- end }}
+        {{- if kindIs "slice" .Values.reservedSpaceNames }}
+        - {{ join "," .Values.reservedSpaceNames | printf "--reserved-space-names=%s" | quote }}
+        {{- end }}
         {{- with .Values.templates.identity }}
         - {{ printf "--template-identity=%s" . | quote }}
         {{- end }}

@@ -9,6 +9,13 @@ spec:
   selector:
     {{- include "stallage.selector" . | nindent 4 }}
 {{- if .Values.networkPolicy.enabled }}
+{{- $neverOwned := dict "key" "stallage.dev/last-account" "operator" "DoesNotExist" }}
+{{- $unowned := list }}
+{{- range list (dict "operator" "DoesNotExist") (dict "operator" "In" "values" (list "")) }}
+{{- $unowned = append $unowned (dict "namespaceSelector" (dict "matchExpressions" (list (set . "key" "kiosk.sh/account") $neverOwned))) }}
+{{- end }}
+{{- /* kube-apiserver calls from an agent's pod, from a node, from a tunnel's address or from outside, as the cluster has it. */}}
+{{- $addresses := list (dict "ipBlock" (dict "cidr" "0.0.0.0/0")) (dict "ipBlock" (dict "cidr" "::/0")) }}
 ---
 # Egress stays open: kube-apiserver's address differs by cluster, and Templates name chart repositories.
 apiVersion: networking.k8s.io/v1
@@ -21,8 +28,25 @@ spec:
       {{- include "stallage.selector" . | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
+  # The health port needs no rule: a pod's own node, and so its kubelet, is always let in.
   - ports: [{port: https}]
-    from: {{ toJson .Values.networkPolicy.apiServerFrom }}
+    from: {{ .Values.networkPolicy.apiServerFrom | default (concat $unowned $addresses) | toJson }}
   - ports: [{port: metrics}]
-    from: {{ toJson .Values.networkPolicy.metricsFrom }}
+    from: {{ .Values.networkPolicy.metricsFrom | default $unowned | toJson }}
+{{- if and (not .Values.networkPolicy.apiServerFrom) (.Capabilities.APIVersions.Has "cilium.io/v2/CiliumNetworkPolicy") }}
+---
+# In Cilium an ipBlock matches neither nodes nor kube-apiserver.
+apiVersion: cilium.io/v2
+kind: CiliumNetworkPolicy
+metadata:
+  {{- include "stallage.metadata" (list . "") | nindent 2 }}
+spec:
+  endpointSelector:
+    matchLabels:
+      {{- include "stallage.selector" . | nindent 6 }}
+  ingress:
+  - fromEntities: [kube-apiserver, host, remote-node]
+    toPorts:
+    - ports: [{port: {{ quote .Values.service.targetPort }}, protocol: TCP}]
+{{- end }}
 {{- end }}

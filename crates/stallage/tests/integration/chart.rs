@@ -1,10 +1,12 @@
 //! The chart, as far as it can be judged without a node. `cargo xtask e2e` runs it on one.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
-use stallage_testkit::objects::NAMESPACES;
-use stallage_testkit::{Outcome, Run};
+use stallage_testkit::objects::{NAMESPACES, QUOTAS, named};
+use stallage_testkit::{Client, Outcome, Run, eventually};
 
-use crate::{repository, shared};
+use crate::{own_rig, repository, shared};
 
 fn template(values: &Value) -> Outcome {
     shared()
@@ -139,4 +141,123 @@ async fn every_alert_is_about_a_metric_that_exists() {
     for name in names {
         assert!(served.lines().any(|line| line.starts_with(name)), "{name} is not in {served}");
     }
+}
+
+#[test]
+fn isolation_and_reserved_names_become_flags() {
+    let flags = |values: Value| {
+        object(&template(&values).ok(), "Deployment")["spec"]["template"]["spec"]["containers"][0]["args"]
+            .to_string()
+    };
+    let plain = flags(json!({}));
+    assert!(!plain.contains("--isolation") && !plain.contains("--reserved"), "{plain}");
+    let chosen = flags(json!({ "isolation": "warn", "reservedSpaceNames": ["*-system", "vault"] }));
+    assert!(chosen.contains(r#""--isolation=warn","--reserved-space-names=*-system,vault""#), "{chosen}");
+    assert!(flags(json!({ "reservedSpaceNames": [] })).contains(r#""--reserved-space-names=""#));
+    template(&json!({ "isolation": "off" })).refused("isolation");
+}
+
+#[tokio::test]
+async fn spaces_that_were_never_isolated_stop_the_chart_until_a_mode_is_chosen() {
+    let rig = own_rig("chart-isolation", 0, &[]);
+    let admin = rig.admin().await;
+    let install = |flags: &str| {
+        rig.helm()
+            .args(["install", "chart"])
+            .arg(repository("charts/stallage"))
+            .run(&format!("-n home {flags}"))
+    };
+    let add = async |name: &str, labels: Value| {
+        admin.post(NAMESPACES, &json!({ "metadata": { "name": name, "labels": labels } })).await.ok();
+    };
+    let owned = json!({ "kiosk.sh/account": "blue" });
+    add("home", owned.clone()).await;
+    add("kube-extra", owned.clone()).await;
+    add("disowned", json!({ "kiosk.sh/account": "" })).await;
+    add("isolated", json!({ "kiosk.sh/account": "blue", "stallage.dev/isolated": "true" })).await;
+    install("--dry-run=server").ok();
+
+    add("blue-old", owned).await;
+    let outcome = install("");
+    assert!(
+        outcome.stderr.contains("isolation=warn") && outcome.stderr.contains("isolation=enforce"),
+        "{outcome:?}"
+    );
+    outcome.refused("never been isolated: 1, such as blue-old");
+    assert_eq!(admin.get("/apis/apps/v1/deployments").await.names(), [""; 0]);
+    for mode in ["warn", "enforce"] {
+        assert!(
+            install(&format!("--dry-run=server --set isolation={mode}"))
+                .ok()
+                .contains(&format!("--isolation={mode}"))
+        );
+    }
+}
+
+#[test]
+fn the_network_policy_names_its_peers() {
+    let rules = |policy: Value| {
+        object(&template(&json!({ "networkPolicy": policy })).ok(), "NetworkPolicy")["spec"]["ingress"].take()
+    };
+    let unowned = |owner: Value| {
+        let never_owned = json!({ "key": "stallage.dev/last-account", "operator": "DoesNotExist" });
+        json!({ "namespaceSelector": { "matchExpressions": [owner, never_owned] } })
+    };
+    let unlabelled = unowned(json!({ "key": "kiosk.sh/account", "operator": "DoesNotExist" }));
+    let disowned = unowned(json!({ "key": "kiosk.sh/account", "operator": "In", "values": [""] }));
+    let block = |cidr: &str| json!({ "ipBlock": { "cidr": cidr } });
+    let default = rules(json!({ "enabled": true }));
+    assert_eq!(default[0]["from"], json!([unlabelled, disowned, block("0.0.0.0/0"), block("::/0")]));
+    assert_eq!(default[1], json!({ "ports": [{ "port": "metrics" }], "from": [unlabelled, disowned] }));
+
+    let (servers, scrapers) = (json!([block("10.0.0.0/28")]), json!([block("10.0.1.0/24")]));
+    let named = rules(json!({ "enabled": true, "apiServerFrom": servers, "metricsFrom": scrapers }));
+    assert_eq!([&named[0]["from"], &named[1]["from"]], [&servers, &scrapers]);
+
+    let flags = "--set networkPolicy.enabled=true --api-versions cilium.io/v2/CiliumNetworkPolicy";
+    let manifests =
+        shared().helm().args(["template", "chart"]).arg(repository("charts/stallage")).run(flags).ok();
+    let rule = object(&manifests, "CiliumNetworkPolicy")["spec"]["ingress"][0].take();
+    assert_eq!(
+        (&rule["fromEntities"][0], &rule["toPorts"][0]["ports"][0]["port"]),
+        (&json!("kube-apiserver"), &json!("9443"))
+    );
+}
+
+#[tokio::test]
+async fn the_service_monitor_s_token_reads_the_series_of_accounts() {
+    let rig = shared();
+    let admin = rig.admin().await;
+    rig.tenant("monitored", &json!({}), &[]).await;
+    let quota = json!({
+        "apiVersion": "config.kiosk.sh/v1alpha1", "kind": "AccountQuota", "metadata": { "name": "monitored" },
+        "spec": { "account": "monitored", "quota": { "hard": { "pods": "1" } } },
+    });
+    admin.post(QUOTAS, &quota).await.ok();
+    admin.post(NAMESPACES, &named("own-prometheus")).await.ok();
+    let values =
+        json!({ "metrics": { "serviceMonitor": { "enabled": true, "namespace": "own-prometheus" } } });
+    let manifests = template(&values).ok();
+    for needed in ["ClusterRole", "ClusterRoleBinding", "ServiceAccount", "Secret"] {
+        let objects: Vec<Value> = serde_saphyr::from_multiple(&manifests).unwrap();
+        let is_needed =
+            |it: &&Value| it["kind"] == needed && it["metadata"]["name"] == "chart-stallage-metrics";
+        rig.kubectl().feed("create -f -", objects.iter().find(is_needed).unwrap()).ok();
+    }
+
+    let monitor = object(&manifests, "ServiceMonitor");
+    let credentials = &monitor["spec"]["endpoints"][0]["authorization"]["credentials"];
+    let [namespace, name, key] =
+        [&monitor["metadata"]["namespace"], &credentials["name"], &credentials["key"]]
+            .map(|it| it.as_str().unwrap());
+    let secret = format!("{NAMESPACES}/{namespace}/secrets/{name}");
+    let secret = admin.wait_for(&secret, |secret| secret["data"][key].is_string()).await;
+    let token =
+        String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str().unwrap()).unwrap()).unwrap();
+    let prometheus = Client::at(&format!("http://127.0.0.1:{}", rig.replica(0).ports.metrics))
+        .with_header("authorization", &format!("Bearer {token}"));
+    eventually("the quota is scraped", async || {
+        prometheus.get("/metrics").await.message().contains(r#"stallage_quota_hard{account="monitored""#)
+    })
+    .await;
 }
