@@ -76,6 +76,27 @@ impl History {
         Some(tenure)
     }
 
+    /// Returns the tenure without an owner that begins, if `seen` shows a change of hands that no replica saw.
+    /// Its moment is unknown, so from when a replica last `watched`, events are not the previous owner's.
+    pub(crate) fn doubt(&mut self, seen: &Sighting, watched: Micros) -> Option<Tenure> {
+        let tenures = self.0.get_mut(&seen.namespace).filter(|_| seen.at_start && !seen.uid.is_empty())?;
+        let last = tenures.last().filter(|last| !last.account.is_empty() && last.revision < seen.revision)?;
+        if last.account == seen.account {
+            return None;
+        }
+        let since = if last.uid == seen.uid { watched } else { seen.created };
+        let tenure = Tenure {
+            namespace: seen.namespace.clone(),
+            since: since.min(seen.at).max(last.since),
+            revision: seen.revision - 1,
+            uid: last.uid.clone(),
+            account: String::new(),
+            founding: false,
+        };
+        tenures.push(tenure.clone());
+        Some(tenure)
+    }
+
     pub(crate) fn owner_at(&self, namespace: &str, time: Micros) -> Option<&str> {
         self.0.get(namespace)?.iter().rfind(|tenure| tenure.since <= time).map(|tenure| &*tenure.account)
     }
@@ -163,6 +184,26 @@ mod tests {
             owners(&history([seen(1000, "1", "blue", 1000), found("red")]), [5500, 6000]),
             ["blue", "red"]
         );
+    }
+
+    #[test]
+    fn after_an_unseen_change_of_hands_the_previous_owner_gets_nothing_later_than_the_last_look() {
+        let found = |uid, account, created, labelled: i64| Sighting {
+            labelled: labelled * MS,
+            at_start: true,
+            ..seen(9000, uid, account, created)
+        };
+        for (found, expected) in [
+            (found("1", "red", 1000, 6000), ["blue", "", "", "red"]),
+            (found("1", "", 1000, 1000), ["blue", "", "", ""]),
+            (found("2", "red", 6000, 6000), ["blue", "blue", "", "red"]),
+            (found("1", "blue", 1000, 6000), ["blue"; 4]),
+        ] {
+            let mut history = history([seen(1000, "1", "blue", 1000)]);
+            history.doubt(&found, 3000 * MS);
+            history.observe(found);
+            assert_eq!(owners(&history, [2000, 4000, 6500, 8000]), expected);
+        }
     }
 
     #[test]

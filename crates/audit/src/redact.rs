@@ -1,5 +1,7 @@
 //! What is never stored, whatever the policy sent, and the limits on the rest.
 
+mod environment;
+
 use serde_json::Value;
 use stallage_api::audit::{AuditEvent, User};
 
@@ -17,13 +19,9 @@ const MAX_ENTRIES: usize = 64;
 
 pub(crate) fn strip(event: &mut AuditEvent) {
     if carries_secrets(event) {
-        (event.request_object, event.response_object) = (None, None);
-        // Other errors, and the notes of admission, can quote the body.
-        if !matches!(event.response_status.code, 401 | 403 | 404 | 409) {
-            event.response_status.message.clear();
-        }
-        event.annotations.retain(|key, _| key.starts_with("authorization.k8s.io/") || key == TRUNCATED);
+        strip_content(event);
     }
+    strip_environment(event);
     // A webhook's patch is a piece of a body, in a form that cannot be searched.
     event
         .annotations
@@ -53,6 +51,43 @@ pub(crate) fn strip(event: &mut AuditEvent) {
         .chain(&mut event.source_ips)
         .for_each(clip_name);
     std::iter::once(&mut event.user).chain(&mut event.impersonated_user).for_each(strip_user);
+}
+
+/// Removes the bodies, and whatever may quote them.
+pub(crate) fn strip_content(event: &mut AuditEvent) {
+    (event.request_object, event.response_object) = (None, None);
+    if !is_plain_refusal(event) {
+        event.response_status.message.clear();
+    }
+    event.annotations.retain(|key, _| is_plain_note(key));
+}
+
+/// Whether [`strip_content`] would remove anything.
+pub(crate) fn has_content(event: &AuditEvent) -> bool {
+    event.request_object.is_some()
+        || event.response_object.is_some()
+        || !(is_plain_refusal(event) || event.response_status.message.is_empty())
+        || !event.annotations.keys().all(|key| is_plain_note(key))
+}
+
+/// Other errors can quote the body.
+fn is_plain_refusal(event: &AuditEvent) -> bool {
+    matches!(event.response_status.code, 401 | 403 | 404 | 409)
+}
+
+/// The notes of admission can quote the body.
+fn is_plain_note(key: &str) -> bool {
+    key.starts_with("authorization.k8s.io/") || key == TRUNCATED
+}
+
+/// Removes the values of environment variables.
+pub(crate) fn strip_environment(event: &mut AuditEvent) {
+    event.request_object.iter_mut().chain(&mut event.response_object).for_each(environment::strip_body);
+    event
+        .annotations
+        .values_mut()
+        .chain([&mut event.response_status.message])
+        .for_each(environment::strip_message);
 }
 
 fn carries_secrets(event: &AuditEvent) -> bool {

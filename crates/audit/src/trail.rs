@@ -1,5 +1,6 @@
 //! The trail in a running replica.
 
+mod content;
 mod health;
 mod intake;
 mod owners;

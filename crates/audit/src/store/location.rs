@@ -1,10 +1,12 @@
 //! The value of `--audit-store`.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
+use tokio_postgres::config::{Host, SslMode};
 
 use super::StoreError;
 
@@ -65,22 +67,32 @@ fn postgres(url: &str) -> Result<Kind, StoreError> {
                 "is not a valid URL: write {form}, and percent-encode @, ? and / in the values"
             ))
         })?;
+    // Otherwise whoever can interfere with the connection gets the trail and the password in clear text.
+    if config.get_ssl_mode() == SslMode::Prefer && !is_on_this_machine(&config) {
+        config.ssl_mode(SslMode::Require);
+    }
     if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
         config.password(password);
     }
     Ok(Kind::Postgres { config: config.into(), authority })
 }
 
+fn is_on_this_machine(config: &Config) -> bool {
+    let is_local = |host: &Host| match host {
+        Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()),
+        Host::Unix(_) => true,
+    };
+    config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(IpAddr::is_loopback)
+}
+
 #[cfg(test)]
 mod tests {
-    use tokio_postgres::config::SslMode;
-
     use super::*;
 
     #[test]
     fn tls_settings_are_read_as_libpq_writes_them() {
         for (query, mode, file) in [
-            ("", SslMode::Prefer, None),
+            ("", SslMode::Require, None),
             ("?sslmode=disable", SslMode::Disable, None),
             ("?sslmode=verify-full&sslrootcert=system", SslMode::Require, None),
             ("?sslrootcert=/a%20b", SslMode::Require, Some("/a b".into())),
@@ -91,6 +103,25 @@ mod tests {
                 panic!("{query} was refused");
             };
             assert_eq!((config.get_ssl_mode(), authority), (mode, file), "{query}");
+        }
+    }
+
+    #[test]
+    fn only_loopback_falls_back_to_clear_text() {
+        for (rest, mode) in [
+            ("localhost/audit", SslMode::Prefer),
+            ("127.0.0.1:5432/audit", SslMode::Prefer),
+            ("[::1]/audit", SslMode::Prefer),
+            ("%2Frun%2Fpostgresql/audit", SslMode::Prefer),
+            ("db/audit?sslmode=prefer", SslMode::Require),
+            ("localhost.example.com/audit", SslMode::Require),
+            ("localhost,192.0.2.1/audit", SslMode::Require),
+            ("localhost/audit?hostaddr=192.0.2.1", SslMode::Require),
+        ] {
+            let Ok(Location(Kind::Postgres { config, .. })) = format!("postgres://u@{rest}").parse() else {
+                panic!("{rest} was refused");
+            };
+            assert_eq!(config.get_ssl_mode(), mode, "{rest}");
         }
     }
 

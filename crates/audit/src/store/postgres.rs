@@ -150,6 +150,8 @@ fn failed(error: impl std::error::Error) -> StoreError {
     let mut cause = cause.lines().next().unwrap_or_default().to_owned();
     if cause.contains("certificate") {
         cause.push_str("; name the server's CA with sslrootcert=FILE");
+    } else if cause.contains("does not support TLS") {
+        cause.push_str("; switch it on there, or allow clear text with ?sslmode=disable in --audit-store");
     }
     StoreError::Database(cause)
 }

@@ -68,11 +68,12 @@ impl Owners {
         let mut sightings = Vec::new();
         if books.opening.is_some() {
             store.migrate().await?;
-            let history = History::of(store.tenures().await?);
+            let (mut history, watched) = (History::of(store.tenures().await?), store.marks().await?.heard);
             if let Some(Opening { present, revision, at }) = books.opening.take() {
                 let is_gone =
                     |name: &&String| present.binary_search_by(|seen| seen.namespace.cmp(name)).is_err();
                 sightings.extend(history.present().filter(is_gone).map(|name| absence(name, revision, at)));
+                books.unsaved.extend(present.iter().filter_map(|seen| history.doubt(seen, watched)));
                 sightings.extend(present);
             }
             *self.history.write() = history;

@@ -13,10 +13,10 @@ use stallage_serving::rest::{Access, Column, FieldTest, JournalPage, JournalQuer
 use stallage_serving::{Caller, Refusal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::Trail;
+use super::{Trail, content};
 use crate::install::ALL_EVENTS;
 use crate::store::{self, Cursor, Found, Reader, Search};
-use crate::{Micros, report};
+use crate::{Micros, redact, report};
 
 pub(super) static RESOURCE: Resource = Resource {
     group: GROUP,
@@ -110,7 +110,7 @@ impl Trail {
         let cursor = resumed.unwrap_or(Cursor { snapshot: marks.sequence, last: None });
         let (found, next) = self.store.search(&reader, &search, cursor, query.limit.min(MAX_PAGE)).await?;
         Ok(JournalPage {
-            items: found.iter().map(render).collect::<Result<_, _>>()?,
+            items: self.show(caller, &found).await?,
             resource_version: cursor.snapshot.to_string(),
             next: next.map(|cursor| cursor.to_string()),
             warnings: self.health.warnings(marks),
@@ -125,7 +125,17 @@ impl Trail {
         self.owners.settle(&self.store).await?;
         let (found, _) =
             self.store.search(&reader, &search, Cursor { snapshot: i64::MAX, last: None }, 1).await?;
-        render(found.first().ok_or_else(|| Refusal::not_found(&RESOURCE.group_resource(), name))?)
+        self.show(caller, &found)
+            .await?
+            .pop()
+            .ok_or_else(|| Refusal::not_found(&RESOURCE.group_resource(), name))
+    }
+
+    /// The stored events as `caller` may read them.
+    async fn show(&self, caller: &Caller, found: &[Found]) -> Result<Vec<Value>, Refusal> {
+        let mut events = found.iter().map(open).collect::<Result<Vec<_>, _>>()?;
+        content::withhold(&self.platform.cluster, caller, &mut events).await?;
+        Ok(found.iter().zip(&events).map(|(found, event)| render(found, event)).collect())
     }
 
     async fn reader(&self, caller: &Caller) -> Result<Reader, Refusal> {
@@ -150,9 +160,16 @@ impl Trail {
     }
 }
 
-fn render(Found { seq, key, namespace, document }: &Found) -> Result<Value, Refusal> {
-    let mut event: Value = (serde_json::from_str(document).ok().filter(Value::is_object))
-        .ok_or_else(|| Refusal::internal(format!("event {key} is damaged in the store")))?;
+fn open(Found { key, document, .. }: &Found) -> Result<AuditEvent, Refusal> {
+    let mut event = serde_json::from_str(document)
+        .map_err(|_| Refusal::internal(format!("event {key} is damaged in the store")))?;
+    // Release 0.1 stored these values.
+    redact::strip_environment(&mut event);
+    Ok(event)
+}
+
+fn render(Found { seq, key, namespace, .. }: &Found, event: &AuditEvent) -> Value {
+    let mut event = json!(event);
     // Kubernetes' own parser takes these with six decimals only.
     for field in ["requestReceivedTimestamp", "stageTimestamp"] {
         if let Some(time) = event[field].as_str().and_then(|time| time.parse::<Timestamp>().ok()) {
@@ -165,5 +182,5 @@ fn render(Found { seq, key, namespace, document }: &Found) -> Result<Value, Refu
         "name": key.to_string(), "namespace": namespace, "resourceVersion": seq.to_string(),
         "creationTimestamp": Timestamp::from_second(key.time / crate::SECOND).unwrap_or_default(),
     });
-    Ok(event)
+    event
 }

@@ -1,5 +1,6 @@
 //! The audit trail. One suite runs on both stores, fed by a real kube-apiserver under a careless policy.
 
+mod content;
 mod importing;
 mod operating;
 mod reading;
@@ -24,7 +25,7 @@ rules:
   resources: [{group: audit.stallage.dev}]
 - level: RequestResponse
   users: [admin]
-  resources: [{group: ''}, {group: authentication.k8s.io}, {group: tenancy.kiosk.sh}]
+  resources: [{group: ''}, {group: apps}, {group: authentication.k8s.io}, {group: tenancy.kiosk.sh}]
 ";
 
 #[tokio::test]
@@ -32,6 +33,7 @@ async fn the_trail_in_sqlite() {
     let store = format!("sqlite:{}", scratch("audit-sqlite/trail.db").display());
     let mut rig = rig("audit-sqlite", 1, &store);
     suite(&mut rig, 1).await;
+    content::rows_that_were_stored_with_values_do_not_show_them(&rig).await;
     operating::a_slow_store_fills_the_queue_and_no_more(&rig).await;
     operating::turning_it_off_removes_its_api_service(&mut rig).await;
 }
@@ -60,6 +62,8 @@ async fn suite(rig: &mut Rig, replicas: usize) {
     reading::each_owner_of_a_name_sees_its_own_period(rig).await;
     reading::a_chosen_audit_id_hides_and_steals_nothing(rig).await;
     reading::secrets_and_tokens_are_stripped(rig).await;
+    content::variables_lose_their_values(rig).await;
+    content::a_body_needs_the_right_to_get_its_kind_there(rig).await;
     reading::kubectl_selects_pages_and_explains(rig).await;
     reading::the_log_keeps_text_inert_and_follows(rig).await;
     importing::files_are_imported_once_and_skips_reported(rig).await;
