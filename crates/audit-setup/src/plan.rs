@@ -30,10 +30,13 @@ pub(crate) struct Files {
 }
 
 impl Wish {
-    /// With no sink named and none set up, the webhook.
+    /// With no sink named and none set up, the webhook. Asking for the webhook also gives a log file, unless that is
+    /// refused: kube-apiserver drops a batch that it cannot deliver, and the file is then the only copy.
     pub fn sinks(&self, current: Option<Sinks>) -> Result<Sinks, Error> {
-        let current = current.unwrap_or(Sinks { log: None, webhook: self.log_path.is_none() });
-        let log = match (self.log_path.clone(), current.log.filter(|_| !self.no_log)) {
+        let asks_for_webhook = self.webhook.unwrap_or(current.is_none() && self.log_path.is_none());
+        let current = current.unwrap_or(Sinks { log: None, webhook: asks_for_webhook });
+        let log = current.log.or_else(|| asks_for_webhook.then(|| Log::at(LogPath::default())));
+        let log = match (self.log_path.clone(), log.filter(|_| !self.no_log)) {
             (Some(path), Some(log)) => Some(Log { path, ..log }),
             (path, log) => path.map(Log::at).or(log),
         };
@@ -108,13 +111,29 @@ mod tests {
         let log = Log { max_days: 7, ..Log::at(LogPath::default()) };
         let both = Sinks { log: Some(log.clone()), webhook: true };
         let to_file = Wish { log_path: Some(LogPath::default()), ..Wish::default() };
-        assert_eq!(Wish::default().sinks(None).unwrap(), Sinks { log: None, webhook: true });
         assert!(!to_file.sinks(None).unwrap().webhook);
         assert_eq!(to_file.sinks(Some(both.clone())).unwrap(), both);
 
         let no_webhook = Wish { webhook: Some(false), ..Wish::default() };
         assert_eq!(no_webhook.sinks(Some(both)).unwrap(), Sinks { log: Some(log), webhook: false });
         assert!(matches!(no_webhook.sinks(None), Err(Error::NoSink)));
+    }
+
+    #[test]
+    fn the_webhook_comes_with_a_log_file_unless_that_is_refused() {
+        let alone = Sinks { log: None, webhook: true };
+        let both = Sinks { log: Some(Log::at(LogPath::default())), webhook: true };
+        for (webhook, no_log, current, expected) in [
+            (None, false, None, &both),
+            (Some(true), false, None, &both),
+            (Some(true), false, Some(&alone), &both),
+            (Some(true), true, None, &alone),
+            (None, true, Some(&both), &alone),
+            (None, false, Some(&alone), &alone),
+        ] {
+            let wish = Wish { webhook, no_log, ..Wish::default() };
+            assert_eq!(wish.sinks(current.cloned()).unwrap(), *expected, "{webhook:?} {no_log} {current:?}");
+        }
     }
 
     #[test]

@@ -62,6 +62,7 @@ async fn add_store() {
 async fn enable(member: &Client) {
     assert!(audit("enable").await.contains("Stallage has accepted its events"));
     is_in_the_trail(member, "after-enable").await;
+    assert!(fs::read_to_string(LOG).unwrap().contains("after-enable"));
     assert_eq!(audit("enable").await, "nothing to change\n");
 }
 

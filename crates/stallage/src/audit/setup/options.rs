@@ -106,7 +106,7 @@ pub(super) fn vet(policy: &str) -> anyhow::Result<()> {
 #[group(id = "destinations")]
 #[command(next_help_heading = "Where events go (what is not named stays as it is)")]
 pub(super) struct Destinations {
-    /// Send them to Stallage
+    /// Send them to Stallage, and unless --no-log is given, to a file from which a lost batch can be imported
     #[arg(long)]
     webhook: bool,
     /// Stop sending them to Stallage

@@ -161,4 +161,8 @@ fn config_never_falls_back_in_silence() {
         "{outcome:?}"
     );
     assert!(outcome.ok().contains("audit-log-path"));
+
+    let with = |flags: &str| of(&format!("kube-apiserver.yaml {flags}")).ok();
+    assert!(with("--webhook").contains("go to Stallage and /var/log/kubernetes/audit/audit.log"));
+    assert!(!with("--webhook --no-log").contains("audit-log-path"));
 }
