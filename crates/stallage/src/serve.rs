@@ -1,6 +1,7 @@
 //! `stallage serve`: the order in which a replica starts and stops.
 
 mod audit_options;
+mod incumbent;
 mod logging;
 mod metrics;
 mod options;
@@ -63,13 +64,16 @@ async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<
     let audit = options.audit.settings()?;
     // Bound now, so that a taken port fails fast. It refuses connections until there is something to answer.
     let socket = options.bind_address.bind("--bind-address")?;
-    let api_server = client::load(options.kubeconfig.as_deref(), None).await?;
+    let api_server = client::load(options.kubeconfig.as_deref(), options.context.clone()).await?;
     let cluster = Cluster::new(api_server.clone())?;
     let identity = cluster.whoami().await.context("cannot sign in to the cluster; check --kubeconfig")?;
     let mode = options.secrets.resolve(&cluster).await?;
     let settings = options.settings(stallage_secrets::Settings { mode, api_server }, audit);
     let certificates = options.certificates();
     let installation = options.installation.run_as(identity);
+    if !options.take_over {
+        incumbent::ask_to_replace(&cluster, &installation).await?;
+    }
     let (routes_to_stallage, standalone): (Vec<Value>, Vec<Value>) =
         capabilities::manifests(&installation, mode, settings.audit.is_some())
             .into_iter()

@@ -21,6 +21,12 @@ pub(crate) struct Options {
     /// The cluster to serve [default: KUBECONFIG, ~/.kube/config, or the one it runs in]
     #[arg(long, env = "STALLAGE_KUBECONFIG", value_name = "FILE")]
     pub(super) kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, env = "STALLAGE_CONTEXT", value_name = "NAME")]
+    pub(super) context: Option<String>,
+    /// Take the place of a Stallage that already serves this cluster, without asking
+    #[arg(long, env = "STALLAGE_TAKE_OVER", value_parser = BoolishValueParser::new())]
+    pub(super) take_over: bool,
     #[command(flatten)]
     pub(super) installation: installation::Options,
 

@@ -6,11 +6,11 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::json;
-use stallage_sandbox::Child;
+use stallage_sandbox::{Child, Replica, ReplicaPorts};
 use stallage_testkit::objects::{NAMESPACES, pod};
 use stallage_testkit::{Run, eventually, follow_readme};
 
-use crate::{PROGRAM, repository, scratch};
+use crate::{PROGRAM, own_rig, repository, scratch};
 
 /// Starts `dev`, and returns it with the shell line that it prints for reaching it.
 async fn start(dir: &Path) -> (Child, String) {
@@ -114,4 +114,37 @@ async fn the_control_plane_leaves_privileged_pods_to_admission() {
     privileged["spec"]["containers"][0]["securityContext"] = json!({ "privileged": true });
     admin.wait_for_code(&format!("{NAMESPACES}/default/serviceaccounts/default"), 200).await;
     admin.post(&format!("{NAMESPACES}/default/pods?dryRun=All"), &privileged).await.ok();
+}
+
+#[tokio::test]
+async fn serve_takes_the_place_of_another_installation_only_when_told_to() {
+    let rig = own_rig("take-over", 1, &[]);
+    let (admin, ports) = (rig.admin().await, ReplicaPorts::free().unwrap());
+    let registration = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.tenancy.kiosk.sh";
+    let backend = async || admin.get(registration).await.ok()["spec"]["service"].take();
+    let serve = |flags: &str| {
+        let mut command = rig.stallage();
+        command.env_remove("KUBERNETES_SERVICE_HOST").arg("serve");
+        command
+            .args(["", "metrics-", "health-probe-"].map(|port| format!("--{port}bind-address=127.0.0.1:0")));
+        command.run(flags)
+    };
+    let (laptop, before) = (format!("--external-url=https://127.0.0.1:{}", ports.tls), backend().await);
+    serve(&laptop).refused(&format!("already serves this cluster from https://127.0.0.1:{}", before["port"]));
+    assert_eq!(backend().await, before);
+
+    // One that runs in the cluster counts even while it is down.
+    rig.replica(0).process.kill();
+    let in_cluster = json!({ "namespace": "stallage-system", "name": "stallage", "port": 443 });
+    admin.merge(registration, &json!({ "spec": { "service": in_cluster } })).await.ok();
+    serve(&laptop).refused("from Service stallage-system/stallage");
+    serve("").refused("--take-over");
+    assert_eq!(backend().await, in_cluster);
+
+    let (kubeconfig, log) = (rig.sandbox.kubeconfig(), rig.dir().join("log/laptop.log"));
+    let mut replica =
+        Replica::spawn(PROGRAM.as_ref(), &kubeconfig, ports, ports.tls, &["--take-over".into()], log)
+            .unwrap();
+    replica.wait_until_ready().unwrap();
+    assert_eq!(backend().await["port"], ports.tls);
 }

@@ -1,0 +1,77 @@
+//! Asking before `serve` takes the place of a Stallage that already serves the cluster.
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use k8s_openapi::api::core::v1::Service;
+use serde_json::Value;
+use stallage_api::tenancy::{GROUP, VERSION};
+use stallage_platform::install::{Address, Installation, is_managed};
+use stallage_platform::json::text;
+use stallage_platform::{Cluster, Error, path, printable};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+const FLOW_SCHEMA: &str = "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas/stallage";
+const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Fails if another installation is registered, unless a person at the terminal agrees to replace it.
+pub(super) async fn ask_to_replace(cluster: &Cluster, own: &Installation) -> anyhow::Result<()> {
+    let found =
+        find(cluster, own).await.context("cannot tell whether Stallage already serves this cluster")?;
+    let Some(place) = found else { return Ok(()) };
+    let warning = format!(
+        "Stallage already serves this cluster from {}. This process would take its place, and once it stops, \
+         writes in Spaces would fail and no namespace could finish deleting",
+        printable(&place)
+    );
+    if io::stdin().is_terminal() && io::stderr().is_terminal() {
+        eprint!("{warning}.\nTake over? [y/N] ");
+        let answer = spawn_blocking(|| io::stdin().lines().next().transpose()).await??;
+        if answer.is_some_and(|answer| matches!(&*answer.trim().to_lowercase(), "y" | "yes")) {
+            return Ok(());
+        }
+        bail!("nothing was changed");
+    }
+    bail!(
+        "{warning}. Nothing was changed. Check --kubeconfig and --context, or stop the other one and pass --take-over"
+    )
+}
+
+/// Where the registered Stallage runs, unless `own` is one of its replicas.
+async fn find(cluster: &Cluster, own: &Installation) -> Result<Option<String>, Error> {
+    let is_in_a_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    if is_in_a_pod && matches!(own.address, Address::Service(_)) {
+        return Ok(None);
+    }
+    let read = async |path: &str| cluster.get(path).optional::<Value>().await.map(Option::unwrap_or_default);
+    let registration = read(&path::item(path::API_SERVICES, &format!("{VERSION}.{GROUP}"))).await?;
+    if !is_managed(&registration) {
+        return Ok(None);
+    }
+    let backend = &registration["spec"]["service"];
+    let (namespace, name) = (text(&backend["namespace"]), text(&backend["name"]));
+    let service = read(&path::item(&path::within::<Service>(namespace), name)).await?;
+    let external_host = service["spec"]["externalName"].as_str();
+    let is_own = namespace == own.namespace
+        && match &own.address {
+            Address::External { host, port } => external_host == Some(host) && backend["port"] == *port,
+            // Every process has this address by default, so only its identity sets a replica apart.
+            Address::Service(own_name) => {
+                name == own_name
+                    && read(FLOW_SCHEMA).await?["spec"]["rules"][0]["subjects"][0]["user"]["name"]
+                        == own.identity
+            }
+        };
+    Ok(match external_host {
+        _ if is_own => None,
+        // Its pods come back by themselves, so it counts even while it is down.
+        None => Some(format!("Service {namespace}/{name}")),
+        Some(host) => {
+            let answer =
+                timeout(ANSWER_PATIENCE, cluster.get(&path::group_version(GROUP, VERSION)).run()).await;
+            matches!(answer, Ok(Ok(()))).then(|| format!("https://{host}:{}", backend["port"]))
+        }
+    })
+}
