@@ -16,6 +16,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
 use serde_json::json;
+use stallage_doctor::Destination;
 use stallage_platform::{Cluster, Error};
 use tokio::net::TcpListener;
 
@@ -50,14 +51,24 @@ struct Context {
     reader: Reader,
     /// Stallage's own namespace, for the doctor.
     namespace: String,
+    /// The cluster on which the doctor's fixes must act.
+    destination: Destination,
 }
 
 impl Console {
     /// Port 0 stands for any that is free.
-    pub async fn bind(cluster: Cluster, namespace: String, port: u16) -> io::Result<Self> {
+    pub async fn bind(
+        cluster: Cluster,
+        namespace: String,
+        destination: Destination,
+        port: u16,
+    ) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
         let gate = Gate::new(listener.local_addr()?.port())?;
-        Ok(Self { listener, context: Arc::new(Context { gate, reader: Reader::live(cluster), namespace }) })
+        Ok(Self {
+            listener,
+            context: Arc::new(Context { gate, reader: Reader::live(cluster), namespace, destination }),
+        })
     }
 
     /// The link to open, with this run's token.

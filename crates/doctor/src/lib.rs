@@ -8,6 +8,7 @@
 pub mod kiosk;
 
 mod checks;
+mod destination;
 mod json;
 mod report;
 mod shell;
@@ -17,6 +18,7 @@ mod trust;
 use stallage_platform::Cluster;
 
 pub use self::checks::roles::is_everyone;
+pub use self::destination::Destination;
 pub use self::report::{Finding, Report, Severity, Skipped};
 
 /// Examines the cluster, in 30 seconds at most. `namespace` is Stallage's own, unless its APIService names another.

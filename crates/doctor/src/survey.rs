@@ -88,7 +88,7 @@ impl Lists {
             )
         };
         let (
-            (cluster, api_probe, direct, proxied),
+            (cluster, api_probe, account_probe, policy_probe),
             api_services,
             definitions,
             mutating,
@@ -120,7 +120,7 @@ impl Lists {
                 .and_then(|own| own["spec"]["service"]["namespace"].as_str())
                 .unwrap_or(namespace)
                 .into(),
-            review_probes: [direct, proxied],
+            review_probes: [account_probe, policy_probe],
             configurations: mutating.and_then(|mutating| Ok([mutating, validating?].concat())),
             cluster,
             api_probe,

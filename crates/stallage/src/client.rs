@@ -7,6 +7,7 @@ use anyhow::{Context, anyhow};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::Serialize;
 use serde_json::Value;
+use stallage_doctor::Destination;
 use stallage_platform::{Call, Cluster, Error};
 
 #[derive(clap::Args)]
@@ -42,6 +43,14 @@ pub(crate) struct Connection {
 impl Options {
     pub(crate) async fn connect(&self) -> anyhow::Result<Cluster> {
         self.connection.connect().await
+    }
+
+    /// The chosen cluster, for commands that may be pasted in another folder.
+    pub(crate) fn destination(&self) -> Destination {
+        let Connection { kubeconfig, context, .. } = &self.connection;
+        let absolute =
+            |file: &PathBuf| std::path::absolute(file).as_ref().unwrap_or(file).display().to_string();
+        Destination { kubeconfig: kubeconfig.as_ref().map(absolute), context: context.clone() }
     }
 }
 

@@ -12,7 +12,7 @@ use crate::status::wants_colour;
 #[derive(clap::Args)]
 #[command(
     after_help = "It changes nothing, and works while Stallage is down. The exit status is 1 if it finds a \
-    fault, and 0 for warnings.\nThe commands that it prints act on your current context.\n\n\
+    fault, and 0 for warnings.\nThe commands that it prints carry your --kubeconfig and --context.\n\n\
     Examples:\n  stallage doctor\n  stallage doctor -o json | jq -r '.findings[].fix'"
 )]
 pub(crate) struct Options {
@@ -24,7 +24,8 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(Options { namespace, client }: Options) -> anyhow::Result<()> {
-    let report = stallage_doctor::examine(&client.connect().await?, &namespace).await;
+    let report =
+        stallage_doctor::examine(&client.connect().await?, &namespace).await.aimed_at(&client.destination());
     let printed = match client.output {
         Some(format) => format.print(&report),
         None => report.write(&mut io::stdout().lock(), wants_colour()).map_err(Into::into),

@@ -28,7 +28,7 @@ pub(crate) struct Options {
 pub(crate) async fn run(Options { port, namespace, client }: Options) -> anyhow::Result<()> {
     let (cluster, port) = (client.connect().await?, port.unwrap_or(0));
     let interrupted = signals::interruption()?;
-    let console = Console::bind(cluster, namespace, port).await.with_context(|| {
+    let console = Console::bind(cluster, namespace, client.destination(), port).await.with_context(|| {
         format!("cannot listen on 127.0.0.1:{port}; choose another --port, or leave it out")
     })?;
     match client.output {

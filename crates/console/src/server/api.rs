@@ -38,7 +38,11 @@ pub(super) async fn status(State(context): State<Arc<Context>>, query: RawQuery)
 }
 
 pub(super) async fn doctor(State(context): State<Arc<Context>>) -> Reply {
-    reply(&stallage_doctor::examine(&context.reader.cluster, &context.namespace).await)
+    reply(
+        &stallage_doctor::examine(&context.reader.cluster, &context.namespace)
+            .await
+            .aimed_at(&context.destination),
+    )
 }
 
 pub(super) async fn create_space(State(context): State<Arc<Context>>, body: Bytes) -> Reply {

@@ -1,5 +1,7 @@
 //! Stallage itself: whether kube-apiserver reaches and trusts it, a replica leads, and the guards stand.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use stallage_platform::install::is_managed;
 use stallage_platform::json::{items, name, text};
@@ -11,7 +13,7 @@ use crate::shell::{Target, quote};
 use crate::survey::{AUDIT_API, Survey, TENANCY_API, or_none};
 use crate::{Severity, trust};
 
-/// Each with what tenants can do without it.
+/// The guards that every installation has, each with what tenants can do without it.
 const GUARDS: [(&str, &str); 6] = [
     ("stallage-namespaces", "relabel their namespaces, and so leave their Account"),
     ("stallage-objects", "change and delete protected objects"),
@@ -65,7 +67,7 @@ pub(super) fn reachability<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<
     Ok(())
 }
 
-/// Webhooks take other routes than the API does, and can fail alone.
+/// Webhooks take a detour through Service `default/kubernetes`, and so can fail while the API works.
 pub(super) fn reviews<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
     let lists = &survey.lists;
     if lists.api_probe.is_err() && !is_tunnelled(survey) || matches!(lists.is_registered(), Ok(false)) {
@@ -86,7 +88,7 @@ pub(super) fn reviews<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &
             };
             let cause = format!("{message}. Writes that Stallage reviews fail. {advice}");
             notes.add(Severity::Fault, &format!("Webhook {webhook}"), &cause, fix);
-            // The second route would only repeat it.
+            // The second probe would only repeat it.
             break;
         } else if !message.contains(&format!("admission webhook {webhook:?} denied")) {
             return Err(error);
@@ -163,21 +165,40 @@ pub(super) fn guards<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'
         return Ok(());
     }
     let (policies, bindings) = (lists.policies.as_ref()?, lists.policy_bindings.as_ref()?);
-    for (guard, freedom) in GUARDS {
-        let denies = |binding: &Value| {
-            binding["spec"]["policyName"] == guard
-                && items(&binding["spec"]["validationActions"]).contains(&"Deny".into())
-        };
+    // A guard is also known by whichever of its objects is left. Those of a set come and go with tenants' policies.
+    let is_guard =
+        |object: &&Value| is_managed(object) && object["metadata"]["labels"]["stallage.dev/set"].is_null();
+    let bound = bindings.iter().filter(is_guard).map(|binding| text(&binding["spec"]["policyName"]));
+    let guards: BTreeSet<&str> = GUARDS
+        .iter()
+        .map(|(guard, _)| *guard)
+        .chain(policies.iter().filter(is_guard).map(name))
+        .chain(bound)
+        .collect();
+    for guard in guards.into_iter().filter(|guard| *guard != "stallage-probe") {
+        let mut own =
+            bindings.iter().filter(is_guard).filter(|binding| binding["spec"]["policyName"] == guard);
         let why = match named(policies, guard) {
             None => "it is missing",
             Some(policy) if policy["spec"]["failurePolicy"] == "Ignore" => "its failurePolicy is Ignore",
-            Some(_) if !bindings.iter().any(denies) => "no binding makes it deny",
+            Some(_) if named(bindings, guard).is_none() || own.any(is_weakened) => "no binding makes it deny",
             Some(_) => continue,
         };
+        let known = GUARDS.iter().find(|(known, _)| *known == guard);
+        let freedom = known.map_or("do what it refuses", |(_, freedom)| freedom);
         let cause = format!("{why}, so tenants can {freedom}. A replica that starts puts it back");
         notes.add(Severity::Fault, &format!("ValidatingAdmissionPolicy {guard}"), &cause, start(survey));
     }
     Ok(())
+}
+
+/// Whether somebody took `Deny` from a binding. With `--isolation=warn`, Stallage itself leaves it out of some.
+fn is_weakened(binding: &Value) -> bool {
+    let is_own = |entry: &Value| {
+        entry["manager"] == "stallage" && entry["fieldsV1"]["f:spec"]["f:validationActions"].is_object()
+    };
+    !items(&binding["spec"]["validationActions"]).contains(&"Deny".into())
+        && !items(&binding["metadata"]["managedFields"]).iter().any(is_own)
 }
 
 /// With `--https-tunnel` there is no APIService, and webhooks call a URL that needs no CA.

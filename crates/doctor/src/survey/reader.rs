@@ -89,8 +89,9 @@ impl<'a> Reader<'a> {
         let Some(Value::Array(mut items)) = page.get_mut("items").map(Value::take) else {
             return Ok((Vec::new(), String::new()));
         };
-        // They take more memory than all the rest.
-        for fields in items.iter_mut().filter_map(|item| item.pointer_mut("/metadata/managedFields")) {
+        // They take more memory than all the rest. Those of a guard's binding tell who chose its actions.
+        let others = items.iter_mut().filter(|item| item["spec"]["validationActions"].is_null());
+        for fields in others.filter_map(|item| item.pointer_mut("/metadata/managedFields")) {
             fields.take();
         }
         Ok((items, text(&page["metadata"]["continue"]).to_owned()))

@@ -10,6 +10,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use stallage_sandbox::free_port;
+use stallage_testkit::objects::{RBAC, binding};
 use stallage_testkit::{Client, Outcome, Rig, Run, until};
 
 use crate::{PROGRAM, own_rig, scratch};
@@ -144,4 +145,42 @@ fn a_server_that_is_gone_or_never_answers_is_a_fault() {
         assert!(stdout.starts_with("FAULT   kube-apiserver (cluster)\n  cause: cannot reach"), "{stdout}");
         assert!(stdout.contains(cause) && stdout.contains("SKIPPED guards"), "{stdout}");
     }
+}
+
+#[tokio::test]
+async fn a_fix_acts_on_the_cluster_that_was_examined() {
+    let patient = Patient::new("doctor-context", 0, &[]).await;
+    let subject = json!({ "kind": "ServiceAccount", "name": "kiosk", "namespace": "kiosk" });
+    let bindings = format!("{RBAC}/clusterrolebindings");
+    patient.admin.post(&bindings, &binding("kiosk", "cluster-admin", &subject)).await.ok();
+
+    // Its current context leads nowhere, and the shell's own kubeconfig lacks the other.
+    let (context, file) = ("it's prod; $(exit)", patient.rig.dir().join("two contexts"));
+    let mut kubeconfig: Value =
+        serde_json::from_str(&patient.rig.kubectl().run("config view --raw -o json").ok()).unwrap();
+    kubeconfig["contexts"][0]["name"] = context.into();
+    kubeconfig["current-context"] = "absent".into();
+    fs::write(&file, kubeconfig.to_string()).unwrap();
+    let mut doctor = patient.rig.stallage();
+    doctor.current_dir(patient.rig.dir()).args([
+        "doctor",
+        "--kubeconfig",
+        "two contexts",
+        "--context",
+        context,
+    ]);
+    let report: Value = serde_json::from_str(&doctor.run("-o json").stdout).unwrap();
+
+    let findings = items(&report["findings"]);
+    let fix_of =
+        |subject: &str| findings.iter().find(|it| it["subject"] == subject).unwrap()["fix"].as_str().unwrap();
+    let flags = format!(
+        r"--kubeconfig='{}' --kube-context='it'\''s prod; $(exit)'",
+        file.canonicalize().unwrap().display()
+    );
+    assert!(fix_of("Stallage").starts_with(&format!("helm {flags} upgrade")), "{report:#}");
+    let fix = fix_of("ClusterRoleBinding kiosk").to_owned();
+    assert!(fix.contains(&flags.replace("--kube-context", "--context")), "{fix}");
+    patient.run(&Finding { severity: String::new(), cause: String::new(), fix });
+    patient.admin.get(&format!("{bindings}/kiosk")).await.refused(404, "not found");
 }
