@@ -58,7 +58,7 @@ pub(crate) struct Lists {
     pub(crate) namespace: String,
     /// The outcome of a request that kube-apiserver passes on to Stallage's API.
     pub(crate) api_probe: Seen<()>,
-    /// The outcomes of dry runs that call Stallage's webhooks: directly, and through the front proxy.
+    /// The outcomes of dry runs that call Stallage's webhooks, for an Account and for an AccountPolicy.
     pub(crate) review_probes: [Seen<()>; 2],
     pub(crate) api_services: Seen<Vec<Value>>,
     /// Metadata of the CRDs.

@@ -62,7 +62,7 @@ fn strip_list(list: &mut Value) {
 fn strip_variable(variable: &mut Value) {
     match variable {
         Value::Object(fields) => {
-            fields.iter_mut().filter(|(name, _)| !is_harmless(name)).for_each(|(_, field)| hide(field))
+            fields.iter_mut().filter(|(name, _)| !is_harmless(name)).for_each(|(_, field)| hide(field));
         }
         Value::String(text) => cut(text, text.find('=').map(|at| at + 1)),
         Value::Array(_) => hide(variable),
