@@ -38,7 +38,9 @@ pub(super) async fn each_owner_of_a_name_sees_its_own_period(rig: &Rig) {
     let name = arrival(&blue, "objectRef.name=of-blue").await["metadata"]["name"].take();
     let path =
         EVENTS.replace("auditevents", &format!("namespaces/reused/auditevents/{}", name.as_str().unwrap()));
-    assert_eq!(admin.get(&path).await.ok(), blue.get(&path).await.ok());
+    let (whole, own) = (admin.get(&path).await.ok(), blue.get(&path).await.ok());
+    assert_eq!((&own["metadata"], &own["objectRef"]), (&whole["metadata"], &whole["objectRef"]));
+    assert!(whole["requestObject"].is_object() && own["requestObject"].is_null(), "{own}");
     red.get(&path).await.refused(404, "not found");
     assert_eq!(list(&red, "account=blue").await, [] as [Value; 0]);
 
