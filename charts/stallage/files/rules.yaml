@@ -42,7 +42,7 @@
   verbs: [create, patch]
 # ExternalSecrets: their status and finalizers, the Secrets they yield, and the tokens that stores sign in with.
 - apiGroups: [external-secrets.io]
-  resources: [externalsecrets, externalsecrets/status, secretstores/status, clustersecretstores/status]
+  resources: [externalsecrets, externalsecrets/status, secretstores, secretstores/status, clustersecretstores/status]
   verbs: [patch]
 - apiGroups: [external-secrets.io]
   resources: [externalsecrets/finalizers]

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+const MAX_MESSAGE: usize = 2000;
+
 /// Its message goes to status and Events, so it names keys and causes, and never quotes a value or a reply.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -36,6 +38,11 @@ impl Failure {
 
     pub(crate) fn unavailable(message: impl Into<String>) -> Self {
         Self::new(Kind::Unavailable, message)
+    }
+
+    /// The message, cut to what a status or an annotation should hold.
+    pub(crate) fn shortened(&self) -> String {
+        self.message.chars().take(MAX_MESSAGE).collect()
     }
 
     /// Says what was being done.

@@ -1,67 +1,169 @@
 //! What a namespace may reach. Nothing here asks a store, so a refusal never tells whether a key exists.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use reqwest::Url;
 use serde_json::json;
+use stallage_api::keys;
 use stallage_api::secrets::{AccountSecrets, Provider};
 use stallage_platform::AccountRecord;
 use stallage_platform::install::digest;
 
 use crate::failure::Failure;
+use crate::grants::{Grants, may_narrow};
 use crate::keyspace::Keyspace;
+use crate::prefixes::Keys;
 use crate::provider::{azure, kubernetes, parse_address};
+use crate::scope::StoreScope;
 
-pub(crate) struct Fence {
-    /// `None` for a namespace that is no Account's, which is not fenced.
-    pub(crate) account: Option<String>,
-    is_live: bool,
-    grants: AccountSecrets,
+/// Whose a namespace is.
+#[derive(Default)]
+pub enum Tenure {
+    Owned {
+        account: String,
+        granted: AccountSecrets,
+    },
+    Departed {
+        account: String,
+    },
+    #[default]
+    Unowned,
+}
+
+impl Tenure {
+    /// `bound_by` names the namespace's Account, or its last one. `owner` is the Account that its label names.
+    pub fn of(bound_by: Option<&str>, owner: Option<&AccountRecord>) -> Self {
+        match (owner.filter(|owner| owner.is_live()), bound_by) {
+            (Some(owner), _) => {
+                Self::Owned { account: owner.name.clone(), granted: owner.spec.secrets.clone() }
+            }
+            (None, Some(account)) => Self::Departed { account: account.into() },
+            (None, None) => Self::Unowned,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Fence {
+    namespace: String,
+    labels: BTreeMap<String, String>,
+    tenure: Tenure,
+    grants: Arc<Grants>,
 }
 
 impl Fence {
-    /// An Account that is gone, or going, is granted nothing.
-    pub(crate) fn new(account: Option<String>, record: Option<&AccountRecord>) -> Self {
-        let grants = record.filter(|record| record.is_live()).map(|record| record.spec.secrets.clone());
-        Self { account, is_live: grants.is_some(), grants: grants.unwrap_or_default() }
+    pub fn new(
+        namespace: &str,
+        mut labels: BTreeMap<String, String>,
+        tenure: Tenure,
+        grants: Arc<Grants>,
+    ) -> Self {
+        // A condition that selects Spaces by this label must not open a store to a namespace where it is empty.
+        if matches!(tenure, Tenure::Unowned) {
+            labels.remove(keys::ACCOUNT);
+        }
+        Self { namespace: namespace.into(), labels, tenure, grants }
+    }
+
+    /// The Account that owns the namespace, or that it has departed from.
+    pub(crate) fn account(&self) -> Option<&str> {
+        match &self.tenure {
+            Tenure::Owned { account, .. } | Tenure::Departed { account } => Some(account),
+            Tenure::Unowned => None,
+        }
+    }
+
+    pub(crate) fn is_owned(&self) -> bool {
+        matches!(self.tenure, Tenure::Owned { .. })
+    }
+
+    pub fn is_departed(&self) -> bool {
+        matches!(self.tenure, Tenure::Departed { .. })
+    }
+
+    pub(crate) fn check_not_departed(&self) -> Result<(), Failure> {
+        let Tenure::Departed { account } = &self.tenure else { return Ok(()) };
+        Err(Failure::invalid(format!(
+            "Space {} has departed from Account {account}, so no secret syncs into it: ask an administrator to \
+             name an Account that exists in its label {}, or to release it by removing its label {}",
+            self.namespace,
+            keys::ACCOUNT,
+            keys::DEPARTED
+        )))
+    }
+
+    /// Whether [`Self::keys`] needs the scope of the ClusterSecretStore `store` for its verdict.
+    pub(crate) fn depends_on(&self, store: &str) -> bool {
+        match &self.tenure {
+            Tenure::Owned { granted, .. } => granted.stores.iter().any(|grant| grant.name == store),
+            Tenure::Departed { .. } => false,
+            Tenure::Unowned => self.grants.is_granted(store),
+        }
+    }
+
+    /// Whether any Account is granted any store.
+    pub(crate) fn has_granted_stores(&self) -> bool {
+        self.grants.stores().next().is_some()
+    }
+
+    /// Whether the store's conditions let the namespace use it. A store without any lets all.
+    pub(crate) fn meets_conditions(&self, scope: &StoreScope) -> bool {
+        scope.conditions.is_empty() || scope.selects(&self.namespace, &self.labels)
+    }
+
+    /// The Account's prefixes in `store`, and those of other Accounts that may take keys from them.
+    fn prefixes(&self, store: &str) -> (Vec<&String>, Vec<&String>) {
+        let Tenure::Owned { account, granted } = &self.tenure else { return Default::default() };
+        let grants = granted.stores.iter().filter(|grant| grant.name == store);
+        let own: Vec<_> = grants.flat_map(|grant| &grant.key_prefixes).collect();
+        let others = self.grants.others(store, account).flat_map(|(_, prefixes)| prefixes);
+        let others = others.filter(|inner| own.iter().any(|outer| may_narrow(inner, outer))).collect();
+        (own, others)
     }
 
     /// Changes when the fence moves in one of these ClusterSecretStores.
     pub(crate) fn fingerprint(&self, stores: &BTreeSet<String>) -> String {
-        let grants = self.grants.stores.iter().filter(|grant| stores.contains(&grant.name));
-        let prefixes: BTreeSet<_> =
-            grants.flat_map(|grant| grant.key_prefixes.iter().map(|prefix| (&grant.name, prefix))).collect();
-        digest(&json!([self.account, prefixes]))
+        let mut prefixes = BTreeSet::new();
+        for store in stores {
+            let (own, others) = self.prefixes(store);
+            prefixes.extend(own.into_iter().map(|prefix| vec![store.as_str(), prefix]));
+            prefixes.extend(others.into_iter().map(|prefix| vec![store.as_str(), prefix, "another's"]));
+        }
+        digest(&json!([self.account(), prefixes]))
     }
 
-    /// The keys that may be read from the ClusterSecretStore `store`.
-    pub(crate) fn keys(&self, store: &str, keyspace: Keyspace) -> Result<Keys, Failure> {
-        let Some(account) = &self.account else { return Ok(Keys::all(keyspace)) };
-        if !self.is_live {
-            return Err(Failure::invalid(format!(
-                "Account {account} does not exist, so it is not granted ClusterSecretStore {store}: ask an \
-                 administrator to create it, or to move this Space"
-            )));
-        }
-        let grants: Vec<_> = self.grants.stores.iter().filter(|grant| grant.name == store).collect();
-        if grants.is_empty() {
+    /// The keys that may be read from the ClusterSecretStore `store`. `scope` is `None` if it does not exist.
+    pub(crate) fn keys(&self, store: &str, scope: Option<&StoreScope>) -> Result<Keys, Failure> {
+        self.check_not_departed()?;
+        let keyspace = scope.map_or(Keyspace::Plain, |scope| scope.keyspace.clone());
+        let Some(account) = self.account() else {
+            if self.grants.is_granted(store)
+                && !scope.is_some_and(|it| it.selects(&self.namespace, &self.labels))
+            {
+                return Err(Failure::invalid(format!(
+                    "ClusterSecretStore {store} holds the keys of Accounts, and namespace {} is no Account's: ask \
+                     an administrator to name it in the store's spec.conditions",
+                    self.namespace
+                )));
+            }
+            return Ok(Keys::all(keyspace));
+        };
+        if !self.depends_on(store) {
             return Err(Failure::invalid(format!(
                 "Account {account} is not granted ClusterSecretStore {store}: ask an administrator to add it to \
                  spec.secrets.stores"
             )));
         }
-        let prefixes: Vec<_> = grants.iter().flat_map(|grant| &grant.key_prefixes).collect();
-        let refusal = format!(
-            "outside the prefixes {prefixes:?} that Account {account} is granted in ClusterSecretStore {store}: use \
-             a key under one of them, or ask an administrator"
-        );
-        let prefixes: Vec<_> = prefixes.iter().map(|prefix| keyspace.comparable(prefix)).collect();
-        let is_fenced = !prefixes.iter().any(String::is_empty);
-        Ok(Keys { prefixes: is_fenced.then_some(prefixes), keyspace, refusal })
+        let (own, others) = self.prefixes(store);
+        let grant =
+            format!("the prefixes {own:?} that Account {account} is granted in ClusterSecretStore {store}");
+        Ok(Keys::within(keyspace, &own, &others, grant))
     }
 
     /// Checks the one address that a namespace's own store chooses. All others are the clouds' own.
     pub(crate) fn check_server(&self, provider: &Provider) -> Result<(), Failure> {
+        self.check_not_departed()?;
         let address = if let Some(vault) = &provider.vault {
             parse_address(&vault.server)?
         } else if let Some(settings) = &provider.azurekv {
@@ -75,9 +177,9 @@ impl Fence {
         } else {
             return Ok(());
         };
-        let Some(account) = &self.account else { return Ok(()) };
+        let Tenure::Owned { account, granted } = &self.tenure else { return Ok(()) };
         let mut allowed =
-            self.grants.endpoints.iter().filter_map(|it| Url::parse(kubernetes::canonical(it)).ok());
+            granted.endpoints.iter().filter_map(|it| Url::parse(kubernetes::canonical(it)).ok());
         if allowed.any(|endpoint| endpoint.origin() == address.origin()) {
             return Ok(());
         }
@@ -88,89 +190,84 @@ impl Fence {
     }
 }
 
-/// The part of one store that may be read.
-pub(crate) struct Keys {
-    pub(crate) keyspace: Keyspace,
-    /// `None` for all of it.
-    prefixes: Option<Vec<String>>,
-    refusal: String,
-}
-
-impl Keys {
-    pub(crate) fn all(keyspace: Keyspace) -> Self {
-        Self { keyspace, prefixes: None, refusal: String::new() }
-    }
-
-    pub(crate) fn is_fenced(&self) -> bool {
-        self.prefixes.is_some()
-    }
-
-    /// The normalised `key`, if it may be read.
-    pub(crate) fn admit(&self, key: &str, version: &str) -> Result<String, Failure> {
-        // Some stores take the version in the path.
-        let name = version.strip_prefix("uuid/").unwrap_or(version);
-        if name.starts_with('.')
-            || !name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
-        {
-            return Err(Failure::invalid(format!(
-                "version {version:?} can only have letters, digits, '-', '_' and '.'"
-            )));
-        }
-        let normalised =
-            self.keyspace.normalise(key).map_err(|failure| failure.at(format!("key {key:?}")))?;
-        if self.covers(&normalised) {
-            Ok(normalised)
-        } else {
-            Err(Failure::invalid(format!("key {key:?} is {}", self.refusal)))
-        }
-    }
-
-    /// Whether a normalised key may be read.
-    pub(crate) fn covers(&self, key: &str) -> bool {
-        let Some(prefixes) = &self.prefixes else { return true };
-        self.keyspace.names(key).iter().all(|name| prefixes.iter().any(|prefix| is_under(name, prefix)))
-    }
-
-    /// What the keys start with that a search under `path` may return.
-    pub(crate) fn roots(&self, path: &str) -> Result<Vec<String>, Failure> {
-        let normalised =
-            self.keyspace.normalise(path).map_err(|failure| failure.at(format!("path {path:?}")))?;
-        let root = self.keyspace.comparable(&normalised);
-        let Some(prefixes) =
-            self.prefixes.as_ref().filter(|list| !list.iter().any(|prefix| is_under(&root, prefix)))
-        else {
-            return Ok(vec![root]);
-        };
-        let roots: Vec<String> =
-            prefixes.iter().filter(|prefix| prefix.starts_with(&root)).cloned().collect();
-        if roots.is_empty() {
-            Err(Failure::invalid(format!("path {path:?} is {}", self.refusal)))
-        } else {
-            Ok(roots)
-        }
-    }
-}
-
-/// `teams/blue` covers `teams/blue/db`, and not `teams/blue-green/db`.
-fn is_under(name: &str, prefix: &str) -> bool {
-    name.strip_prefix(prefix).is_some_and(|rest| {
-        rest.is_empty() || rest.starts_with('/') || !prefix.ends_with(char::is_alphanumeric)
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, from_value};
 
     use super::*;
 
-    fn fence(grants: Value) -> Fence {
-        Fence { account: Some("blue".into()), is_live: true, grants: from_value(grants).unwrap() }
+    /// The fence of Account blue, beside an Account that is granted `others`.
+    fn fence_beside(granted: Value, others: Value) -> Fence {
+        let mut grants = Grants::default();
+        grants.set("other", &from_value::<Vec<_>>(others).unwrap());
+        let tenure = Tenure::Owned { account: "blue".into(), granted: from_value(granted).unwrap() };
+        Fence::new("blue-1", BTreeMap::new(), tenure, grants.into())
+    }
+
+    fn fence(granted: Value) -> Fence {
+        fence_beside(granted, json!([]))
+    }
+
+    fn grant(prefixes: &[&str]) -> Value {
+        json!([{ "name": "s", "keyPrefixes": prefixes }])
+    }
+
+    fn keys_beside(provider: &Value, own: &[&str], others: &[&str]) -> Keys {
+        let scope = StoreScope::of(&json!({ "provider": provider }));
+        fence_beside(json!({ "stores": grant(own) }), grant(others)).keys("s", Some(&scope)).unwrap()
     }
 
     fn keys(provider: &Value, prefix: &str) -> Keys {
-        let fence = fence(json!({ "stores": [{ "name": "s", "keyPrefixes": [prefix] }] }));
-        fence.keys("s", Keyspace::of(provider)).unwrap()
+        keys_beside(provider, &[prefix], &[])
+    }
+
+    #[test]
+    fn the_longest_prefix_owns_a_key() {
+        let (plain, azure) = (json!({}), json!({ "azurekv": {} }));
+        let (aws, ssm) = (json!({ "aws": {} }), json!({ "aws": { "service": "ParameterStore" } }));
+        for (provider, own, other, key, allowed) in [
+            (&plain, &["blue-"][..], "blue-green-", "blue-db", true),
+            (&plain, &["blue-"], "blue-green-", "blue-green-db", false),
+            (&plain, &["blue-green-"], "blue-", "blue-green-db", true),
+            (&plain, &["a-", "a-b-c-"], "a-b-", "a-b-c-db", true),
+            (&plain, &["a-", "a-b-c-"], "a-b-", "a-b-db", false),
+            (&plain, &["common/"], "common/", "common/db", true),
+            (&plain, &["common"], "common/", "common/db", true),
+            (&plain, &[""], "red/", "red/db", false),
+            (&plain, &[""], "red", "red-2/db", true),
+            (&plain, &["blue-"], "Blue-green-", "blue-green-db", true),
+            (&azure, &["blue-"], "Blue-green-", "cert/blue-GREEN-db", false),
+            (&aws, &["blue-"], "blue-green", "arn:aws:secretsmanager:r:1:secret:blue-green-AbCdEf", false),
+            (&ssm, &["a/"], "/a/b", "/a/b:3", false),
+            (&ssm, &["a/"], "/a/b", "/a/b ", false),
+        ] {
+            let admitted = keys_beside(provider, own, &[other]).admit(key, "");
+            assert_eq!(admitted.is_ok(), allowed, "{key} under {own:?}, beside {other}");
+        }
+        let keys = keys_beside(&plain, &["a-", "a-b-c-"], &["a-b-"]);
+        assert_eq!(["", "a-b-", "a-b-d"].map(|path| keys.roots(path).is_ok()), [true, true, false]);
+    }
+
+    #[test]
+    fn an_unowned_namespace_reaches_a_granted_store_only_by_its_conditions() {
+        let mut grants = Grants::default();
+        grants.set("blue", &from_value::<Vec<_>>(grant(&[])).unwrap());
+        let labels = [("tier".into(), "infra".into()), (keys::ACCOUNT.into(), String::new())].into();
+        let fence = Fence::new("ingress", labels, Tenure::Unowned, grants.into());
+        let having = |key| json!({ "matchExpressions": [{ "key": key, "operator": "Exists" }] });
+        for (store, conditions, allowed) in [
+            ("ungranted", json!([]), true),
+            ("s", json!([]), false),
+            ("s", json!([{}]), false),
+            ("s", json!([{ "namespaces": ["other"] }]), false),
+            ("s", json!([{ "namespaces": ["ingress"] }]), true),
+            ("s", json!([{ "namespaceRegexes": ["^ing"] }]), true),
+            ("s", json!([{ "namespaceSelector": having("tier") }]), true),
+            ("s", json!([{ "namespaceSelector": having(keys::ACCOUNT) }]), false),
+        ] {
+            let scope = StoreScope::of(&json!({ "conditions": conditions }));
+            assert_eq!(fence.keys(store, Some(&scope)).is_ok(), allowed, "{store} {conditions}");
+        }
     }
 
     #[test]
@@ -227,7 +324,7 @@ mod tests {
         let fence = fence(
             json!({ "stores": [{ "name": "all", "keyPrefixes": [""] }, { "name": "none", "keyPrefixes": [] }] }),
         );
-        let covers = |store| fence.keys(store, Keyspace::Plain).map(|keys| keys.covers("key")).ok();
+        let covers = |store| fence.keys(store, None).map(|keys| keys.covers("key")).ok();
         assert_eq!(["all", "none", "other"].map(covers), [Some(true), Some(false), None]);
     }
 
@@ -257,5 +354,12 @@ mod tests {
         };
         assert_eq!(print(&["a/", "b/"], &[]), print(&["b/", "a/"], &["c/"]));
         assert_ne!(print(&["a/", "b/"], &[]), print(&["a/"], &[]));
+
+        let beside = |other| {
+            fence_beside(json!({ "stores": grant(&["a/"]) }), grant(&[other]))
+                .fingerprint(&["s".into()].into())
+        };
+        assert_eq!(beside("b/"), digest(&json!(["blue", [["s", "a/"]]])), "stored Secrets bear this one");
+        assert_ne!(beside("b/"), beside("a/b/"));
     }
 }

@@ -3,15 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use kube::core::{Selector, SelectorExt};
 use stallage_api::secrets::{CaKind, DeletionPolicy, Find, RemoteRef, SourceRef, TemplateAs};
-use stallage_platform::NamespaceRecord;
 
 use crate::Shared;
 use crate::content::{Fetched, Source};
 use crate::failure::{Failure, Kind};
-use crate::fence::{Fence, Keys};
+use crate::fence::Fence;
 use crate::lanes::Lane;
+use crate::prefixes::Keys;
 use crate::provider::{Calls, Credentials, Search};
 use crate::records::{ExternalRecord, StoreRecord, store_title};
 use crate::values::{self, Payload, Values};
@@ -44,9 +43,10 @@ impl<'a> Fetch<'a> {
         fence: &Fence,
         lane: &Arc<Lane>,
     ) -> Result<Self, Failure> {
+        fence.check_not_departed()?;
         let mut readers = HashMap::new();
         for key in external.stores() {
-            let reader = open(shared, &key, external.namespace(), fence, lane)?;
+            let reader = open(shared, &key, fence, lane)?;
             readers.insert(key, Arc::new(reader));
         }
         let fetch = Self { shared, external, readers, read: HashMap::new(), bytes: 0 };
@@ -225,46 +225,26 @@ impl<'a> Fetch<'a> {
     }
 }
 
-fn open(
-    shared: &Shared,
-    key: &str,
-    namespace: &str,
-    fence: &Fence,
-    lane: &Arc<Lane>,
-) -> Result<Reader, Failure> {
+fn open(shared: &Shared, key: &str, fence: &Fence, lane: &Arc<Lane>) -> Result<Reader, Failure> {
     let (title, is_own) = (store_title(key), key.contains('/'));
     let Some(store) = shared.records.store(key) else {
         // Whether a store exists is no business of an Account that is not granted it.
         if !is_own {
-            fence.keys(key, crate::keyspace::Keyspace::Plain)?;
+            fence.keys(key, None)?;
         }
         return Err(Failure::invalid(format!("{title} does not exist: create it")));
     };
     let keys =
-        if is_own { Keys::all(store.keyspace.clone()) } else { fence.keys(key, store.keyspace.clone())? };
+        if is_own { Keys::all(store.scope.keyspace.clone()) } else { fence.keys(key, Some(&store.scope))? };
     if let Some(fault) = &store.fault {
         return Err(fault.clone().at(title));
     }
     if is_own {
         fence.check_server(&store.spec.provider).map_err(|failure| failure.at(&title))?;
-    } else if !shared.platform.namespaces.get(namespace).is_some_and(|namespace| serves(&store, &namespace)) {
+    } else if !fence.meets_conditions(&store.scope) {
         return Err(Failure::invalid(format!(
-            "the conditions of {title} leave out this namespace: ask an administrator"
+            "the conditions of {title} leave out this namespace: ask an administrator to add it to the store's spec.conditions"
         )));
     }
     Ok(Reader { calls: Calls::new(lane.clone(), &store.spec.retry_settings), store, keys })
-}
-
-fn serves(store: &StoreRecord, namespace: &NamespaceRecord) -> bool {
-    let conditions = &store.spec.conditions;
-    conditions.is_empty()
-        || conditions.iter().any(|condition| {
-            let selector =
-                condition.namespace_selector.clone().and_then(|selector| Selector::try_from(selector).ok());
-            let mut patterns =
-                condition.namespace_regexes.iter().filter_map(|pattern| values::regexp(pattern).ok());
-            condition.namespaces.contains(&namespace.name)
-                || selector.is_some_and(|selector| selector.matches(&namespace.labels))
-                || patterns.any(|pattern| pattern.is_match(&namespace.name))
-        })
 }

@@ -1,5 +1,6 @@
 //! The modes, and what each registers in the cluster.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -8,12 +9,12 @@ use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
 use serde_json::{Value, json};
-use stallage_api::keys;
 use stallage_api::secrets::{ClusterSecretStore, ExternalSecret, GROUP, SecretStore, definition};
-use stallage_platform::install::{self, Installation, is_managed};
-use stallage_platform::{Cluster, Controller, Error, Next, Queue, Reconciler, Term, path};
+use stallage_platform::install::{self, Installation, Reach, is_managed};
+use stallage_platform::json::text;
+use stallage_platform::{Cluster, Controller, Error, Next, Platform, Queue, Reconciler, Term, path};
 
-use crate::finalizers;
+use crate::store_guard;
 
 const WEBHOOKS: &str = "stallage-secrets";
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
@@ -26,7 +27,7 @@ pub enum Mode {
     Auto,
     /// Stallage installs the CRDs, and syncs.
     Builtin,
-    /// External Secrets Operator syncs, and Stallage only admits.
+    /// External Secrets Operator syncs, and Stallage holds its objects to the grants.
     External,
     Off,
 }
@@ -86,17 +87,10 @@ pub fn manifests(installation: &Installation, mode: Mode) -> Vec<Value> {
                 definition::<ExternalSecret>(),
                 definition::<SecretStore>(),
                 definition::<ClusterSecretStore>(),
-                presetting(installation),
             ]
         }
-        // The kinds are the operator's, so nothing outside the Spaces may wait on Stallage.
         Mode::External => {
-            webhook["rules"][0]["resources"] = json!(["externalsecrets", "secretstores", "pushsecrets"]);
-            webhook["namespaceSelector"] =
-                json!({ "matchExpressions": [{ "key": keys::ACCOUNT, "operator": "Exists" }] });
-            if let Value::Array(conditions) = &mut webhook["matchConditions"] {
-                conditions.push(installation.unreserved_expression());
-            }
+            configuration["webhooks"] = operator_s_webhooks(installation, webhook).into();
             Vec::new()
         }
     };
@@ -110,43 +104,65 @@ pub fn manifests(installation: &Installation, mode: Mode) -> Vec<Value> {
     objects
 }
 
-/// It fails open, since a sync sets the finalizers too.
-fn presetting(installation: &Installation) -> Value {
-    let mut configuration = installation.validation_at::<ExternalSecret>(finalizers::ENDPOINT);
-    (configuration["kind"], configuration["metadata"]["name"]) =
-        ("MutatingWebhookConfiguration".into(), WEBHOOKS.into());
-    let webhook = &mut configuration["webhooks"][0];
-    webhook["rules"][0]["operations"] = json!(["CREATE"]);
-    (webhook["failurePolicy"], webhook["timeoutSeconds"]) = ("Ignore".into(), 2.into());
-    webhook["matchConditions"] = json!([]);
-    configuration
+/// Copies of `webhook` for Spaces and for other namespaces. The kinds are the operator's, so nothing outside the
+/// Spaces may wait on Stallage.
+fn operator_s_webhooks(installation: &Installation, webhook: &Value) -> Vec<Value> {
+    let (mut in_spaces, mut outside) = (webhook.clone(), webhook.clone());
+    in_spaces["rules"][0]["resources"] = json!(["externalsecrets", "secretstores", "pushsecrets"]);
+    if let Value::Array(conditions) = &mut in_spaces["matchConditions"] {
+        conditions.push(installation.unreserved_expression());
+    }
+    outside["rules"][0]["resources"] = json!(["externalsecrets", "pushsecrets"]);
+    (outside["failurePolicy"], outside["timeoutSeconds"]) = ("Ignore".into(), 2.into());
+
+    let entry = |webhook: &Value, prefix: &str, selector: Value| {
+        let mut entry = webhook.clone();
+        entry["name"] = format!("{prefix}{}", text(&webhook["name"])).into();
+        entry["namespaceSelector"] = selector;
+        entry
+    };
+    let spaces = Reach::AllAccountsBut(BTreeSet::new()).selectors().into_iter();
+    let others = [("unowned.unlabelled.", Reach::Unlabelled), ("unowned.disowned.", Reach::Disowned)];
+    (spaces.map(|(prefix, selector)| entry(&in_spaces, prefix, selector)))
+        .chain(others.map(|(prefix, reach)| entry(&outside, prefix, reach.selector())))
+        .collect()
 }
 
-/// The controller that removes the webhooks of an earlier mode. CRDs and roles stay, as they do on uninstalling.
-pub(crate) fn sweeper(cluster: &Cluster, mode: Mode) -> Controller {
-    let mut paths = vec![path::of::<MutatingWebhookConfiguration>(WEBHOOKS)];
-    paths.extend((mode == Mode::Off).then(|| path::of::<ValidatingWebhookConfiguration>(WEBHOOKS)));
+/// The controller that removes the webhooks and guards that `mode` lacks. CRDs and roles stay, as on uninstalling.
+pub(crate) fn sweeper(platform: &Arc<Platform>, mode: Mode) -> Controller {
     Controller::new(
         "secrets-mode",
         1,
         Queue::default(),
-        Arc::new(Sweeper { cluster: cluster.clone(), paths }),
+        Arc::new(Sweeper { platform: platform.clone(), mode }),
     )
 }
 
 struct Sweeper {
-    cluster: Cluster,
-    paths: Vec<String>,
+    platform: Arc<Platform>,
+    mode: Mode,
 }
 
 #[async_trait]
 impl Reconciler for Sweeper {
     fn begin(&self, _: &Term) -> Vec<String> {
-        self.paths.clone()
+        vec![WEBHOOKS.into()]
     }
 
-    async fn reconcile(&self, path: &str) -> Result<Next, Error> {
-        self.cluster.delete(path, &json!({})).optional::<Value>().await.map(|_| Next::OnChange)
+    async fn reconcile(&self, name: &str) -> Result<Next, Error> {
+        // Stallage 0.1 set `orphan` finalizers with this configuration.
+        let mut paths = vec![path::of::<MutatingWebhookConfiguration>(name)];
+        paths.extend((self.mode == Mode::Off).then(|| path::of::<ValidatingWebhookConfiguration>(name)));
+        let cluster = &self.platform.cluster;
+        for path in paths {
+            if let Some(stored) = cluster.get(&path).metadata_only().optional::<Value>().await? {
+                cluster.delete_exactly(&path, text(&stored["metadata"]["uid"])).await?;
+            }
+        }
+        if self.mode != Mode::External {
+            store_guard::withdraw(&self.platform).await?;
+        }
+        Ok(Next::OnChange)
     }
 }
 

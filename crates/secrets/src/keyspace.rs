@@ -42,6 +42,10 @@ impl Keyspace {
                 "a key cannot have . or .. segments, or any of % \\ ? #: write it out plainly",
             ));
         }
+        // A store may ignore such spaces, and would then read an ARN that the fence took for a name.
+        if key.trim_start() != key {
+            return Err(Failure::invalid("a key cannot start with a space: write it out plainly"));
+        }
         match self {
             Self::Vault { mount, versioned } => {
                 let key = key.strip_prefix(&format!("{mount}/")).map_or(key, |rest| {
@@ -73,7 +77,10 @@ impl Keyspace {
                     name.rsplit_once('-').filter(|(_, suffix)| suffix.len() == 6).map(|(stem, _)| stem);
                 std::iter::once(name).chain(stem).collect()
             }
-            (Self::ParameterStore, _, Some(name)) => vec![name],
+            // The service takes what follows a colon for a version or a label, and ignores spaces around a name.
+            (Self::ParameterStore, _, name) => {
+                name.unwrap_or(key).split(':').take(1).map(str::trim).collect()
+            }
             (Self::KeyVault, ..) => key.rsplit('/').take(1).collect(),
             _ => vec![key],
         };

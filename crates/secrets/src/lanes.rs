@@ -20,7 +20,7 @@ pub(crate) struct Lanes(Mutex<HashMap<String, Arc<Lane>>>);
 impl Lanes {
     /// A namespace that is no Account's has a lane to itself.
     pub(crate) fn of(&self, fence: &Fence, namespace: &str) -> Arc<Lane> {
-        let name = fence.account.clone().unwrap_or_else(|| format!("/{namespace}"));
+        let name = fence.account().map_or_else(|| format!("/{namespace}"), str::to_owned);
         let mut lanes = self.0.lock();
         if !lanes.contains_key(&name) {
             lanes.retain(|_, lane| {

@@ -2,16 +2,19 @@
 //!
 //! Internal to Stallage: nothing here is a stable interface.
 //!
-//! Every replica judges requests. In the builtin mode the leader also syncs, and judges again as it does.
+//! Every replica judges requests. In the builtin mode the leader also syncs, and judges again as it does. In the
+//! external mode it withholds from the operator what is granted no more.
 //!
-//! | Job                               | Decides                           | Does the I/O           |
-//! |-----------------------------------|-----------------------------------|------------------------|
-//! | Keep an Account to its grants     | `fence`, `keyspace`, `spec`       | `reviewer`, `fetch`    |
-//! | Read a store                      |                                   | `provider`, `sessions` |
-//! | Turn values into a Secret         | `values`, `template`, `content`   | `fetch`                |
-//! | Write it, and notice drift        | `claim`, `reach`, `finalizers`    | `writer`               |
-//! | Choose when                       | `triggers`, `schedule`, `lanes`   | `syncer`, `validator`  |
-//! | Tell users                        |                                   | `report`, `validator`  |
+//! | Job                               | Decides                                  | Does the I/O           |
+//! |-----------------------------------|------------------------------------------|------------------------|
+//! | Say what a namespace reaches      | `fence`, `grants`, `scope`               | `fences`               |
+//! | Keep an object to that            | `spec`, `prefixes`, `keyspace`           | `reviewer`, `fetch`    |
+//! | Stop the operator                 | `withholding`, `store_guard`             | `withholder`           |
+//! | Read a store                      |                                          | `provider`, `sessions` |
+//! | Turn values into a Secret         | `values`, `template`, `content`          | `fetch`                |
+//! | Write it, and notice drift        | `claim`, `reach`, `finalizers`           | `writer`               |
+//! | Choose when                       | `triggers`, `schedule`, `lanes`          | `syncer`, `validator`  |
+//! | Tell users                        |                                          | `report`, `validator`  |
 
 pub mod offline;
 
@@ -19,24 +22,31 @@ mod claim;
 mod content;
 mod failure;
 mod fence;
+mod fences;
 mod fetch;
 mod finalizers;
+mod grants;
 mod install;
 mod keyspace;
 mod lanes;
+mod prefixes;
 mod provider;
 mod reach;
 mod records;
 mod report;
 mod reviewer;
 mod schedule;
+mod scope;
 mod sessions;
 mod spec;
+mod store_guard;
 mod syncer;
 mod template;
 mod triggers;
 mod validator;
 mod values;
+mod withholder;
+mod withholding;
 mod writer;
 
 use std::sync::Arc;
@@ -44,6 +54,7 @@ use std::sync::Arc;
 use stallage_platform::{Capability, Platform};
 use stallage_serving::admission::VALIDATE;
 
+use crate::fences::Fences;
 pub use crate::install::{Mode, ModeError, manifests};
 use crate::lanes::Lanes;
 use crate::records::Records;
@@ -61,6 +72,7 @@ pub struct Settings {
 /// What the controllers of the builtin mode share.
 struct Shared {
     platform: Arc<Platform>,
+    fences: Fences,
     records: Records,
     sessions: Sessions,
     lanes: Lanes,
@@ -69,23 +81,28 @@ struct Shared {
 /// Starts this replica's part.
 pub async fn start(platform: &Arc<Platform>, Settings { mode, api_server }: Settings) -> Capability {
     tracing::info!(?mode, "external secrets");
-    let reviewer = |builtin| Arc::new(SecretsReviewer { platform: platform.clone(), builtin });
-    let mut capability = Capability::default();
-    if matches!(mode, Mode::External | Mode::Off) {
-        if mode == Mode::External {
-            capability.reviewers.push((VALIDATE, reviewer(None)));
-        }
-        capability.controllers.push(install::sweeper(&platform.cluster, mode));
+    let mut capability =
+        Capability { controllers: vec![install::sweeper(platform, mode)], ..Capability::default() };
+    if mode == Mode::Off {
         return capability;
     }
-    let shared = Arc::new(Shared {
-        platform: platform.clone(),
-        records: Box::pin(Records::start(&platform.cluster)).await,
-        sessions: Sessions::new(platform, api_server.into()),
-        lanes: Lanes::default(),
-    });
-    capability.controllers = vec![validator::controller(&shared), syncer::controller(&shared)];
-    capability.reviewers =
-        vec![(VALIDATE, reviewer(Some(shared))), (finalizers::ENDPOINT, Arc::new(finalizers::Presetter))];
+    let fences = Fences::follow(platform);
+    let builtin = if mode == Mode::External {
+        capability.controllers.push(withholder::controller(platform, &fences));
+        None
+    } else {
+        let shared = Arc::new(Shared {
+            platform: platform.clone(),
+            fences: fences.clone(),
+            records: Box::pin(Records::start(&platform.cluster)).await,
+            sessions: Sessions::new(platform, api_server.into()),
+            lanes: Lanes::default(),
+        });
+        capability.controllers.extend([validator::controller(&shared), syncer::controller(&shared)]);
+        Some(shared)
+    };
+    capability
+        .reviewers
+        .push((VALIDATE, Arc::new(SecretsReviewer { platform: platform.clone(), fences, builtin })));
     capability
 }

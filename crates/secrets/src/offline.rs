@@ -1,13 +1,18 @@
 //! What can be said of the three kinds without asking a cluster.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde_json::Value;
 use stallage_api::FieldError;
 use stallage_platform::AccountRecord;
-use stallage_platform::json::text;
+use stallage_platform::json::{namespace, text};
 
-use crate::fence::Fence;
-use crate::keyspace::Keyspace;
+pub use crate::fence::{Fence, Tenure};
+pub use crate::grants::Grants;
+use crate::scope::StoreScope;
 use crate::spec::{self, check_entries, check_store, check_target};
+use crate::withholding;
 
 /// Finds a ClusterSecretStore by name.
 pub type Stores<'a, 'b> = &'b dyn Fn(&str) -> Option<&'a Value>;
@@ -21,29 +26,29 @@ pub fn faults(object: &Value) -> Vec<FieldError> {
 
 /// Why an ExternalSecret or a SecretStore would be refused in a Space of `owner`, where Stallage syncs.
 pub fn objection(object: &Value, owner: &AccountRecord, stores: Stores<'_, '_>) -> Option<String> {
+    let tenure = Tenure::of(Some(&owner.name), Some(owner));
+    let fence = Fence::new(namespace(object), BTreeMap::new(), tenure, Arc::default());
     let target = check_target(&object["spec"]).err().map(|failure| failure.to_string());
-    target.or_else(|| breach(object, &Fence::new(Some(owner.name.clone()), Some(owner)), stores, false))
+    target.or_else(|| breach(object, &fence, stores, false))
 }
 
-/// How one that is stored reaches beyond today's grants, where External Secrets Operator syncs and nothing else
-/// looks at it again.
-pub fn overreach(
-    object: &Value,
-    account: &str,
-    record: Option<&AccountRecord>,
-    stores: Stores<'_, '_>,
-) -> Option<String> {
-    // A store that is missing has nothing to reach.
-    let find = |name: &str| stores(name).or(Some(&Value::Null));
-    breach(object, &Fence::new(Some(account.into()), record), &find, true)
+/// How one that is stored reaches beyond `fence`, where External Secrets Operator syncs.
+pub fn overreach(object: &Value, fence: &Fence, stores: Stores<'_, '_>) -> Option<String> {
+    breach(&withholding::as_written(object.clone()), fence, stores, true)
+}
+
+/// Whether Stallage has stopped the operator from acting on `object`.
+pub fn is_withheld(object: &Value) -> bool {
+    withholding::withheld(text(&object["kind"]), &object["spec"]) == object["spec"]
+        && object["metadata"]["annotations"][withholding::CAUSE].is_string()
 }
 
 fn breach(object: &Value, fence: &Fence, stores: Stores<'_, '_>, is_last_check: bool) -> Option<String> {
-    let keyspace = |name: &str| stores(name).map(|store| Keyspace::of(&store["spec"]["provider"]));
+    let scope = |name: &str| stores(name).map(|store| StoreScope::of(&store["spec"]));
     let verdict = if object["kind"] == "SecretStore" {
         check_store(&object["spec"], fence)
     } else {
-        check_entries(&object["spec"], fence, &keyspace, is_last_check)
+        check_entries(&object["spec"], fence, &scope, is_last_check)
     };
     verdict.err().map(|failure| failure.to_string())
 }

@@ -17,12 +17,12 @@ use stallage_api::secrets::{
 };
 use stallage_platform::install::digest;
 use stallage_platform::watch::Source;
-use stallage_platform::{Cache, Cluster, Error, Platform, cache_key, path};
+use stallage_platform::{Cache, Cluster, Platform, cache_key, path};
 
 use crate::claim::{MANAGED, SecretRecord};
 use crate::failure::Failure;
-use crate::fence::Fence;
-use crate::keyspace::Keyspace;
+use crate::scope::StoreScope;
+use crate::withholding;
 
 pub(crate) struct Records {
     /// Indexed by the keys of their stores.
@@ -74,13 +74,6 @@ impl Records {
     }
 }
 
-/// The fence around `namespace`, as the caches show it.
-pub(crate) async fn fence_of(platform: &Platform, namespace: &str) -> Result<Fence, Error> {
-    let account = platform.owner_of(namespace).await?;
-    let record = account.as_deref().and_then(|account| platform.accounts.get(account));
-    Ok(Fence::new(account, record.as_deref()))
-}
-
 #[derive(Deserialize)]
 struct Parts {
     metadata: ObjectMeta,
@@ -122,7 +115,10 @@ pub(crate) struct ExternalRecord {
 impl ExternalRecord {
     pub(crate) fn parse(object: &RawValue) -> serde_json::Result<Self> {
         let Parts { metadata, spec, status } = Parts::parse(object)?;
-        let (spec, fault) = judged(secrets::decode("spec", &spec), ExternalSecretSpec::quick_faults);
+        let (spec, fault) = judged(
+            secrets::decode("spec", &withholding::restored("ExternalSecret", &spec)),
+            ExternalSecretSpec::quick_faults,
+        );
         let marks = digest(&json!([metadata.labels, metadata.annotations]));
         let version = format!("{}-{marks}", metadata.generation.unwrap_or_default());
         let object = ExternalSecret { metadata, spec, status: serde_json::from_value(status).ok() };
@@ -184,7 +180,7 @@ pub(crate) struct StoreRecord {
     pub(crate) spec: SecretStoreSpec,
     pub(crate) status: StoreStatus,
     pub(crate) fault: Option<Failure>,
-    pub(crate) keyspace: Keyspace,
+    pub(crate) scope: StoreScope,
     /// Whether it takes credentials from the namespace that uses it.
     pub(crate) is_referent: bool,
 }
@@ -196,12 +192,13 @@ impl StoreRecord {
             is_local || value.as_object().is_some_and(|fields| fields.values().any(lacks_namespace))
         }
         let Parts { metadata, spec: raw, status } = Parts::parse(object)?;
+        let raw = withholding::restored("SecretStore", &raw);
         let (name, namespace) = (metadata.name.clone().unwrap_or_default(), metadata.namespace.as_deref());
         let (spec, fault) =
             judged(secrets::decode("spec", &raw), |spec: &SecretStoreSpec| spec.faults(namespace));
         Ok(Self {
             key: cache_key(namespace.unwrap_or_default(), &name),
-            keyspace: Keyspace::of(&raw["provider"]),
+            scope: StoreScope::of(&raw),
             is_referent: namespace.is_none() && lacks_namespace(&raw["provider"]),
             status: serde_json::from_value(status).unwrap_or_default(),
             metadata,

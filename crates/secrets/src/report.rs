@@ -15,7 +15,6 @@ use crate::lanes::Lane;
 use crate::records::ExternalRecord;
 use crate::writer::Writer;
 
-const MAX_MESSAGE: usize = 2000;
 const HELD_BACK: &str = "secret synced before the last edit, which refreshPolicy CreatedOnce or a zero \
                          refreshInterval holds back: delete the Secret, or refresh OnChange, to apply it";
 
@@ -57,8 +56,7 @@ async fn write(
     // If it has changed meanwhile, it is queued again.
     let is_same = |now: &Arc<ExternalRecord>| now.uid() == synced.uid() && now.version == synced.version;
     let Some(external) = shared.records.externals.get(&synced.key).filter(is_same) else { return Ok(None) };
-    let metadata =
-        Writer { shared, external: &external }.settle_finalizers(&external.object.metadata).await?;
+    let metadata = Writer { shared, external: &external }.remove_leftovers(true).await?;
     let old = external.object.status.clone().unwrap_or_default();
     // Whole seconds, as they are stored.
     let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
@@ -109,10 +107,7 @@ fn next_status(
         Ok(Outcome::Missing) => {
             Finding::ready("SecretMissing", "secret will not be created due to CreationPolicy=Merge")
         }
-        Err(failure) => Finding::not_ready(
-            "SecretSyncedError",
-            failure.to_string().chars().take(MAX_MESSAGE).collect::<String>(),
-        ),
+        Err(failure) => Finding::not_ready("SecretSyncedError", failure.shortened()),
     };
     new.conditions = status::conditions(&old.conditions, vec![finding], generation, now);
     if let Ok(outcome) = outcome

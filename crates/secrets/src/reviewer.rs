@@ -13,17 +13,19 @@ use stallage_platform::{Error, Platform, path};
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Review, Reviewer};
 
-use crate::Shared;
 use crate::failure::Failure;
 use crate::fence::Fence;
-use crate::keyspace::Keyspace;
+use crate::fences::Fences;
+use crate::scope::StoreScope;
 use crate::spec::{
-    check_entries, check_generator, check_store, check_target, cluster_store, entries, faults, provider,
+    check_entries, check_push, check_store, check_target, cluster_stores, entries, faults, provider,
     store_key, store_of,
 };
+use crate::{Shared, withholding};
 
 pub(crate) struct SecretsReviewer {
     pub(crate) platform: Arc<Platform>,
+    pub(crate) fences: Fences,
     /// `None` if External Secrets Operator syncs.
     pub(crate) builtin: Option<Arc<Shared>>,
 }
@@ -34,30 +36,40 @@ impl Reviewer for SecretsReviewer {
         let Some(object) = review.object.filter(|_| review.resource.group == GROUP) else {
             return Ok(Admitted::default());
         };
+        let forbidden =
+            |failure: Failure| Refusal::forbidden(&review.group_resource(), &review.name, failure);
         let object: Value = serde_json::from_str(object.get()).map_err(Error::from)?;
-        let account = if review.namespace.is_empty() {
-            None
-        } else {
-            self.platform.owner_of(&review.namespace).await?
+        if let Some(old) = review.old_object.filter(|_| self.builtin.is_none()) {
+            let old: Value = serde_json::from_str(old.get()).map_err(Error::from)?;
+            let (kind, old, new) = (text(&object["kind"]), &old["spec"], &object["spec"]);
+            // Withholding always passes and restoring needs only the grant, even if the object is older than a rule.
+            if *new == withholding::withheld(kind, old) {
+                return Ok(Admitted::default());
+            } else if *new == withholding::restored(kind, old) {
+                let objection = self.fences.read_objection(&object).await?;
+                return objection.map_or_else(|| Ok(Admitted::default()), |failure| Err(forbidden(failure)));
+            }
+        }
+        let object = withholding::as_written(object);
+        let fence = match review.namespace.as_str() {
+            "" => Fence::default(),
+            namespace if self.builtin.is_some() => self.fences.current(namespace).await?,
+            namespace => self.fences.read(namespace).await?,
         };
-        let faults = self.faults(review, &object, account.is_some()).await;
+        let faults = self.faults(review, &object, fence.account().is_some()).await;
         if !faults.is_empty() {
             return Err(Refusal::invalid(GROUP, text(&object["kind"]), &review.name, &faults));
         }
-        let Some(account) = account else { return Ok(Admitted::default()) };
-
-        // A sync judges again, so in the builtin mode the cache may admit. It may not refuse: a grant can be new.
-        if self.builtin.is_some() {
-            let fence = Fence::new(Some(account.clone()), self.platform.accounts.get(&account).as_deref());
-            if self.judge(review, &object["spec"], &fence, true).await.is_ok() {
-                return Ok(Admitted::default());
-            }
-        }
-        let record = self.platform.read_account(&account).await?;
-        match self.judge(review, &object["spec"], &Fence::new(Some(account), record.as_ref()), false).await {
-            Ok(()) => Ok(Admitted::default()),
-            Err(failure) => Err(Refusal::forbidden(&review.group_resource(), &review.name, failure)),
-        }
+        // A sync judges again, so in the builtin mode the caches may admit. They may not refuse: a grant can be new.
+        let fence = if self.builtin.is_none() {
+            fence
+        } else if self.judge(review, &object["spec"], &fence, true).await.is_ok() {
+            return Ok(Admitted::default());
+        } else {
+            self.fences.read(&review.namespace).await?
+        };
+        self.judge(review, &object["spec"], &fence, false).await.map_err(forbidden)?;
+        Ok(Admitted::default())
     }
 }
 
@@ -96,54 +108,43 @@ impl SecretsReviewer {
         match review.resource.resource.as_str() {
             "secretstores" => check_store(spec, fence),
             "pushsecrets" => {
-                check_generator(&spec["selector"]["generatorRef"])?;
-                if items(&spec["secretStoreRefs"]).iter().any(|store| store["kind"] == "ClusterSecretStore") {
-                    return Err(Failure::invalid(
-                        "a grant is only for reading: push to a SecretStore of this Space",
-                    ));
-                }
-                Ok(())
+                let scopes = self.scopes(review, spec, fence, cached).await?;
+                check_push(spec, fence, &|store| scopes.get(store).cloned())
             }
             "externalsecrets" => {
-                check_target(spec)?;
                 // One store of another controller makes the whole ExternalSecret that controller's.
                 let stores: BTreeSet<_> = entries(spec)
                     .iter()
                     .map(|(_, entry)| store_key(&review.namespace, store_of(spec, entry)))
                     .collect();
                 let is_last = stores.iter().any(|store| self.is_last_check(store));
-                if is_last {
-                    self.check_operator_s_target(review, spec).await?;
-                }
-                let mut keyspaces = BTreeMap::new();
-                for (_, entry) in entries(spec) {
-                    // Only a granted store is looked up, so that a spec cannot make Stallage read without end.
-                    if let Some(store) = cluster_store(store_of(spec, entry))
-                        && !keyspaces.contains_key(store)
-                        && fence.keys(store, Keyspace::Plain).is_ok()
-                    {
-                        keyspaces.insert(store, self.keyspace(review, store, cached).await?);
+                if fence.is_owned() {
+                    check_target(spec)?;
+                    if is_last {
+                        self.check_operator_s_target(review, spec).await?;
                     }
                 }
-                check_entries(spec, fence, &|store| keyspaces.get(store).cloned().flatten(), is_last)
+                let scopes = self.scopes(review, spec, fence, cached).await?;
+                check_entries(spec, fence, &|store| scopes.get(store).cloned(), is_last)
             }
             _ => Ok(()),
         }
     }
 
-    /// `None` if there is no such ClusterSecretStore.
-    async fn keyspace(
+    /// The ClusterSecretStores that `spec` names, as far as they exist.
+    async fn scopes(
         &self,
         review: &Review<'_>,
-        store: &str,
+        spec: &Value,
+        fence: &Fence,
         cached: bool,
-    ) -> Result<Option<Keyspace>, Error> {
-        if let Some(shared) = self.builtin.as_ref().filter(|_| cached) {
-            return Ok(shared.records.store(store).map(|record| record.keyspace.clone()));
-        }
-        let stores = format!("{}/clustersecretstores", path::group_version(GROUP, &review.resource.version));
-        let found: Option<Value> = self.platform.cluster.get(&path::item(&stores, store)).optional().await?;
-        Ok(found.map(|store| Keyspace::of(&store["spec"]["provider"])))
+    ) -> Result<BTreeMap<String, StoreScope>, Error> {
+        let stores = cluster_stores(spec);
+        let Some(shared) = self.builtin.as_ref().filter(|_| cached) else {
+            return self.fences.read_scopes(&review.resource.version, stores, fence).await;
+        };
+        let records = stores.into_iter().filter_map(|store| shared.records.cluster_stores.get(store));
+        Ok(records.map(|store| (store.key.clone(), store.scope.clone())).collect())
     }
 
     /// The operator passes the guards, and would overwrite what a tenant may not.

@@ -2,14 +2,18 @@
 //!
 //! The fence reads untyped JSON, so that it also holds for External Secrets Operator's wider schema.
 
-use serde_json::Value;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
 use stallage_api::secrets::{self, ExternalSecretSpec, Provider, SecretStoreSpec, is_token_type};
 use stallage_api::{FieldError, keys};
 use stallage_platform::json::{items, text};
 
 use crate::failure::Failure;
 use crate::fence::Fence;
-use crate::keyspace::Keyspace;
+use crate::prefixes::Keys;
+use crate::scope::Scopes;
 use crate::template;
 
 /// The operator's generators that use no identity and no network.
@@ -33,6 +37,12 @@ pub(crate) fn store_of<'a>(spec: &'a Value, entry: &'a Value) -> &'a Value {
 
 pub(crate) fn cluster_store(store: &Value) -> Option<&str> {
     (store["kind"] == "ClusterSecretStore").then(|| text(&store["name"]))
+}
+
+/// The ClusterSecretStores that an ExternalSecret reads, or that a PushSecret writes to.
+pub(crate) fn cluster_stores(spec: &Value) -> BTreeSet<&str> {
+    let read = entries(spec).into_iter().map(|(_, entry)| store_of(spec, entry));
+    read.chain(items(&spec["secretStoreRefs"])).filter_map(cluster_store).collect()
 }
 
 pub(crate) fn store_key(namespace: &str, store: &Value) -> String {
@@ -62,40 +72,76 @@ pub(crate) fn faults(kind: &str, spec: &Value, namespace: Option<&str>) -> Vec<F
 }
 
 pub(crate) fn check_store(spec: &Value, fence: &Fence) -> Result<(), Failure> {
+    if fence.account().is_none() {
+        return Ok(());
+    }
     fence.check_server(&provider(spec).map_err(|fault| Failure::invalid(fault.to_string()))?)
 }
 
-/// Holds every entry of an ExternalSecret to the fence. `keyspace` knows the ClusterSecretStores that exist.
+/// Holds an ExternalSecret or a SecretStore that the operator acts on to what an administrator can withdraw.
+pub(crate) fn check_granted(object: &Value, fence: &Fence, scopes: Scopes<'_>) -> Result<(), Failure> {
+    if object["kind"] != "SecretStore" {
+        return check_keys(&object["spec"], fence, scopes, true);
+    }
+    fence.check_not_departed()?;
+    // Only the address is read, so that a field which a newer operator fills in stops no sync.
+    let provider = &object["spec"]["provider"];
+    let address = if provider["vault"].is_object() {
+        json!({ "vault": { "server": text(&provider["vault"]["server"]) } })
+    } else if provider["azurekv"].is_object() {
+        json!({ "azurekv": { "vaultUrl": text(&provider["azurekv"]["vaultUrl"]) } })
+    } else if provider["kubernetes"].is_object() {
+        json!({ "kubernetes": { "server": { "url": text(&provider["kubernetes"]["server"]["url"]) } } })
+    } else {
+        return Ok(());
+    };
+    check_store(&json!({ "provider": address }), fence)
+}
+
+/// Holds every entry of an ExternalSecret to the fence.
 pub(crate) fn check_entries(
     spec: &Value,
     fence: &Fence,
-    keyspace: &dyn Fn(&str) -> Option<Keyspace>,
+    scopes: Scopes<'_>,
     is_last_check: bool,
 ) -> Result<(), Failure> {
-    entries(spec).into_iter().try_for_each(|(field, entry)| {
-        let checked = check_generator(&entry["sourceRef"]["generatorRef"]).and_then(|()| {
-            cluster_store(store_of(spec, entry))
-                .map_or(Ok(()), |store| check_entry(entry, fence, store, keyspace(store), is_last_check))
-        });
-        checked.map_err(|failure| failure.at(&field))
-    })
+    if fence.is_owned() {
+        for (field, entry) in entries(spec) {
+            check_generator(&entry["sourceRef"]["generatorRef"]).map_err(|failure| failure.at(field))?;
+        }
+    }
+    check_keys(spec, fence, scopes, is_last_check)
 }
 
-fn check_entry(
-    entry: &Value,
-    fence: &Fence,
-    store: &str,
-    keyspace: Option<Keyspace>,
-    is_last_check: bool,
-) -> Result<(), Failure> {
-    let exists = keyspace.is_some();
-    let keys = fence.keys(store, keyspace.unwrap_or(Keyspace::Plain))?;
-    let only_chance = is_last_check && keys.is_fenced();
-    if only_chance && !exists {
-        return Err(Failure::invalid(format!(
-            "ClusterSecretStore {store} does not exist yet: create it first"
-        )));
+fn check_keys(spec: &Value, fence: &Fence, scopes: Scopes<'_>, is_last_check: bool) -> Result<(), Failure> {
+    fence.check_not_departed()?;
+    let keys_in = |store: &str| {
+        let scope = scopes(store);
+        let keys = fence.keys(store, scope.as_ref())?;
+        if is_last_check && keys.is_fenced() && scope.is_none() {
+            return Err(Failure::invalid(format!(
+                "ClusterSecretStore {store} does not exist yet: create it first"
+            )));
+        }
+        Ok(keys)
+    };
+    let mut known = BTreeMap::new();
+    for (field, entry) in entries(spec) {
+        let Some(store) = cluster_store(store_of(spec, entry)) else { continue };
+        let at = |failure: Failure| failure.at(&field);
+        let keys = match known.entry(store) {
+            Entry::Occupied(keys) => keys.into_mut(),
+            Entry::Vacant(place) => place.insert(keys_in(store).map_err(at)?),
+        };
+        // An unowned namespace has all of a store or nothing, so how it spells a key does not matter.
+        if fence.is_owned() {
+            check_entry(entry, keys, store, is_last_check).map_err(at)?;
+        }
     }
+    Ok(())
+}
+
+fn check_entry(entry: &Value, keys: &Keys, store: &str, is_last_check: bool) -> Result<(), Failure> {
     // In v1alpha1, an entry of dataFrom is a reference itself.
     for remote in
         [&entry["remoteRef"], &entry["extract"], entry].into_iter().filter(|it| it["key"].is_string())
@@ -103,7 +149,7 @@ fn check_entry(
         keys.admit(text(&remote["key"]), text(&remote["version"]))?;
     }
     if entry["find"].is_object() {
-        if only_chance {
+        if is_last_check && keys.is_fenced() {
             return Err(Failure::invalid(format!(
                 "External Secrets Operator would not keep a find within the prefixes granted in \
                      ClusterSecretStore {store}: name each key with data or extract"
@@ -114,7 +160,24 @@ fn check_entry(
     Ok(())
 }
 
-pub(crate) fn check_generator(generator: &Value) -> Result<(), Failure> {
+/// Holds a PushSecret, which only the operator acts on, to the fence.
+pub(crate) fn check_push(spec: &Value, fence: &Fence, scopes: Scopes<'_>) -> Result<(), Failure> {
+    fence.check_not_departed()?;
+    let mut shared = items(&spec["secretStoreRefs"]).iter().filter(|store| cluster_store(store).is_some());
+    if fence.is_owned() {
+        check_generator(&spec["selector"]["generatorRef"])?;
+        if shared.next().is_some() {
+            return Err(Failure::invalid("a grant is only for reading: push to a SecretStore of this Space"));
+        }
+    } else if shared.any(|store| store["labelSelector"].is_object()) && fence.has_granted_stores() {
+        return Err(Failure::invalid(
+            "a labelSelector could choose a ClusterSecretStore that holds the keys of Accounts: name each store",
+        ));
+    }
+    cluster_stores(spec).into_iter().try_for_each(|store| fence.keys(store, scopes(store).as_ref()).map(drop))
+}
+
+fn check_generator(generator: &Value) -> Result<(), Failure> {
     if generator.is_null() || HARMLESS_GENERATORS.contains(&text(&generator["kind"])) {
         return Ok(());
     }

@@ -13,7 +13,7 @@ use crate::fence::Fence;
 use crate::fetch::Fetch;
 use crate::lanes::Lane;
 use crate::reach::Reach;
-use crate::records::{ExternalRecord, fence_of};
+use crate::records::ExternalRecord;
 use crate::report::{self, Outcome};
 use crate::schedule::{self, Backoff};
 use crate::writer::Writer;
@@ -52,17 +52,13 @@ impl Reconciler for Syncer {
             self.backoff.reset(key);
             return Ok(Next::OnChange);
         };
-        let lane =
-            shared.lanes.of(&fence_of(&shared.platform, waiting.namespace()).await?, waiting.namespace());
+        let lane = shared.lanes.of(&shared.fences.current(waiting.namespace()).await?, waiting.namespace());
         let turn = lane.syncs.acquire().await;
         // The wait may have been long.
-        let Some(external) = shared.records.externals.get(key).filter(|external| self.is_ours(external))
-        else {
-            return Ok(Next::OnChange);
-        };
-        if external.object.metadata.deletion_timestamp.is_some() {
-            Box::pin(Writer { shared, external: &external }.settle_finalizers(&external.object.metadata))
-                .await?;
+        let Some(external) = shared.records.externals.get(key) else { return Ok(Next::OnChange) };
+        let is_ours = self.is_ours(&external);
+        if !is_ours || external.object.metadata.deletion_timestamp.is_some() {
+            Box::pin(Writer { shared, external: &external }.remove_leftovers(is_ours)).await?;
             return Ok(Next::OnChange);
         }
         // Boxed, so that those who wait take little memory.
@@ -96,7 +92,7 @@ impl Syncer {
         if let Some(fault) = &external.fault {
             return Err(fault.clone());
         }
-        let fence = fence_of(&shared.platform, external.namespace()).await?;
+        let fence = shared.fences.current(external.namespace()).await?;
         let fetch = Fetch::admit(shared, external, &fence, lane)?;
         let writer = Writer { shared, external };
         let cached = writer.cached();
@@ -116,7 +112,7 @@ impl Syncer {
         }
         let fetched = self.fetch(fetch, external, &fence, lane).await?;
         // A grant withdrawn during a slow fetch must stop this sync too.
-        Fetch::admit(shared, external, &fence_of(&shared.platform, external.namespace()).await?, lane)?;
+        Fetch::admit(shared, external, &shared.fences.current(external.namespace()).await?, lane)?;
 
         let (reach, is_empty) = (Reach::of(external, &fence, &fetched), fetched.is_empty());
         let content = if is_empty { Content::default() } else { compose(external, fetched, lane).await? };

@@ -18,9 +18,7 @@ pub(crate) fn of_syncs(shared: &Arc<Shared>, queue: &Queue, backoff: &Arc<Backof
 
     let retry = afresh.clone();
     records.externals.subscribe(move |change| {
-        let orphans =
-            [change.old, change.new].map(|it| it.map(|it| finalizers::orphans(&it.object.metadata)));
-        if orphans == [Some(true), Some(false)]
+        if change.new.is_some_and(|it| finalizers::corrected(&it.object.metadata, false).is_some())
             || change.alters(|it| (it.uid(), &it.version, it.object.metadata.deletion_timestamp.is_some()))
         {
             change.both().for_each(|external| retry(&external.key));
@@ -54,7 +52,7 @@ pub(crate) fn of_syncs(shared: &Arc<Shared>, queue: &Queue, backoff: &Arc<Backof
         }
     });
     let externals = records.externals.clone();
-    on_fence_change(shared, move |namespace| {
+    shared.fences.subscribe(move |namespace| {
         externals.in_namespace(namespace).iter().for_each(|it| afresh(&it.key));
     });
 }
@@ -69,19 +67,7 @@ pub(crate) fn of_validations(shared: &Arc<Shared>, queue: &Queue) {
         });
     }
     let (keys, stores) = (queue.clone(), shared.records.stores.clone());
-    on_fence_change(shared, move |namespace| {
+    shared.fences.subscribe(move |namespace| {
         stores.in_namespace(namespace).iter().for_each(|it| keys.add(&it.key));
-    });
-}
-
-/// Calls `listener` with each namespace whose owner, labels or grants change.
-fn on_fence_change(shared: &Shared, listener: impl Fn(&str) + Clone + Send + Sync + 'static) {
-    shared
-        .platform
-        .on_account_change(|change| change.alters(|it| (&it.spec.secrets, it.is_live())), listener.clone());
-    shared.platform.namespaces.subscribe(move |change| {
-        if change.alters(|it| &it.labels) {
-            change.new.iter().for_each(|namespace| listener(&namespace.name));
-        }
     });
 }

@@ -16,7 +16,7 @@ use crate::failure::{Failure, Kind};
 use crate::fence::Fence;
 use crate::lanes::Lane;
 use crate::provider::Calls;
-use crate::records::{StoreRecord, fence_of};
+use crate::records::StoreRecord;
 use crate::schedule::{self, Backoff};
 use crate::{Shared, triggers};
 
@@ -55,8 +55,8 @@ impl Reconciler for Validator {
         }
         let namespace = store.metadata.namespace.as_deref();
         let fence = match namespace {
-            Some(namespace) => fence_of(platform, namespace).await?,
-            None => Fence::new(None, None),
+            Some(namespace) => self.shared.fences.current(namespace).await?,
+            None => Fence::default(),
         };
         let lane = self.shared.lanes.of(&fence, key);
         let _turn = lane.syncs.acquire().await;

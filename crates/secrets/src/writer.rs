@@ -16,7 +16,7 @@ use crate::content::Content;
 use crate::failure::Failure;
 use crate::reach::Reach;
 use crate::records::ExternalRecord;
-use crate::{Shared, finalizers};
+use crate::{Shared, finalizers, withholding};
 
 const ATTEMPTS: usize = 3;
 
@@ -100,18 +100,24 @@ impl Writer<'_> {
         let is_live = |it: &ObjectMeta| {
             it.deletion_timestamp.is_none() && it.uid.as_deref() == Some(self.external.uid())
         };
-        match head.map(|head| head.metadata).filter(is_live) {
-            Some(metadata) => self.settle_finalizers(&metadata).await.map(|_| true),
-            None => Ok(false),
-        }
+        Ok(head.is_some_and(|head| is_live(&head.metadata)))
     }
 
-    /// Returns the ExternalSecret's metadata afterwards.
-    pub(crate) async fn settle_finalizers(&self, metadata: &ObjectMeta) -> Result<ObjectMeta, Error> {
-        let owns = self.external.object.spec.target.creation_policy == CreationPolicy::Owner;
-        let Some(new) = finalizers::corrected(metadata, owns) else { return Ok(metadata.clone()) };
-        let patch =
-            json!({ "metadata": { "resourceVersion": metadata.resource_version, "finalizers": new } });
+    /// Removes what earlier controllers left in the ExternalSecret's metadata, and returns the metadata afterwards.
+    /// `is_ours` is whether Stallage syncs it.
+    pub(crate) async fn remove_leftovers(&self, is_ours: bool) -> Result<ObjectMeta, Error> {
+        let metadata = &self.external.object.metadata;
+        let finalizers = finalizers::corrected(metadata, is_ours);
+        let is_annotated = is_ours && self.external.object.annotations().contains_key(withholding::CAUSE);
+        if finalizers.is_none() && !is_annotated {
+            return Ok(metadata.clone());
+        }
+        let finalizers = finalizers.as_ref().or(metadata.finalizers.as_ref());
+        let mut patch =
+            json!({ "metadata": { "resourceVersion": metadata.resource_version, "finalizers": finalizers } });
+        if is_annotated {
+            patch["metadata"]["annotations"] = json!({ withholding::CAUSE: null });
+        }
         let head: Head =
             self.shared.platform.cluster.merge(&self.external.path(), &patch).metadata_only().send().await?;
         Ok(head.metadata)

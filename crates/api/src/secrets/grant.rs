@@ -27,6 +27,7 @@ pub struct StoreGrant {
     pub name: String,
     /// What keys must start with, such as teams/blue/ or blue-. A prefix that ends in a letter or digit
     /// covers that key and the folder of that name. A list of one empty string is every key, and an empty list is none.
+    /// Where the prefixes of two Accounts overlap, the longer one owns a key.
     // Required, since a misspelt optional field is dropped without a word.
     pub key_prefixes: Vec<String>,
 }

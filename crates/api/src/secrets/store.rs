@@ -29,8 +29,8 @@ closed_structs! {
         retry_settings: RetrySettings,
         /// How often the store is validated, in seconds or as a duration. Unset: 5m.
         refresh_interval: Option<IntOrString>,
-        /// The namespaces that may use a ClusterSecretStore; any one entry suffices. Unset: all. A Space also
-        /// needs its Account's grant.
+        /// The namespaces that may use a ClusterSecretStore; any one entry suffices. A Space also needs its
+        /// Account's grant. Unset: the Spaces with a grant, or every unowned namespace while no Account has one.
         conditions: Vec<StoreCondition>,
     }
 

@@ -1,10 +1,14 @@
-//! What External Secrets Operator goes on syncing after a grant was withdrawn.
+//! What reaches beyond today's grants, where External Secrets Operator syncs.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use serde::Deserialize;
 use serde_json::value::to_raw_value;
+use stallage_api::keys;
 use stallage_platform::json::{name, namespace, text};
 use stallage_platform::{AccountRecord, Error};
+use stallage_secrets::offline::{Fence, Grants, Tenure, is_withheld, overreach};
 
 use super::Notes;
 use crate::Severity;
@@ -16,25 +20,46 @@ pub(super) fn check<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a
     if !lists.secrets_are_external()? {
         return Ok(());
     }
-    let (objects, owners) = (survey.details.secrets.as_ref()?, lists.owners()?);
-    let parse = |account| AccountRecord::parse(&to_raw_value(account).ok()?).ok();
-    let accounts: BTreeMap<&str, Option<AccountRecord>> =
-        lists.accounts.as_ref()?.iter().map(|account| (name(account), parse(account))).collect();
+    let (objects, fences) = (survey.details.secrets.as_ref()?, fences(survey)?);
     let stores =
         |wanted: &str| objects.iter().find(|it| it["kind"] == "ClusterSecretStore" && name(it) == wanted);
     for object in objects {
-        let Some(account) = owners.get(namespace(object)) else { continue };
-        let record = accounts.get(account).and_then(Option::as_ref);
-        if let Some(why) = stallage_secrets::offline::overreach(object, account, record, &stores) {
-            let kind = text(&object["kind"]);
-            let cause = format!(
-                "External Secrets Operator still acts on it, though it would be refused today: {why}"
-            );
-            let target =
-                Target::within(namespace(object), &format!("{kind}.external-secrets.io"), name(object));
-            let subject = format!("{kind} {}/{}", namespace(object), name(object));
-            notes.add(Severity::Fault, &subject, &cause, target.kubectl("delete"));
-        }
+        let Some(fence) = fences.get(namespace(object)) else { continue };
+        let Some(why) = overreach(object, fence, &stores) else { continue };
+        let cause = if !is_withheld(object) {
+            format!("External Secrets Operator still acts on it, though it would be refused today: {why}")
+        } else if fence.is_departed() {
+            continue;
+        } else {
+            format!("it is withheld from External Secrets Operator, so nothing syncs: {why}")
+        };
+        let kind = text(&object["kind"]);
+        let target = Target::within(namespace(object), &format!("{kind}.external-secrets.io"), name(object));
+        // Workloads may depend on the Secret.
+        let delete = if kind == "ExternalSecret" { "delete --cascade=orphan" } else { "delete" };
+        let subject = format!("{kind} {}/{}", namespace(object), name(object));
+        notes.add(Severity::Fault, &subject, &cause, target.kubectl(delete));
     }
     Ok(())
+}
+
+/// By namespace.
+fn fences(survey: &Survey) -> Result<BTreeMap<&str, Fence>, &Error> {
+    let (lists, owners) = (&survey.lists, survey.lists.owners()?);
+    let parse = |account| AccountRecord::parse(&to_raw_value(account).ok()?).ok();
+    let accounts: BTreeMap<&str, AccountRecord> = lists
+        .accounts
+        .as_ref()?
+        .iter()
+        .filter_map(|account| Some((name(account), parse(account)?)))
+        .collect();
+    let grants = Arc::new(Grants::of(accounts.values()));
+    let fences = lists.namespaces.as_ref()?.iter().map(|namespace| {
+        let (labels, name) = (&namespace["metadata"]["labels"], name(namespace));
+        let owner = owners.get(name).copied();
+        let bound_by = owner.or(labels[keys::LAST_ACCOUNT].as_str());
+        let tenure = Tenure::of(bound_by, owner.and_then(|owner| accounts.get(owner)));
+        (name, Fence::new(name, BTreeMap::deserialize(labels).unwrap_or_default(), tenure, grants.clone()))
+    });
+    Ok(fences.collect())
 }

@@ -4,7 +4,9 @@ mod clouds;
 mod failures;
 mod fence;
 mod kubernetes;
+mod leaving;
 mod modes;
+mod operator;
 mod policies;
 mod stub;
 mod vault;
@@ -12,7 +14,7 @@ mod vault;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
-use stallage_testkit::objects::{ACCOUNTS, NAMESPACES};
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, named};
 use stallage_testkit::{Client, Reply, Rig};
 
 const API: &str = "/apis/external-secrets.io/v1";
@@ -29,6 +31,11 @@ fn own(store: &str) -> Value {
 
 fn granted(store: &str) -> Value {
     json!({ "kind": "ClusterSecretStore", "name": store })
+}
+
+/// An Account's `spec.secrets` with one prefix of one store.
+fn grant_of(store: &str, prefix: &str) -> Value {
+    json!({ "stores": [{ "name": store, "keyPrefixes": [prefix] }] })
 }
 
 /// The spec of an ExternalSecret that puts what `remote` names under the key `value`.
@@ -108,6 +115,19 @@ impl Team {
     async fn grant(&self, grant: &Value) {
         let patch = json!({ "spec": { "secrets": grant } });
         self.admin.merge(&format!("{ACCOUNTS}/{}", self.name), &patch).await.ok();
+    }
+
+    /// Sets the label that names the Space's Account. Null removes it.
+    async fn label(&self, account: &Value) {
+        let patch = json!({ "metadata": { "labels": { "kiosk.sh/account": account } } });
+        self.admin.merge(&format!("{NAMESPACES}/{}", self.name), &patch).await.ok();
+    }
+
+    /// A namespace that is no Account's, in which the administrator stands in for a member.
+    async fn unowned(rig: &Rig, name: &'static str) -> Self {
+        let admin = rig.admin().await;
+        admin.post(NAMESPACES, &named(name)).await.ok();
+        Self { name, member: admin.clone(), admin }
     }
 
     async fn keep_credentials(&self, data: &Value) {

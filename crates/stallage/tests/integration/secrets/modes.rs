@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use stallage_testkit::objects::pod;
 use stallage_testkit::{Rig, Run, eventually};
 
-use super::{API, CLUSTER_STORES, Team, fake, granted, many, object, single, with};
+use super::{API, CLUSTER_STORES, Team, fake, granted, many, object, operator, single, with};
 use crate::{PROGRAM, own_rig};
 
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
@@ -61,11 +61,17 @@ async fn stallage_fences_the_operator_succeeds_it_and_leaves_the_secrets_behind(
     let grant = json!({ "stores": [{ "name": "shared", "keyPrefixes": ["blue/"] }, { "name": "whole", "keyPrefixes": [""] }] });
     let team = Team::new(&rig, "blue", &grant).await;
     beside_the_operator(&team).await;
+    operator::a_grant_that_ends_stops_the_operator(&rig).await;
+    operator::an_unowned_namespace_needs_the_store_s_conditions(&rig).await;
     let serve = "serve --secrets=builtin --bind-address=127.0.0.1:0 --metrics-bind-address=127.0.0.1:0 \
                  --health-probe-bind-address=127.0.0.1:0";
     rig.stallage().run(serve).refused("use --secrets=external");
 
+    operator::the_conditions_hold_while_stallage_is_down(&rig).await;
     restart_in(&mut rig, "off").await;
+    admin
+        .wait_for_code(&format!("{ADMISSION}/validatingadmissionpolicies/stallage-secret-stores"), 404)
+        .await;
     admin.wait_for_code(&format!("{ADMISSION}/validatingwebhookconfigurations/stallage-secrets"), 404).await;
     let foreign = single(&granted("shared"), &json!({ "key": "red/db" }));
     eventually("nothing is fenced", async || team.try_external("foreign", &foreign).await.is_ok()).await;
@@ -77,18 +83,18 @@ async fn stallage_fences_the_operator_succeeds_it_and_leaves_the_secrets_behind(
         rig.kubectl().run(&label).ok();
     }
     restart_in(&mut rig, "auto").await;
-    assert_eq!(team.wait_until_ready("db").await["metadata"]["finalizers"], json!(["orphan"]));
+    assert_eq!(team.wait_until_ready("db").await["metadata"]["finalizers"], Value::Null);
     team.wait_for_failure("foreign", "outside the prefixes").await;
+    let is_judged_anew = |it: &Value| {
+        it["metadata"]["annotations"].is_null()
+            && it["status"].to_string().contains("ClusterSecretStore vault:")
+    };
+    admin.wait_for(&format!("{API}/namespaces/teal/externalsecrets/db"), is_judged_anew).await;
     while_the_operator_is_back(&team).await;
 
     let removed = rig.stallage().run("uninstall").ok();
-    for kind in ["Mutating", "Validating"] {
-        assert!(removed.contains(&format!("{kind}WebhookConfiguration stallage-secrets")), "{removed}");
-    }
-    rig.replica(0).process.kill();
-    admin.delete(&format!("{DEFINITIONS}/externalsecrets.external-secrets.io")).await.ok();
-    let orphaned = admin.wait_for(&team.secret("db"), |it| it["metadata"]["ownerReferences"].is_null()).await;
-    assert_eq!(super::data_of(&orphaned), json!({ "value": "hush" }));
+    assert!(removed.contains("ValidatingWebhookConfiguration stallage-secrets"), "{removed}");
+    assert_eq!(team.data("db").await, json!({ "value": "hush" }));
 }
 
 async fn beside_the_operator(team: &Team) {
@@ -160,7 +166,7 @@ async fn while_the_operator_is_back(team: &Team) {
 
 #[test]
 fn manifests_print_what_each_mode_registers() {
-    for (mode, definitions, webhooks) in [("builtin", 3, 2), ("external", 0, 1), ("off", 0, 0)] {
+    for (mode, definitions, webhooks) in [("builtin", 3, 1), ("external", 0, 1), ("off", 0, 0)] {
         let printed = Command::new(PROGRAM).run(&format!("manifests --secrets={mode}")).ok();
         let objects: Vec<Value> = serde_saphyr::from_multiple(&printed).unwrap();
         let count = |pointer, text: &str| {

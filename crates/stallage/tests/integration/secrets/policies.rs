@@ -104,10 +104,7 @@ async fn each_creation_policy_treats_the_secret_as_it_says() {
     team.member.wait_for_code(&team.secret("first"), 404).await;
 
     for name in ["orphan", "owner"] {
-        team.member
-            .delete(&team.path(&format!("externalsecrets/{name}?propagationPolicy=Background")))
-            .await
-            .ok();
+        team.member.delete(&team.path(&format!("externalsecrets/{name}"))).await.ok();
     }
     team.member.wait_for_code(&team.secret("owner"), 404).await;
     assert_eq!(team.data("orphan").await, both);
@@ -180,8 +177,20 @@ async fn a_deleted_or_edited_secret_is_repaired_long_before_its_refresh() {
     }
     team.member.delete(&secret).await.ok();
     team.wait_for_data("db", &data).await;
+}
 
-    let external = team.path("externalsecrets/db");
-    team.member.merge(&external, &json!({ "metadata": { "finalizers": null } })).await.ok();
-    team.member.wait_for(&external, |it| it["metadata"]["finalizers"] == json!(["orphan"])).await;
+#[tokio::test]
+async fn a_secret_outlives_its_owner_only_if_the_delete_says_so() {
+    let (team, spec) = team_of_two_keys("outlived").await;
+    let data = team.sync("kept", &spec).await;
+    team.member.delete(&team.path("externalsecrets/kept?propagationPolicy=Orphan")).await.ok();
+    team.member.wait_for_code(&team.path("externalsecrets/kept"), 404).await;
+
+    team.sync("taken", &spec).await;
+    let external = team.path("externalsecrets/taken");
+    team.member.merge(&external, &json!({ "metadata": { "finalizers": ["orphan"] } })).await.ok();
+    team.member.wait_for(&external, |it| it["metadata"]["finalizers"].is_null()).await;
+    team.member.delete(&external).await.ok();
+    team.member.wait_for_code(&team.secret("taken"), 404).await;
+    assert_eq!(team.data("kept").await, data);
 }

@@ -1,0 +1,140 @@
+//! The fence around each namespace of the cluster, and when it moves.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use stallage_api::secrets::{GROUP, StoreGrant};
+use stallage_platform::json::{namespace, text};
+use stallage_platform::{AccountRecord, Error, NamespaceRecord, Platform, path};
+
+use crate::failure::Failure;
+use crate::fence::{Fence, Tenure};
+use crate::grants::{Grants, may_narrow};
+use crate::scope::StoreScope;
+use crate::spec;
+
+#[derive(Clone)]
+pub(crate) struct Fences {
+    platform: Arc<Platform>,
+    grants: Arc<Mutex<Arc<Grants>>>,
+}
+
+impl Fences {
+    pub(crate) fn follow(platform: &Arc<Platform>) -> Self {
+        let fences = Self { platform: platform.clone(), grants: Arc::default() };
+        let following = fences.clone();
+        platform.accounts.subscribe(move |change| {
+            if change.alters(|account| &account.spec.secrets.stores) {
+                change.subject().into_iter().for_each(|account| following.note_grants_of(&account.name));
+            }
+        });
+        platform.accounts.keys().iter().for_each(|account| fences.note_grants_of(account));
+        fences
+    }
+
+    fn note_grants_of(&self, name: &str) {
+        // The cache is read under the lock, so an older record cannot overwrite a newer one.
+        let mut grants = self.grants.lock();
+        let account = self.platform.accounts.get(name);
+        Arc::make_mut(&mut grants).set(name, account.as_ref().map_or(&[], |it| &it.spec.secrets.stores));
+    }
+
+    pub(crate) fn grants(&self) -> Arc<Grants> {
+        self.grants.lock().clone()
+    }
+
+    /// As the caches show it.
+    pub(crate) fn cached(&self, namespace: &str) -> Option<Fence> {
+        let record = self.platform.namespaces.get(namespace)?;
+        Some(self.around(&record, self.platform.live_owner(&record).as_deref()))
+    }
+
+    /// From the caches for a Space with an owner. Any other namespace may have got one since, so it is read.
+    pub(crate) async fn current(&self, namespace: &str) -> Result<Fence, Error> {
+        match self.cached(namespace).filter(Fence::is_owned) {
+            Some(fence) => Ok(fence),
+            None => self.read(namespace).await,
+        }
+    }
+
+    /// From consistent reads of the namespace and its Account.
+    pub(crate) async fn read(&self, namespace: &str) -> Result<Fence, Error> {
+        let Some(record) = self.platform.read_namespace(namespace).await? else {
+            return Ok(Fence::new(namespace, BTreeMap::new(), Tenure::Unowned, self.grants()));
+        };
+        let owner = match &record.account {
+            Some(account) => self.platform.read_account(account).await?,
+            None => None,
+        };
+        Ok(self.around(&record, owner.as_ref()))
+    }
+
+    fn around(&self, namespace: &NamespaceRecord, owner: Option<&AccountRecord>) -> Fence {
+        let tenure = Tenure::of(namespace.bound_by(), owner);
+        Fence::new(&namespace.name, namespace.labels.clone(), tenure, self.grants())
+    }
+
+    /// Consistent reads of those among `stores` that the fence depends on, so a spec cannot cause reads without end.
+    pub(crate) async fn read_scopes(
+        &self,
+        version: &str,
+        stores: BTreeSet<&str>,
+        fence: &Fence,
+    ) -> Result<BTreeMap<String, StoreScope>, Error> {
+        let collection = format!("{}/clustersecretstores", path::group_version(GROUP, version));
+        let mut scopes = BTreeMap::new();
+        for name in stores {
+            if fence.depends_on(name) {
+                let found: Option<Value> =
+                    self.platform.cluster.get(&path::item(&collection, name)).optional().await?;
+                scopes.extend(found.map(|store| (name.to_owned(), StoreScope::of(&store["spec"]))));
+            }
+        }
+        Ok(scopes)
+    }
+
+    /// What [`spec::check_granted`] says of `object`, from consistent reads.
+    pub(crate) async fn read_objection(&self, object: &Value) -> Result<Option<Failure>, Error> {
+        let fence = self.read(namespace(object)).await?;
+        let version = text(&object["apiVersion"]).rsplit('/').next().unwrap_or_default();
+        let scopes = self.read_scopes(version, spec::cluster_stores(&object["spec"]), &fence).await?;
+        Ok(spec::check_granted(object, &fence, &|store| scopes.get(store).cloned()).err())
+    }
+
+    /// Calls `listener` with each namespace whose fence may have moved.
+    pub(crate) fn subscribe(&self, listener: impl Fn(&str) + Clone + Send + Sync + 'static) {
+        let platform = &self.platform;
+        platform.on_account_change(
+            |change| change.alters(|it| (&it.spec.secrets, it.is_live())),
+            listener.clone(),
+        );
+        let (fences, tell) = (self.clone(), listener.clone());
+        platform.accounts.subscribe(move |change| {
+            let [old, new] =
+                [change.old, change.new].map(|it| it.map_or(&[][..], |it| &it.spec.secrets.stores));
+            let Some(account) = change.subject() else { return };
+            for grant in old.iter().chain(new).filter(|it| !(old.contains(it) && new.contains(it))) {
+                fences.narrowed_by(&account.name, grant).iter().for_each(|namespace| tell(&namespace.name));
+            }
+        });
+        platform.namespaces.subscribe(move |change| {
+            if change.alters(|it| &it.labels) {
+                change.new.iter().for_each(|namespace| listener(&namespace.name));
+            }
+        });
+    }
+
+    /// The namespaces outside `account` that reach less while it has this `grant`.
+    fn narrowed_by(&self, account: &str, grant: &StoreGrant) -> Vec<Arc<NamespaceRecord>> {
+        let (grants, namespaces) = (self.grants(), &self.platform.namespaces);
+        if grants.others(&grant.name, account).next().is_none() {
+            return namespaces.all().into_iter().filter(|it| it.bound_by().is_none()).collect();
+        }
+        let is_narrowed = |outer: &String| grant.key_prefixes.iter().any(|inner| may_narrow(inner, outer));
+        let others = grants.others(&grant.name, account);
+        let narrowed = others.filter(|(_, prefixes)| prefixes.iter().any(is_narrowed));
+        narrowed.flat_map(|(other, _)| namespaces.find(other)).collect()
+    }
+}

@@ -1,0 +1,97 @@
+//! The guard that keeps unowned namespaces from granted stores in the external mode, while Stallage is down.
+//!
+//! The webhook fails open there, and the operator would go on syncing. kube-apiserver evaluates this guard once
+//! for each ClusterSecretStore, as its parameter, so a change of the store's conditions applies at once.
+
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+};
+use serde_json::{Value, json};
+use stallage_api::secrets::GROUP;
+use stallage_platform::install::Reach;
+use stallage_platform::{Error, Platform, path};
+
+use crate::grants::Grants;
+
+const NAME: &str = "stallage-secret-stores";
+
+/// A list too long to search within CEL's budget counts as using the store, since an error would let it pass.
+const USES_STORE: &str = "\
+    [variables.spec.?data, variables.spec.?dataFrom, variables.spec.?secretStoreRefs]\
+        .exists(list, size(list.orValue([])) > 2000) \
+    || ([variables.spec.?secretStoreRef.orValue({})] + variables.spec.?secretStoreRefs.orValue([]) \
+        + (variables.spec.?data.orValue([]) + variables.spec.?dataFrom.orValue([]))\
+            .map(entry, entry.?sourceRef.?storeRef.orValue({})))\
+        .exists(store, store.?kind.orValue('') == 'ClusterSecretStore' \
+            && (store.?name.orValue('') == params.metadata.name || store.?labelSelector.hasValue()))";
+
+/// The same rule as [`StoreScope::selects`](crate::scope::StoreScope::selects).
+const IS_SELECTED: &str = "\
+    params.?spec.?conditions.orValue([]).exists(condition, \
+        request.namespace in condition.?namespaces.orValue([]) \
+        || condition.?namespaceRegexes.orValue([]).exists(pattern, request.namespace.matches(pattern)) \
+        || (has(condition.namespaceSelector) \
+            && condition.namespaceSelector.?matchLabels.orValue({}).all(key, key in variables.labels \
+                && variables.labels[key] == condition.namespaceSelector.matchLabels[key]) \
+            && condition.namespaceSelector.?matchExpressions.orValue([]).all(term, \
+                (term.operator in ['In', 'Exists']) == (term.key in variables.labels && term.key != 'kiosk.sh/account' \
+                    && (term.operator in ['Exists', 'DoesNotExist'] \
+                        || variables.labels[term.key] in term.?values.orValue([]))))))";
+
+/// Publishes the guard for what `grants` name. `version` is one at which the stores are served.
+pub(crate) async fn publish(platform: &Platform, version: &str, grants: &Grants) -> Result<(), Error> {
+    let stores: Vec<&str> = grants.stores().collect();
+    replace(platform, if stores.is_empty() { Vec::new() } else { manifests(version, &stores) }).await
+}
+
+pub(crate) async fn withdraw(platform: &Platform) -> Result<(), Error> {
+    replace(platform, Vec::new()).await
+}
+
+async fn replace(platform: &Platform, objects: Vec<Value>) -> Result<(), Error> {
+    let collections =
+        [path::all::<ValidatingAdmissionPolicyBinding>(), path::all::<ValidatingAdmissionPolicy>()];
+    let refused = platform.registrar.publish_set(NAME, &collections, objects).await?;
+    refused.into_values().next().map_or(Ok(()), Err)
+}
+
+fn manifests(version: &str, stores: &[&str]) -> Vec<Value> {
+    let object = |kind: &str, name: &str, spec: Value| json!({ "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": { "name": name }, "spec": spec });
+    let named = |name: &str, expression: &str| json!({ "name": name, "expression": expression });
+    let policy = json!({
+        // kube-apiserver learns of a new kind of parameter only after some seconds, and nothing may wait on that.
+        "failurePolicy": "Ignore",
+        "paramKind": { "apiVersion": format!("{GROUP}/{version}"), "kind": "ClusterSecretStore" },
+        "matchConstraints": { "resourceRules": [{
+            "apiGroups": [GROUP], "apiVersions": ["*"], "resources": ["externalsecrets", "pushsecrets"],
+            "operations": ["CREATE", "UPDATE"],
+        }] },
+        "matchConditions": [
+            named("content-changes", "oldObject == null || object.metadata.generation != oldObject.metadata.generation"),
+            named("granted-store", &format!("params.metadata.name in {}", json!(stores))),
+        ],
+        "variables": [
+            named("spec", "dyn(object.?spec.orValue({}))"),
+            named("labels", "namespaceObject.metadata.labels"),
+            named("usesStore", USES_STORE),
+            named("isSelected", IS_SELECTED),
+        ],
+        "validations": [{
+            "reason": "Forbidden",
+            "expression": "variables.isSelected || !variables.usesStore",
+            "messageExpression": "'ClusterSecretStore ' + params.metadata.name + ' holds the keys of Accounts, and \
+                namespace ' + request.namespace + \" is no Account's: ask an administrator to name it in the store's \
+                spec.conditions\"",
+        }],
+    });
+    let bindings =
+        [("unlabelled", Reach::Unlabelled), ("disowned", Reach::Disowned)].map(|(prefix, reach)| {
+            let spec = json!({
+                "policyName": NAME, "validationActions": ["Deny"],
+                "paramRef": { "selector": {}, "parameterNotFoundAction": "Allow" },
+                "matchResources": { "namespaceSelector": reach.selector() },
+            });
+            object("ValidatingAdmissionPolicyBinding", &format!("{prefix}.{NAME}"), spec)
+        });
+    std::iter::once(object("ValidatingAdmissionPolicy", NAME, policy)).chain(bindings).collect()
+}

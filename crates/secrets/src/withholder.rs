@@ -1,0 +1,178 @@
+//! The controller of the external mode. It withholds from the operator what is granted no more, and restores it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use stallage_api::config::GroupResource;
+use stallage_api::secrets::GROUP;
+use stallage_platform::json::{name, namespace};
+use stallage_platform::watch::{self, Event, Identity, Source};
+use stallage_platform::{Cluster, Controller, Error, Next, Platform, Queue, Reconciler, Term, path};
+use tokio::task::JoinSet;
+
+use crate::fences::Fences;
+use crate::scope::StoreScope;
+use crate::{spec, store_guard, withholding};
+
+const CLUSTER_STORES: &str = "clustersecretstores";
+/// The key of the guard, which is published anew when the stores or the grants change.
+const GUARD: &str = "guard";
+const REDISCOVER_EVERY: Duration = Duration::from_secs(2);
+
+pub(crate) fn controller(platform: &Arc<Platform>, fences: &Fences) -> Controller {
+    let cluster = &platform.cluster;
+    let watched =
+        Arc::new(Watched { cluster: cluster.clone(), objects: Mutex::default(), queue: Queue::default() });
+    let listening = watched.clone();
+    fences.subscribe(move |namespace| listening.queue_under(&format!("{namespace}/")));
+    let queue = watched.queue.clone();
+    platform.accounts.subscribe(move |change| {
+        if change.alters(|account| &account.spec.secrets.stores) {
+            queue.add(GUARD);
+        }
+    });
+    let queue = watched.queue.clone();
+    let withholder =
+        Withholder { platform: platform.clone(), fences: fences.clone(), watched, watches: Mutex::default() };
+    Controller::new("secret-grants", 8, queue, Arc::new(withholder))
+}
+
+/// The operator's objects. A `Cache` would not do: their CRDs can come late, and change the version that they serve.
+struct Watched {
+    cluster: Cluster,
+    /// By `namespace/resource/name`.
+    objects: Mutex<BTreeMap<String, Arc<Stored>>>,
+    queue: Queue,
+}
+
+struct Stored {
+    resource: GroupResource,
+    version: String,
+    json: Box<RawValue>,
+}
+
+impl Stored {
+    fn spec(&self) -> Value {
+        let object = serde_json::from_str::<Value>(self.json.get()).ok();
+        object.and_then(|mut object| object.get_mut("spec").map(Value::take)).unwrap_or_default()
+    }
+}
+
+impl Watched {
+    async fn follow(self: Arc<Self>, resource: &'static str) {
+        let resource = GroupResource { group: GROUP.into(), resource: resource.into() };
+        loop {
+            match self.cluster.discover(&resource).await {
+                Ok(Some((version, _))) => {
+                    let source = Source::new(path::collection(&resource, &version, ""));
+                    let mut absorb = |event: Event<'_>| self.absorb(&resource, &version, event);
+                    watch::follow(&self.cluster, &source, &mut absorb).await;
+                }
+                Ok(None) => {}
+                Err(error) => tracing::warn!(%resource, %error, "cannot discover a kind of the operator"),
+            }
+            tokio::time::sleep(REDISCOVER_EVERY).await;
+        }
+    }
+
+    fn absorb(&self, resource: &GroupResource, version: &str, event: Event<'_>) {
+        let key_of = |it: Identity| format!("{}/{}/{}", it.namespace, resource.resource, it.name);
+        match event {
+            Event::Listing => self.objects.lock().retain(|_, stored| stored.resource != *resource),
+            Event::Deleted(identity) => drop(self.objects.lock().remove(&key_of(identity))),
+            Event::Put(identity, json) => {
+                let (key, json) = (key_of(identity), json.to_owned());
+                let new = Arc::new(Stored { resource: resource.clone(), version: version.into(), json });
+                let old = self.objects.lock().insert(key.clone(), new.clone());
+                if resource.resource != CLUSTER_STORES {
+                    self.queue.add(&key);
+                } else if old.is_none_or(|old| old.spec() != new.spec()) {
+                    self.queue_under("");
+                }
+            }
+            Event::Listed(_) if resource.resource == CLUSTER_STORES => self.queue.add(GUARD),
+            Event::Listed(_) | Event::Bookmark(_) => {}
+        }
+    }
+
+    /// Queues the ExternalSecrets and SecretStores whose keys start with `prefix`.
+    fn queue_under(&self, prefix: &str) {
+        let objects = self.objects.lock();
+        let under = objects.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix));
+        under
+            .filter(|(_, it)| it.resource.resource != CLUSTER_STORES)
+            .for_each(|(key, _)| self.queue.add(key));
+    }
+
+    fn get(&self, key: &str) -> Option<Arc<Stored>> {
+        self.objects.lock().get(key).cloned()
+    }
+}
+
+struct Withholder {
+    platform: Arc<Platform>,
+    fences: Fences,
+    watched: Arc<Watched>,
+    /// They run only while this replica leads.
+    watches: Mutex<JoinSet<()>>,
+}
+
+impl Withholder {
+    async fn publish_guard(&self) -> Result<(), Error> {
+        let stores = GroupResource { group: GROUP.into(), resource: CLUSTER_STORES.into() };
+        match self.platform.cluster.discover(&stores).await? {
+            Some((version, _)) => store_guard::publish(&self.platform, &version, &self.fences.grants()).await,
+            None => store_guard::withdraw(&self.platform).await,
+        }
+    }
+
+    /// Whether, by the caches, `object` needs no write. `written` is the same with its spec restored.
+    fn is_settled(&self, object: &Value, written: &Value) -> bool {
+        let scope = |store: &str| {
+            self.watched.get(&format!("/{CLUSTER_STORES}/{store}")).map(|it| StoreScope::of(&it.spec()))
+        };
+        self.fences.cached(namespace(object)).is_some_and(|fence| {
+            let objection = spec::check_granted(written, &fence, &scope).err();
+            withholding::next_patch(object, objection.as_ref()).is_none()
+        })
+    }
+}
+
+#[async_trait]
+impl Reconciler for Withholder {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        let resources = [CLUSTER_STORES, "secretstores", "externalsecrets"];
+        *self.watches.lock() = resources.into_iter().map(|it| self.watched.clone().follow(it)).collect();
+        Vec::new()
+    }
+
+    async fn reconcile(&self, key: &str) -> Result<Next, Error> {
+        if key == GUARD {
+            return self.publish_guard().await.map(|()| Next::OnChange);
+        }
+        let Some(stored) = self.watched.get(key) else { return Ok(Next::OnChange) };
+        let object: Value = serde_json::from_str(stored.json.get())?;
+        let written = withholding::as_written(object.clone());
+        if self.is_settled(&object, &written) {
+            return Ok(Next::OnChange);
+        }
+        // A cache may lack a grant or a store that admission has seen, so no write rests on one.
+        let objection = self.fences.read_objection(&written).await?;
+        if let Some(patch) = withholding::next_patch(&object, objection.as_ref()) {
+            let collection = path::collection(&stored.resource, &stored.version, namespace(&object));
+            let path = path::item(&collection, name(&object));
+            self.watched.cluster.merge(&path, &patch).metadata_only().run().await?;
+        }
+        Ok(Next::OnChange)
+    }
+
+    fn end(&self) {
+        *self.watches.lock() = JoinSet::new();
+        self.watched.objects.lock().clear();
+    }
+}

@@ -1,0 +1,118 @@
+//! How External Secrets Operator is kept from acting on an object, in a way that loses nothing and can be undone.
+//!
+//! An ExternalSecret's references get [`SUFFIX`], so they name nothing. The operator then fails the sync before it
+//! calls any store, and leaves the Secret. A SecretStore's `controller` gets it, so the operator ignores the store
+//! and all that uses it. Refusing the operator's writes would not do: it would still fetch, and a template that
+//! fails can quote a value in an Event.
+
+use serde_json::{Value, json};
+use stallage_platform::json::text;
+use stallage_platform::status::merge_patch;
+
+use crate::failure::Failure;
+
+/// The annotation that says why an object is withheld.
+pub(crate) const CAUSE: &str = "stallage.dev/withheld";
+const SUFFIX: &str = ".withheld.stallage.dev";
+/// The operator's CRD takes no longer name, and one refused name must not fail the patch of the others.
+const MAX_NAME: usize = 253;
+
+/// The spec of an object of this `kind` as its author wrote it.
+pub(crate) fn restored(kind: &str, spec: &Value) -> Value {
+    renamed(kind, spec, |name| name.trim_end_matches(SUFFIX).to_owned())
+}
+
+/// The spec with which the operator does nothing.
+pub(crate) fn withheld(kind: &str, spec: &Value) -> Value {
+    renamed(kind, spec, |name| {
+        let fits = kind == "SecretStore" || (!name.is_empty() && name.len() + SUFFIX.len() <= MAX_NAME);
+        if fits && !name.ends_with(SUFFIX) { format!("{name}{SUFFIX}") } else { name.to_owned() }
+    })
+}
+
+/// `object` with its spec [`restored`].
+pub(crate) fn as_written(mut object: Value) -> Value {
+    if object["spec"].is_object() {
+        object["spec"] = restored(text(&object["kind"]), &object["spec"]);
+    }
+    object
+}
+
+fn renamed(kind: &str, spec: &Value, rename: impl Fn(&str) -> String) -> Value {
+    let set = |holder: &mut Value, field: &str| {
+        let name = rename(text(&holder[field]));
+        if let Some(fields) = holder.as_object_mut().filter(|it| it.get(field).map_or("", text) != name) {
+            if name.is_empty() {
+                fields.remove(field);
+            } else {
+                fields.insert(field.into(), name.into());
+            }
+        }
+    };
+    let set_shared = |store: Option<&mut Value>| {
+        store.into_iter().filter(|it| it["kind"] == "ClusterSecretStore").for_each(|it| set(it, "name"));
+    };
+    let mut spec = spec.clone();
+    if kind == "SecretStore" {
+        set(&mut spec, "controller");
+    } else if kind == "ExternalSecret" {
+        set_shared(spec.get_mut("secretStoreRef"));
+        for list in ["data", "dataFrom"] {
+            for entry in spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+                set_shared(entry.pointer_mut("/sourceRef/storeRef"));
+                entry.pointer_mut("/sourceRef/generatorRef").into_iter().for_each(|it| set(it, "name"));
+            }
+        }
+    }
+    spec
+}
+
+/// The next merge patch that `object` needs, given what is held against it.
+pub(crate) fn next_patch(object: &Value, objection: Option<&Failure>) -> Option<Value> {
+    let (kind, spec, metadata) = (text(&object["kind"]), &object["spec"], &object["metadata"]);
+    let cause = json!(objection.map(Failure::shortened));
+    let wanted = if objection.is_some() { withheld(kind, spec) } else { restored(kind, spec) };
+    if objection.is_some() && wanted != *spec {
+        // A tenant could fail a patch that has a resourceVersion or an annotation, by writing without a pause or by
+        // filling the annotations. Admission refuses this one if the spec has changed since.
+        return Some(json!({ "metadata": { "uid": metadata["uid"] }, "spec": merge_patch(spec, &wanted) }));
+    }
+    (wanted != *spec || metadata["annotations"][CAUSE] != cause).then(|| {
+        json!({
+            "metadata": { "resourceVersion": metadata["resourceVersion"], "annotations": { CAUSE: cause } },
+            "spec": merge_patch(spec, &wanted),
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn withholding_renames_all_that_leads_outside_and_can_be_undone() {
+        let shared = |name: &str| json!({ "kind": "ClusterSecretStore", "name": name });
+        let external = |suffix: &str| {
+            json!({
+                "secretStoreRef": shared(&format!("a{suffix}")),
+                "data": [{ "sourceRef": { "storeRef": shared(&format!("b{suffix}")) } }, 7],
+                "dataFrom": [
+                    { "sourceRef": { "generatorRef": { "name": format!("c{suffix}") } } },
+                    { "sourceRef": { "storeRef": { "name": "own" } } },
+                    { "sourceRef": { "storeRef": shared(&"x".repeat(MAX_NAME)) } },
+                ],
+            })
+        };
+        for (kind, written, expected) in [
+            ("ExternalSecret", external(""), external(SUFFIX)),
+            ("SecretStore", json!({}), json!({ "controller": SUFFIX })),
+            ("SecretStore", json!({ "controller": "a" }), json!({ "controller": format!("a{SUFFIX}") })),
+            ("ExternalSecret", json!("no object"), json!("no object")),
+        ] {
+            assert_eq!(withheld(kind, &written), expected);
+            assert_eq!(withheld(kind, &expected), expected);
+            assert_eq!(restored(kind, &expected), written);
+            assert_eq!(restored(kind, &written), written);
+        }
+    }
+}
