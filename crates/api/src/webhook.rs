@@ -84,7 +84,7 @@ pub enum WebhookReach {
     /// Those in its own Space.
     #[default]
     Space,
-    /// Those in every Space of its Account.
+    /// Those in every Space of its Account. If its Space moves, it stops until it is approved there.
     Account,
 }
 

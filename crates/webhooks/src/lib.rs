@@ -5,14 +5,17 @@
 //! A SpaceWebhook becomes a native configuration that calls Stallage, which relays to the tenant's pods. Called
 //! directly, a tenant's server could redirect kube-apiserver anywhere, and stall controllers that all teams share.
 //!
-//! - `vetting` judges a SpaceWebhook and its author when it is applied.
+//! - `vetting` judges a SpaceWebhook and its author when it is applied. `approval` records for which Account,
+//!   and `limit` holds its place.
 //! - `registration` keeps the `configuration`, its `reader` role and the `certificate`.
 //! - `relay` makes the calls.
 
 pub mod offline;
 
+mod approval;
 mod certificate;
 mod configuration;
+mod limit;
 mod reader;
 mod record;
 mod registration;
@@ -41,9 +44,11 @@ pub fn manifests(installation: &Installation) -> Vec<Value> {
     let role = |name: &str, aggregate: &str, verbs: &[&str]| {
         install::role(name, &[aggregate], "stallage.dev", &["spacewebhooks"], verbs)
     };
+    let [marking, vetting] = approval::configurations(installation);
     vec![
         schema::definition::<SpaceWebhook>(),
-        installation.validation_at::<SpaceWebhook>(VET),
+        marking,
+        vetting,
         role("stallage:webhook-viewer", "view", &["get", "list", "watch"]),
         role(
             "stallage:webhook-editor",
@@ -57,10 +62,12 @@ pub fn manifests(installation: &Installation) -> Vec<Value> {
 pub async fn start(platform: &Arc<Platform>) -> Capability {
     let source = Source::new(path::all::<SpaceWebhook>());
     let webhooks = Cache::start(&platform.cluster, source, Record::parse, Record::index_terms).await;
+    limit::count(platform, &webhooks);
     Capability {
         reviewers: vec![
+            (approval::ENDPOINT, Arc::new(approval::Marker(platform.clone()))),
             (VET, Arc::new(Validator::<SpaceWebhook>::default())),
-            (VET, Arc::new(vetting::Vetting { platform: platform.clone(), webhooks: webhooks.clone() })),
+            (VET, Arc::new(vetting::Vetting { platform: platform.clone() })),
             (RELAY, Arc::new(relay::Relay::new(platform, &webhooks))),
         ],
         controllers: vec![registration::controller(platform, &webhooks).await],

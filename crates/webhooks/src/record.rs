@@ -4,10 +4,12 @@ use std::ops::Deref;
 
 use kube::ResourceExt;
 use serde_json::value::RawValue;
-use stallage_api::webhook::SpaceWebhook;
+use stallage_api::webhook::{SpaceWebhook, WebhookReach};
 use stallage_api::{FieldError, Validate};
 use stallage_platform::AccountRecord;
 use stallage_platform::status::Finding;
+
+use crate::approval::APPROVED_FOR;
 
 pub(crate) struct Record {
     /// `namespace/name`.
@@ -38,6 +40,12 @@ impl Record {
         vec![self.claim.clone()]
     }
 
+    /// The Account for which it was vetted, if it reaches beyond its Space and that is on record.
+    pub(crate) fn approved_for(&self) -> Option<&str> {
+        let recorded = self.annotations().get(APPROVED_FOR).map(String::as_str);
+        recorded.filter(|account| self.spec.reach == WebhookReach::Account && !account.is_empty())
+    }
+
     /// The Account under which it may be registered and called, given the owner of its Space.
     pub(crate) fn standing<'a>(
         &self,
@@ -52,7 +60,7 @@ impl Record {
         let account = owner.filter(|account| account.is_live()).ok_or_else(|| {
             Finding::not_ready(
                 "NoAccount",
-                format!("namespace {} is not a Space of any Account: create it in one", self.space),
+                format!("namespace {} is not a Space of any Account: create it in one, or ask an administrator to give this one an Account", self.space),
             )
         })?;
         let (grant, name) = (&account.spec.webhooks, &self.spec.configuration_name);
@@ -69,6 +77,14 @@ impl Record {
                 account.name
             );
             return Err(Finding::not_ready("NameNotGranted", message));
+        }
+        if self.approved_for().is_some_and(|approved| approved != account.name) {
+            let message = format!(
+                "it was approved for another Account, and would see every Space of account {}: to allow that, \
+                 remove its annotation {APPROVED_FOR}; or set spec.reach to Space",
+                account.name
+            );
+            return Err(Finding::not_ready("NotApproved", message));
         }
         Ok(account)
     }

@@ -7,9 +7,10 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use serde_json::Value;
+use kube::ResourceExt;
 use serde_json::value::RawValue;
-use stallage_api::webhook::WebhookType;
+use serde_json::{Value, json};
+use stallage_api::webhook::{SpaceWebhook, WebhookReach, WebhookType};
 use stallage_platform::install::contains;
 use stallage_platform::status::{self, Finding};
 use stallage_platform::watch::{Identity, Source};
@@ -17,6 +18,7 @@ use stallage_platform::{
     AccountRecord, Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term, path, revision_in,
 };
 
+use crate::approval::APPROVED_FOR;
 use crate::configuration::{self, OWNER};
 use crate::record::Record;
 use crate::{certificate, reader};
@@ -69,7 +71,9 @@ pub(crate) async fn controller(platform: &Arc<Platform>, webhooks: &Cache<Record
     };
     let keys = queue.clone();
     webhooks.subscribe(move |change| {
-        if change.alters(|webhook| (&webhook.metadata.uid, webhook.metadata.generation)) {
+        if change
+            .alters(|webhook| (&webhook.metadata.uid, webhook.metadata.generation, webhook.approved_for()))
+        {
             change.both().for_each(|webhook| keys.add(&webhook.key));
         }
     });
@@ -119,6 +123,9 @@ impl Reconciler for Registration {
         let Some(webhook) = self.webhooks.get(key) else {
             return self.prune(key, &[]).await.map(|()| Next::OnChange);
         };
+        if self.record_approval(&webhook).await? {
+            return Ok(Next::OnChange);
+        }
         let wanted = self.wanted(&webhook);
         self.prune(key, wanted.as_deref().unwrap_or_default()).await?;
         let (finding, registered, next) = match wanted {
@@ -148,6 +155,18 @@ impl Registration {
     fn owner(&self, webhook: &Record) -> Option<Arc<AccountRecord>> {
         let space = self.platform.namespaces.get(&webhook.space).filter(|space| !space.terminating)?;
         self.platform.accounts.get(space.account.as_deref()?)
+    }
+
+    /// One that was stored without the annotation counts as approved for the Account that its Space has, or had
+    /// last. Returns whether that took a write.
+    async fn record_approval(&self, webhook: &Record) -> Result<bool, Error> {
+        let is_missing = webhook.spec.reach == WebhookReach::Account && webhook.approved_for().is_none();
+        let space = self.platform.namespaces.get(&webhook.space).filter(|_| is_missing);
+        let Some(account) = space.as_ref().and_then(|space| space.bound_by()) else { return Ok(false) };
+        let metadata = json!({ "resourceVersion": webhook.resource_version(), "annotations": { APPROVED_FOR: account } });
+        let path = path::item(&path::within::<SpaceWebhook>(&webhook.space), &webhook.name_any());
+        self.platform.cluster.merge(&path, &json!({ "metadata": metadata })).metadata_only().run().await?;
+        Ok(true)
     }
 
     /// The objects, each with its collection. The configuration is first, so that its reader never finds it missing.

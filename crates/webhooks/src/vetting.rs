@@ -9,22 +9,19 @@ use k8s_openapi::api::rbac::v1::ClusterRole;
 use stallage_api::FieldError;
 use stallage_api::config::GroupResource;
 use stallage_api::webhook::{MAX_TIMEOUT_SECONDS, SpaceWebhook, WebhookReach};
-use stallage_platform::{AccountRecord, Cache, Permission, Platform, path};
+use stallage_platform::{AccountRecord, Permission, Platform, path};
 use stallage_serving::admission::{Admitted, Operation, Review, Reviewer};
 use stallage_serving::{Caller, Refusal};
 
-use crate::configuration;
 use crate::record::Record;
 use crate::relay::selector_of;
+use crate::{configuration, limit};
 
-/// kube-apiserver tries every configuration on every write in the cluster.
-const MAX_PER_ACCOUNT: usize = 50;
 /// Each costs some access reviews, and the verdict is due in ten seconds.
 const MAX_RESOURCES: usize = 200;
 
 pub(crate) struct Vetting {
     pub(crate) platform: Arc<Platform>,
-    pub(crate) webhooks: Cache<Record>,
 }
 
 /// A resource that some entry intercepts.
@@ -52,14 +49,6 @@ impl Reviewer for Vetting {
             None => None,
         };
         let account = webhook.standing(owner.as_ref()).map_err(|finding| forbidden(finding.message))?;
-        let spaces = self.platform.namespaces.find(&account.name);
-        let count: usize = spaces.iter().map(|space| self.webhooks.in_namespace(&space.name).len()).sum();
-        if review.operation == Operation::Create && count >= MAX_PER_ACCOUNT {
-            return Err(forbidden(format!(
-                "an Account can have {MAX_PER_ACCOUNT} SpaceWebhooks: merge some, or delete one"
-            )));
-        }
-
         let intercepted = intercepted(&webhook);
         if intercepted.len() > MAX_RESOURCES {
             return Err(forbidden(format!(
@@ -72,10 +61,14 @@ impl Reviewer for Vetting {
         if !errors.is_empty() {
             return Err(Refusal::invalid("stallage.dev", "SpaceWebhook", &review.name, &errors));
         }
-        match self.missing_right(&review.caller(), &webhook, account, &intercepted).await? {
-            Some(why) => Err(forbidden(why)),
-            None => Ok(Admitted { warnings: warnings(&webhook), ..Admitted::default() }),
+        if let Some(why) = self.missing_right(&review.caller(), &webhook, account, &intercepted).await? {
+            return Err(forbidden(why));
         }
+        // The place is reserved last, so that a refused SpaceWebhook holds none.
+        if review.operation == Operation::Create {
+            limit::reserve(&self.platform, &account.name, &webhook, review).await?;
+        }
+        Ok(Admitted { warnings: warnings(&webhook), ..Admitted::default() })
     }
 }
 

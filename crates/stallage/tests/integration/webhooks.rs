@@ -1,5 +1,6 @@
 //! Tenants' own webhooks, against a real TLS server.
 
+mod leaving;
 mod registration;
 mod relay;
 

@@ -2,14 +2,17 @@
 
 use std::fs;
 
+use futures::future::join_all;
 use serde_json::{Value, json};
-use stallage_testkit::objects::{NAMESPACES, RBAC, SPACES, binding, named, space_webhook, user};
+use stallage_testkit::objects::{
+    NAMESPACES, RBAC, SPACES, binding, named, space_webhook, space_webhooks, user,
+};
 use stallage_testkit::{Client, Run, WebhookServer};
 
 use super::{MUTATING, grant, is_labelled, path_of, register, submit, team, try_until};
 use crate::{PROGRAM, repository, scratch, shared};
 
-async fn wait_for_reason(client: &Client, webhook: &Value, reason: &str) -> String {
+pub(super) async fn wait_for_reason(client: &Client, webhook: &Value, reason: &str) -> String {
     let stored = client
         .wait_for(&path_of(webhook), |stored| stored["status"]["conditions"][0]["reason"] == reason)
         .await;
@@ -189,6 +192,28 @@ async fn a_configuration_follows_its_space_and_goes_with_its_grant() {
     grant("roam-b", &json!({ "enabled": false })).await;
     admin.wait_for_code(&configuration, 404).await;
     wait_for_reason(&new, &webhook, "NotEnabled").await;
+}
+
+#[tokio::test]
+async fn the_limit_holds_for_creates_at_the_same_instant() {
+    let member = team("crowd", &["crowd-1", "crowd-2"], &[]).await;
+    let create = async |index: usize| {
+        let space = ["crowd-1", "crowd-2"][index % 2];
+        let webhook = space_webhook(space, &format!("hook-{index}"), "label", "replicationcontrollers");
+        member.post(&space_webhooks(space), &webhook).await
+    };
+    for index in 0..46 {
+        create(index).await.ok();
+    }
+    let replies = join_all((46..58).map(create)).await;
+    let refused: Vec<_> = replies.iter().filter(|reply| !reply.is_ok()).collect();
+    refused.iter().for_each(|reply| reply.refused(403, "an Account can have 50 SpaceWebhooks"));
+    assert_eq!(refused.len(), 8);
+
+    member.delete(&format!("{}/hook-0", space_webhooks("crowd-1"))).await.ok();
+    stallage_testkit::eventually("the place is free", async || create(60).await.is_ok()).await;
+    // kube-apiserver tries each of their configurations on the writes of every other test.
+    grant("crowd", &json!({ "enabled": false })).await;
 }
 
 #[tokio::test]

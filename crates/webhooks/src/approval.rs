@@ -1,0 +1,61 @@
+//! The Account for which a SpaceWebhook with `reach: Account` was vetted.
+//!
+//! Without that record, a team's webhook would see every Space of whichever Account its own Space moves to. The
+//! record is set during admission, and each change of it is vetted, so no moment of a move lets it name another.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use stallage_api::webhook::SpaceWebhook;
+use stallage_platform::install::Installation;
+use stallage_platform::{Error, Platform};
+use stallage_serving::Refusal;
+use stallage_serving::admission::{Admitted, Endpoint, Review, Reviewer};
+
+use crate::VET;
+
+/// The annotation that holds the record.
+pub(crate) const APPROVED_FOR: &str = "stallage.dev/approved-for";
+pub(crate) const ENDPOINT: Endpoint = Endpoint { name: "spacewebhook-accounts", side_effects: true };
+
+/// The configuration that sets the annotation where it is missing, and the one that vets SpaceWebhooks.
+pub(crate) fn configurations(installation: &Installation) -> [Value; 2] {
+    let annotation = |object: &str| format!("{object}.metadata.?annotations[?'{APPROVED_FOR}'].orValue('')");
+    let (new, old) = (annotation("object"), annotation("oldObject"));
+    let is_wide = "object.?spec.?reach.orValue('') == 'Account'";
+
+    let mut marking = installation.validation_at::<SpaceWebhook>(ENDPOINT);
+    marking["kind"] = "MutatingWebhookConfiguration".into();
+    marking["webhooks"][0]["matchConditions"] =
+        json!([{ "name": "unapproved", "expression": format!("{is_wide} && {new} == ''") }]);
+
+    // Stallage annotates those that were stored without, and need not have their author's rights.
+    let changes = format!(
+        "oldObject == null || object.metadata.generation != oldObject.metadata.generation \
+         || ({is_wide} && {new} != {old} && request.userInfo.username != {})",
+        json!(installation.identity)
+    );
+    let mut vetting = installation.validation_at::<SpaceWebhook>(VET);
+    vetting["webhooks"][0]["matchConditions"][0]["expression"] = changes.into();
+    [marking, vetting]
+}
+
+/// Sets the annotation to the owner of the Space.
+pub(crate) struct Marker(pub(crate) Arc<Platform>);
+
+#[async_trait]
+impl Reviewer for Marker {
+    async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        let Some(webhook) = review.decode::<SpaceWebhook>(review.object) else {
+            return Ok(Admitted::default());
+        };
+        let owner = self.0.read_namespace(&review.namespace).await?.and_then(|space| space.account);
+        // Vetting refuses it in a namespace that has no owner.
+        let Some(account) = owner else { return Ok(Admitted::default()) };
+        let mut annotations = webhook.metadata.annotations.unwrap_or_default();
+        annotations.insert(APPROVED_FOR.into(), account);
+        let patch = json!([{ "op": "add", "path": "/metadata/annotations", "value": annotations }]);
+        Ok(Admitted { patch: serde_json::from_value(patch).map_err(Error::from)?, ..Admitted::default() })
+    }
+}

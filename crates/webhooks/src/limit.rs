@@ -1,0 +1,122 @@
+//! The limit on an Account's SpaceWebhooks, kept in its ledger.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use stallage_api::Amounts;
+use stallage_platform::ledger::{Charges, Claim, Count, Counter, Denial, Limit, Reservation, Subject};
+use stallage_platform::{AccountRecord, Cache, NamespaceRecord, Platform, revision_in};
+use stallage_serving::Refusal;
+use stallage_serving::admission::Review;
+
+use crate::record::Record;
+
+/// kube-apiserver tries every configuration on every write in the cluster.
+const MAX_PER_ACCOUNT: u64 = 50;
+/// The name of the limit, and of the one resource in it. It lacks the group, so that an AccountQuota which counts
+/// SpaceWebhooks too neither shares nor settles these reservations.
+const NAME: &str = "spacewebhooks";
+
+fn amount(count: u64) -> Amounts {
+    [(NAME.to_owned(), count.into())].into()
+}
+
+fn one() -> Charges {
+    [(NAME.to_owned(), amount(1))].into()
+}
+
+/// Has the leader count each Account's SpaceWebhooks into its ledger.
+pub(crate) fn count(platform: &Platform, webhooks: &Cache<Record>) {
+    let (accounts, namespaces) = (platform.accounts.clone(), platform.namespaces.clone());
+    let counter = WebhookCounter { accounts, namespaces: namespaces.clone(), webhooks: webhooks.clone() };
+    platform.ledgers.add_counter(Arc::new(counter));
+    let ledgers = platform.ledgers.clone();
+    webhooks.subscribe(move |change| {
+        let changed = change.subject().filter(|_| change.alters(|webhook| &webhook.metadata.uid));
+        let space = changed.and_then(|webhook| namespaces.get(&webhook.space));
+        space
+            .iter()
+            .filter_map(|space| space.account.as_deref())
+            .for_each(|account| ledgers.recount(account));
+    });
+    let (ledgers, webhooks) = (platform.ledgers.clone(), webhooks.clone());
+    platform.namespaces.subscribe(move |change| {
+        if change.alters(|space| &space.account) {
+            let spaces = change.both().filter(|space| !webhooks.in_namespace(&space.name).is_empty());
+            spaces.filter_map(|space| space.account.as_deref()).for_each(|account| ledgers.recount(account));
+        }
+    });
+    let ledgers = platform.ledgers.clone();
+    platform.accounts.subscribe(move |change| {
+        if let Some(account) = change.new.filter(|_| change.alters(|account| account.spec.webhooks.enabled)) {
+            ledgers.recount_now(&account.name);
+        }
+    });
+}
+
+struct WebhookCounter {
+    accounts: Cache<AccountRecord>,
+    namespaces: Cache<NamespaceRecord>,
+    webhooks: Cache<Record>,
+}
+
+impl Counter for WebhookCounter {
+    fn count(&self, account: &str, reservations: &[Reservation], count: &mut Count) {
+        if !self.accounts.get(account).is_some_and(|account| account.spec.webhooks.enabled) {
+            return;
+        }
+        count.progress.insert(NAME.into(), Some(self.webhooks.position()));
+        let spaces = self.namespaces.find(account);
+        let stored: Vec<_> =
+            spaces.iter().flat_map(|space| self.webhooks.in_namespace(&space.name)).collect();
+        for Reservation { subject, uids, ticket, .. } in
+            reservations.iter().filter(|it| it.subject.resource == NAME)
+        {
+            let key = format!("{}/{}", subject.namespace, subject.name);
+            let Some(webhook) = stored.iter().find(|webhook| webhook.key == key) else { continue };
+            if uids.as_slice() == webhook.metadata.uid.as_slice() {
+                count.seen.insert(*ticket, vec![(NAME.into(), revision_in(&webhook.metadata))]);
+            } else {
+                count.namesakes.insert(*ticket, one());
+            }
+        }
+        let (hard, used) = (amount(MAX_PER_ACCOUNT), amount(stored.len() as u64));
+        count.limits.insert(NAME.into(), Limit { hard, used, ..Limit::default() });
+    }
+}
+
+/// Holds a place for `webhook`, which `review` would create, or refuses it.
+pub(crate) async fn reserve(
+    platform: &Platform,
+    account: &str,
+    webhook: &Record,
+    review: &Review<'_>,
+) -> Result<(), Refusal> {
+    let subject = Subject {
+        resource: NAME.into(),
+        version: review.resource.version.clone(),
+        namespace: webhook.space.clone(),
+        name: webhook.name_any(),
+        replaces: None,
+    };
+    let uid = webhook.uid().unwrap_or_default();
+    let claim = Claim { subject, uid, ticket: fastrand::u32(..), dry_run: review.dry_run };
+    let price = Arc::new(|limits: &BTreeMap<String, Limit>| {
+        let uncounted = || Denial::Uncounted { limit: NAME.into(), resources: vec![NAME.into()] };
+        limits.contains_key(NAME).then(one).ok_or_else(uncounted)
+    });
+    let advice = match platform.ledgers.reserve(account, claim, price).await? {
+        Ok(_) => return Ok(()),
+        Err(Denial::Exceeded(excess)) if excess.fits_once_settled => {
+            "some are still being created; try again in a minute"
+        }
+        Err(Denial::Exceeded(_)) => "merge some, or delete one",
+        Err(_) => {
+            let why = format!("the SpaceWebhooks of account {account} are being counted; try again");
+            return Err(Refusal::unavailable(why));
+        }
+    };
+    let why = format!("an Account can have {MAX_PER_ACCOUNT} SpaceWebhooks: {advice}");
+    Err(Refusal::forbidden(&review.group_resource(), &review.name, why))
+}
