@@ -1,5 +1,7 @@
 //! The one call that is made to etcd itself. Not every source of the programs has etcdctl.
 
+mod restore;
+
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
