@@ -52,7 +52,7 @@ async fn restart_in(rig: &mut Rig, mode: &str) {
 async fn stallage_fences_the_operator_succeeds_it_and_leaves_the_secrets_behind() {
     let mut rig = own_rig("secret-modes", 0, &[]);
     let admin = rig.admin().await;
-    for (kind, scope) in KINDS {
+    for (kind, scope) in KINDS.into_iter().chain([("PushSecret", "Namespaced")]) {
         admin.post(DEFINITIONS, &operator_s_definition(kind, scope)).await.ok();
     }
     // Without the right to write everything, so that the rules for secrets are shown to suffice.

@@ -81,6 +81,16 @@ pub(super) async fn an_unowned_namespace_needs_the_store_s_conditions(rig: &Rig)
         outsider.admin.post(&trial, &external).await.message().contains("spec.conditions")
     })
     .await;
+    let push = async |store: Value| {
+        let push = object("PushSecret", "out", &json!({ "secretStoreRefs": [store] }));
+        outsider.admin.post(&outsider.path("pushsecrets?dryRun=All"), &push).await
+    };
+    push(granted("late")).await.refused(403, "holds the keys of Accounts");
+    push(json!({ "kind": "ClusterSecretStore", "labelSelector": {} }))
+        .await
+        .refused(403, "the keys of Accounts");
+    push(granted("ungranted")).await.ok();
+
     let conditions = json!({ "spec": { "conditions": [{ "namespaces": ["ingress"] }] } });
     outsider.admin.merge(&format!("{CLUSTER_STORES}/late"), &conditions).await.ok();
     restored(&outsider, "externalsecrets/all", &spec).await;
