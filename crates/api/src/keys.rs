@@ -65,6 +65,9 @@ pub const APPLIED: &str = "stallage.dev/applied";
 /// Annotation on a TemplateInstance or a manifest. If `true`, the objects outlive the instance.
 pub const NO_OWNER: &str = "templateinstance.config.kiosk.sh/no-owner";
 
+/// Annotation on one of Stallage's CRDs, without which nobody may delete it.
+pub const ALLOW_DELETE: &str = "stallage.dev/allow-delete";
+
 /// Whether Stallage alone sets this key on a namespace, whatever an Account allows.
 pub fn is_internal(key: &str) -> bool {
     [

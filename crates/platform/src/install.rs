@@ -1,5 +1,6 @@
 //! What Stallage registers in a cluster. `serve` applies it and `manifests` prints it, from one source.
 
+mod definitions;
 mod direct;
 mod guard;
 mod probe;
@@ -11,6 +12,7 @@ use std::str::FromStr;
 use serde_json::{Value, json};
 use stallage_api::tenancy;
 
+pub use self::definitions::CRD_GUARD;
 pub use self::direct::DirectReviews;
 pub use self::guard::{Guard, GuardAction};
 pub use self::probe::ProbeResponder;
@@ -101,7 +103,10 @@ impl Installation {
         // An APIService that comes before its Service starts out unavailable.
         let (apis, others) = capabilities.into_iter().partition(|object| object["kind"] == "APIService");
         let mut objects: Vec<Value> =
-            [self.flow_control(), others, self.routes(), apis].into_iter().flatten().collect();
+            [self.flow_control(), definitions::guard(), others, self.routes(), apis]
+                .into_iter()
+                .flatten()
+                .collect();
         objects.extend(probe::sentinel_guard(self, probe::NAME, &objects));
         objects.into_iter().map(|object| self.stamp(object)).collect()
     }
