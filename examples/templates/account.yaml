@@ -1,4 +1,4 @@
-# An Account whose Spaces arrive isolated and with default limits, and whose member can deploy other Templates.
+# An Account whose Spaces arrive with a strict NetworkPolicy and default limits, and whose member can deploy Templates.
 apiVersion: tenancy.kiosk.sh/v1alpha1
 kind: Account
 metadata:

@@ -1,4 +1,5 @@
-# Only the Spaces of the same Account can reach a Space's pods.
+# Stricter than an Account's default isolation, which also admits ingress controllers, monitoring and the other pods
+# that no Account owns: only the Spaces of the same Account can reach a Space's pods.
 apiVersion: config.kiosk.sh/v1alpha1
 kind: Template
 metadata:

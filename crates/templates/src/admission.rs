@@ -3,7 +3,7 @@
 //! What may yet be created draws only a warning, so that objects can be applied in any order.
 
 use async_trait::async_trait;
-use kube::Resource;
+use kube::{Resource, ResourceExt};
 use stallage_api::FieldError;
 use stallage_api::config::{Account, Template, TemplateInstance, TemplateInstanceSpec};
 use stallage_platform::path;
@@ -87,10 +87,10 @@ impl References {
             return Ok(findings);
         }
         let template = self.read_template(&instance.spec.template).await?;
-        if let Some(template) = template.as_ref().filter(|template| template.content.accounts.is_some()) {
+        if let Some(template) = template.as_ref().filter(|template| !template.is_offered_to_all()) {
             let account = self.0.platform.owner_of(&review.namespace).await?;
             if !template.is_offered_to(account.as_deref()) {
-                let why = not_offered(&instance.spec.template, account.as_deref());
+                let why = not_offered(template, account.as_deref());
                 return Err(Refusal::forbidden(&review.group_resource(), &review.name, why));
             }
         }
@@ -135,10 +135,13 @@ fn check_spec(
     findings.errors.extend(template.objections_to(&spec.parameters).into_iter().map(invalid));
 }
 
-pub(crate) fn not_offered(template: &str, account: Option<&str>) -> String {
+pub(crate) fn not_offered(template: &Template, account: Option<&str>) -> String {
     let whom =
         account.map_or_else(|| "namespaces without an account".to_owned(), |name| format!("account {name}"));
-    format!(
-        "template {template} is not offered to {whom}: ask an administrator to change the Template's accounts"
-    )
+    let advice = if template.content.accounts.is_some() {
+        "ask an administrator to change the Template's accounts"
+    } else {
+        "it has copies or targetNamespaces, so ask an administrator to list the Account in the Template's accounts"
+    };
+    format!("template {} is not offered to {whom}: {advice}", template.name_any())
 }

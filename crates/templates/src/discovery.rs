@@ -27,6 +27,10 @@ pub(crate) struct Served {
 }
 
 impl Served {
+    pub(crate) fn group(&self) -> &str {
+        split(&self.api_version).0
+    }
+
     /// An empty namespace means the whole cluster.
     pub(crate) fn collection(&self, namespace: &str) -> String {
         let (group, version) = split(&self.api_version);
@@ -65,6 +69,12 @@ impl Catalog {
             None if self.stale.contains(group) => Err(format!("the API group {group} is unavailable")),
             found => Ok(found),
         }
+    }
+
+    /// Every kind once, in the version that its group prefers.
+    pub(crate) fn each_kind(&self) -> impl Iterator<Item = &Arc<Served>> {
+        let mut seen = BTreeSet::new();
+        self.kinds.iter().filter(move |&served| seen.insert((served.group(), &served.kind)))
     }
 
     pub(crate) fn serves_version(&self, api_version: &str) -> bool {

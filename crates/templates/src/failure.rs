@@ -13,6 +13,7 @@ pub(crate) mod reason {
     pub(crate) const HELM: &str = "ErrorHelm";
     pub(crate) const APPLYING: &str = "ApplyManifests";
     pub(crate) const NOT_ALLOWED: &str = "TemplateNotAllowed";
+    pub(crate) const DEPARTED: &str = "SpaceDeparted";
     pub(crate) const COPYING: &str = "ErrorCopy";
     pub(crate) const PRUNING: &str = "PruneManifests";
 }

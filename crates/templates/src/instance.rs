@@ -10,6 +10,7 @@ mod standing;
 mod triggers;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +19,6 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use stallage_api::config::{InventoryEntry, TemplateInstance, TemplateInstanceStatus};
-use stallage_api::keys;
 use stallage_platform::{
     AccountRecord, Controller, Error, NamespaceRecord, Next, Queue, Reconciler, Term, revision_in, status,
 };
@@ -32,7 +32,7 @@ use crate::failure::{Failure, reason};
 use crate::helm::Helm;
 use crate::objects::{self, Claimant, Objects, Removal};
 use crate::snapshot::Shelf;
-use crate::{Settings, Shared, kiosk, namespace_of, orphaning, path_of};
+use crate::{Shared, kiosk, namespace_of, path_of};
 
 const WORKERS: usize = 64;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -42,13 +42,13 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 const GRACE_ATTEMPTS: u32 = 5;
 const RECHECK: Duration = Duration::from_millis(250);
 
-pub(crate) fn controller(shared: &Shared, settings: Settings) -> Controller {
-    let (queue, cluster) = (Queue::default(), &shared.platform.cluster);
+pub(crate) fn controller(shared: &Shared, objects: Arc<Objects>, helm: PathBuf, queue: Queue) -> Controller {
+    let cluster = &shared.platform.cluster;
     triggers::connect(shared, &queue);
     let instances = Instances {
         shared: shared.clone(),
-        objects: Objects::new(cluster, settings.identity.as_deref(), shared.discovery.clone(), queue.clone()),
-        helm: Helm::new(settings.helm, cluster.clone(), shared.discovery.clone(), queue.clone()),
+        objects,
+        helm: Helm::new(helm, cluster.clone(), shared.discovery.clone(), queue.clone()),
         originals: Originals::new(cluster.clone(), queue.clone()),
         lanes: Lanes::new(queue.clone()),
         memories: Mutex::default(),
@@ -58,7 +58,7 @@ pub(crate) fn controller(shared: &Shared, settings: Settings) -> Controller {
 
 struct Instances {
     shared: Shared,
-    objects: Objects,
+    objects: Arc<Objects>,
     helm: Helm,
     originals: Originals,
     lanes: Lanes,
@@ -85,7 +85,7 @@ struct Pass<'a> {
 #[async_trait]
 impl Reconciler for Instances {
     fn begin(&self, _: &Term) -> Vec<String> {
-        self.shared.instances.keys()
+        [self.shared.instances.keys(), self.objects.outside_holders()].concat()
     }
 
     async fn reconcile(&self, key: &str) -> Result<Next, Error> {
@@ -96,20 +96,21 @@ impl Reconciler for Instances {
             return Ok(Next::After(Lanes::LONGEST_WAIT));
         };
         let mut memory = self.memories.lock().remove(key).unwrap_or_default();
+        let namespace = namespace.as_deref().filter(|namespace| !namespace.terminating);
         let instance = instances.get(key).filter(|instance| instance.metadata.deletion_timestamp.is_none());
-        let (Some(namespace), Some(instance)) = (&namespace, &instance) else {
+        let (Some(namespace), Some(instance)) = (namespace, &instance) else {
             self.helm.cancel(key);
             self.originals.forget(key);
             self.objects.forget(key);
+            self.objects.sweep(key, &[]).await?;
             // A namespace that goes takes its snapshots along.
-            if let Some(namespace) = namespace.as_deref().filter(|namespace| !namespace.terminating) {
+            if let Some(namespace) = namespace {
                 Shelf { platform, namespace, key }.clear().await?;
             }
             return Ok(Next::OnChange);
         };
 
-        let account =
-            owner.and_then(|owner| platform.accounts.get(owner)).filter(|account| account.is_live());
+        let account = platform.live_owner(namespace);
         let standing = Standing::of(instance, account.as_deref(), &instances.in_namespace(&namespace.name));
         let (template, no_status) =
             (templates.get(&instance.spec.template), TemplateInstanceStatus::default());
@@ -128,8 +129,12 @@ impl Reconciler for Instances {
             status: instance.status.as_ref().unwrap_or(&no_status),
             shelf: Shelf { platform, namespace, key },
         };
+        let listed: Vec<_> = pass.status.inventory.iter().chain(memory.unreported.iter().flatten()).collect();
+        let swept = self.objects.sweep(key, &listed).await;
         let next = match standing {
-            _ if namespace.terminating => self.abandon(&pass, &mut memory).await,
+            Standing::Optional if account.is_none() && namespace.bound_by().is_some() => {
+                self.rest(&pass, &mut memory).await
+            }
             Standing::Undecided => Ok(Next::OnChange),
             Standing::Withdrawn { is_relieved: false } => Ok(Next::After(RECHECK)),
             Standing::Withdrawn { is_relieved: true } => self.withdraw(&pass, &mut memory).await,
@@ -138,7 +143,7 @@ impl Reconciler for Instances {
         if memory != Memory::default() {
             self.memories.lock().insert(key.to_owned(), memory);
         }
-        next
+        swept.and(next)
     }
 
     fn end(&self) {
@@ -151,9 +156,6 @@ impl Reconciler for Instances {
 impl Instances {
     async fn deploy(&self, pass: &Pass<'_>, memory: &mut Memory) -> Result<Next, Error> {
         let (Claimant { instance, mandatory, .. }, old) = (&pass.claimant, pass.status);
-        if orphaning::ensure(&self.shared.platform.cluster, &path_of(instance), &instance.metadata).await? {
-            return Ok(Next::OnChange);
-        }
         let record = match kiosk::record_of(instance, &self.shared.discovery).await {
             Ok(record) => record,
             Err(failure) => return self.conclude(pass, Report::failed(Vec::new(), failure), memory).await,
@@ -236,16 +238,17 @@ impl Instances {
         Ok(Next::OnChange)
     }
 
-    /// The namespace is going. If it never became usable, what was made for it elsewhere goes too.
-    async fn abandon(&self, pass: &Pass<'_>, memory: &mut Memory) -> Result<Next, Error> {
+    /// The Space has departed, and its objects stay as they are. A rendering without the Account could change or
+    /// prune them, and a copy would go on delivering secrets.
+    async fn rest(&self, pass: &Pass<'_>, memory: &mut Memory) -> Result<Next, Error> {
         self.helm.cancel(pass.claimant.key);
-        if !pass.namespace.annotations.contains_key(keys::INITIALIZING) {
+        if !pass.status.status.is_empty() {
             return Ok(Next::OnChange);
         }
-        let mut outside = pass.status.inventory.clone();
-        outside.retain(|entry| entry.namespace != pass.namespace.name);
-        let (_, failure) = self.objects.prune(&pass.claimant, outside, Removal::OfInstance).await;
-        Ok(memory.next(failure.as_ref()))
+        let message = "the Space has no Account, so nothing is deployed into it: ask an administrator to give it to \
+                       one, or to release it";
+        let inventory = memory.unreported.take().unwrap_or_else(|| pass.status.inventory.clone());
+        self.conclude(pass, Report::failed(inventory, Failure::new(reason::DEPARTED, message)), memory).await
     }
 
     /// The one place that writes the status.
@@ -273,6 +276,7 @@ impl Instances {
             // A pass that starts from the old status would deploy again.
             self.shared.instances.await_write(key, revision_in(&instance.metadata)).await;
         }
+        self.objects.mark_inherited(&pass.claimant, &new.inventory).await?;
         Ok(next)
     }
 

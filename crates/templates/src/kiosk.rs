@@ -10,6 +10,9 @@ use crate::{namespace_of, snapshot, yaml};
 /// The field manager under which kiosk wrote templated objects.
 pub(crate) const FIELD_MANAGER: &str = "Go-http-client";
 
+/// Stands for the digest on an object that Stallage has only marked.
+pub(crate) const APPLIED: &str = "kiosk";
+
 /// Whoever may write the status can forge this, so it alone never justifies a write.
 pub(crate) struct Record {
     pub(crate) manifests: Vec<Value>,

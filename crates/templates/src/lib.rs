@@ -21,7 +21,6 @@ mod instance;
 mod kiosk;
 mod mandatory;
 mod objects;
-mod orphaning;
 mod render;
 mod snapshot;
 mod watches;
@@ -35,11 +34,12 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use stallage_api::config::{Template, TemplateInstance};
 use stallage_platform::watch::Source;
-use stallage_platform::{Cache, Capability, Platform, path};
+use stallage_platform::{Cache, Capability, Platform, Queue, path};
 use stallage_serving::admission::{VALIDATE, Validator};
 
 use self::discovery::Discovery;
 pub use self::install::manifests;
+use self::objects::Objects;
 
 pub struct Settings {
     /// The user to impersonate for writing templated objects.
@@ -72,6 +72,9 @@ pub async fn start(platform: &Arc<Platform>, settings: Settings) -> Capability {
     );
     let discovery = Arc::new(Discovery::new(cluster.clone()));
     let shared = Shared { platform: platform.clone(), templates, instances, discovery };
+    let queue = Queue::default();
+    let objects = Arc::new(Objects::new(&shared, settings.identity.as_deref(), queue.clone()));
+    platform.space_setup.add(objects.clone());
     Capability {
         reviewers: vec![
             (VALIDATE, Arc::new(Validator::<Template>::default())),
@@ -79,9 +82,10 @@ pub async fn start(platform: &Arc<Platform>, settings: Settings) -> Capability {
             (VALIDATE, Arc::new(admission::References(shared.clone()))),
         ],
         controllers: vec![
-            orphaning::controller(&shared),
+            objects::upgrade::controller(objects.clone()),
+            objects::survey::controller(objects.clone()),
             mandatory::controller(&shared),
-            instance::controller(&shared, settings),
+            instance::controller(&shared, objects, settings.helm, queue),
         ],
         ..Capability::default()
     }

@@ -11,7 +11,7 @@ use stallage_api::keys;
 use stallage_platform::install::digest;
 use stallage_platform::{Cluster, Controller, Error, Next, Queue, Reconciler, Term, path};
 
-use crate::{Shared, namespace_of, orphaning, path_of};
+use crate::{Shared, namespace_of, path_of};
 
 /// A write that gives a requirement its instance.
 #[derive(Debug)]
@@ -85,7 +85,6 @@ impl Step<'_> {
             "name": self.name,
             "labels": entry.metadata.labels,
             "annotations": entry.metadata.annotations,
-            "finalizers": [orphaning::FINALIZER],
             "resourceVersion": self.replaces.and_then(ResourceExt::resource_version),
         });
         metadata["labels"][keys::PROTECTED] = "true".into();

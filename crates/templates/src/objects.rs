@@ -2,15 +2,20 @@
 //!
 //! - `wanted` completes a manifest, `live` is what is known of a stored object, and `claim` decides between them.
 //! - `apply` and `prune` write. Each write names the version that it was decided on.
+//! - `outside` removes what is left beyond an instance's namespace, and `survey` finds that after an outage.
+
+pub(crate) mod survey;
+pub(crate) mod upgrade;
 
 mod apply;
 mod claim;
+mod kinds;
 mod live;
+mod outside;
 mod prune;
 mod wanted;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use serde_json::Value;
 use stallage_api::config::{InventoryEntry, Template, TemplateInstance};
@@ -19,8 +24,8 @@ use stallage_platform::{Cluster, Queue};
 use self::live::Tracker;
 pub(crate) use self::prune::Removal;
 use self::wanted::Wanted;
-use crate::discovery::{self, Discovery};
 use crate::failure::{Failure, reason};
+use crate::{Shared, discovery};
 
 /// Apart from Stallage's own, which may hold other fields of the same object.
 const FIELD_MANAGER: &str = "stallage-templates";
@@ -50,19 +55,21 @@ pub(crate) struct Objects {
     reader: Cluster,
     /// The identity that applies Templates.
     writer: Cluster,
-    discovery: Arc<Discovery>,
+    shared: Shared,
     tracker: Tracker,
 }
 
 impl Objects {
-    pub(crate) fn new(
-        cluster: &Cluster,
-        identity: Option<&str>,
-        discovery: Arc<Discovery>,
-        queue: Queue,
-    ) -> Self {
-        let writer = identity.map_or_else(|| cluster.clone(), |user| cluster.impersonating(user));
-        Self { reader: cluster.clone(), writer, discovery, tracker: Tracker::new(cluster.clone(), queue) }
+    /// `queue` is that of the instances.
+    pub(crate) fn new(shared: &Shared, identity: Option<&str>, queue: Queue) -> Self {
+        let reader = shared.platform.cluster.clone();
+        let writer = identity.map_or_else(|| reader.clone(), |user| reader.impersonating(user));
+        Self { tracker: Tracker::new(reader.clone(), queue), reader, writer, shared: shared.clone() }
+    }
+
+    /// The keys of the instances, gone or not, that have objects outside their namespaces.
+    pub(crate) fn outside_holders(&self) -> Vec<String> {
+        self.tracker.outside_holders()
     }
 
     pub(crate) fn forget(&self, instance: &str) {
@@ -84,7 +91,7 @@ impl Objects {
             return Outcome { inventory, failure: Some(failure), ..Outcome::default() };
         }
         manifests
-            .sort_by_key(|manifest| !matches!(manifest["kind"].as_str(), Some("Namespace" | wanted::CRD)));
+            .sort_by_key(|manifest| !matches!(manifest["kind"].as_str(), Some("Namespace" | kinds::CRD)));
         let (mut outcome, mut faults, mut seen) = (Outcome::default(), Vec::new(), BTreeSet::new());
         for manifest in manifests {
             let wanted = match self.complete(claimant, manifest, target_namespaces).await {
@@ -131,7 +138,8 @@ impl Objects {
     ) -> Result<Wanted, String> {
         let [api_version, kind] =
             ["apiVersion", "kind"].map(|field| manifest[field].as_str().unwrap_or_default());
-        let catalog = self.discovery.about(api_version, kind).await.map_err(|error| error.to_string())?;
+        let catalog =
+            self.shared.discovery.about(api_version, kind).await.map_err(|error| error.to_string())?;
         let served =
             catalog.find(api_version, kind).ok_or_else(|| catalog.explain_absence(api_version, kind))?;
         Wanted::new(claimant, served, manifest, targets)

@@ -16,8 +16,7 @@ pub fn values_fault(template: &Template) -> Option<FieldError> {
 
 /// Why the members of `account` may not deploy the Template, if they may not.
 pub fn objection(template: &Template, account: Option<&str>) -> Option<String> {
-    let name = template.metadata.name.as_deref().unwrap_or_default();
-    (!template.is_offered_to(account)).then(|| not_offered(name, account))
+    (!template.is_offered_to(account)).then(|| not_offered(template, account))
 }
 
 /// The manifests with their placeholders replaced. Charts and copies need a network, and are left out.

@@ -40,8 +40,8 @@ pub struct TemplateContent {
     /// for the value read as YAML. ${namespace} and ${account} are always there.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parameters: Vec<TemplateParameter>,
-    /// The Accounts whose members may create instances; * stands for any characters. Unset: all. An Account
-    /// can make any Template mandatory.
+    /// The Accounts whose members may create instances; * stands for any characters. Unset: all, but none
+    /// if the Template has copies or targetNamespaces. An Account can make any Template mandatory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accounts: Option<Vec<Pattern>>,
     /// The other namespaces that a manifest may name. One that names any else goes into the instance's.
@@ -88,9 +88,16 @@ fn any_objects(_: &mut SchemaGenerator) -> Schema {
 impl Template {
     /// Whether an optional instance may be deployed in a namespace of `account`.
     pub fn is_offered_to(&self, account: Option<&str>) -> bool {
-        self.content.accounts.as_ref().is_none_or(|offered| {
-            account.is_some_and(|account| offered.iter().any(|pattern| pattern.matches(account)))
-        })
+        let mut offered = self.content.accounts.iter().flatten();
+        self.is_offered_to_all()
+            || account.is_some_and(|account| offered.any(|pattern| pattern.matches(account)))
+    }
+
+    /// Whether any namespace may have an optional instance. Copies and other namespaces reach beyond a Space, so
+    /// a Template with either is only for the Accounts that it names.
+    pub fn is_offered_to_all(&self) -> bool {
+        let TemplateContent { accounts, resources, target_namespaces, .. } = &self.content;
+        accounts.is_none() && resources.copies.is_empty() && target_namespaces.is_empty()
     }
 }
 
@@ -253,6 +260,26 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_template_that_reaches_beyond_the_space_is_only_for_the_accounts_that_it_names() {
+        let copies = json!({ "copies": [{ "kind": "Secret", "namespace": "a", "name": "b" }] });
+        // Whether it is offered to blue, and to a namespace without an Account.
+        for (template, expected) in [
+            (json!({}), [true, true]),
+            (json!({ "accounts": [] }), [false, false]),
+            (json!({ "resources": copies }), [false, false]),
+            (json!({ "targetNamespaces": ["a"] }), [false, false]),
+            (json!({ "resources": copies, "accounts": ["*"] }), [true, false]),
+        ] {
+            let parsed: Template = serde_json::from_value(template.clone()).unwrap();
+            assert_eq!(
+                [Some("blue"), None].map(|account| parsed.is_offered_to(account)),
+                expected,
+                "{template}"
+            );
+        }
+    }
 
     #[test]
     fn each_fault_names_its_field() {

@@ -1,13 +1,14 @@
 //! Templates and their instances.
 
 mod helm;
+mod leaving;
 mod lifecycle;
 mod mandatory;
 mod optional;
 mod repository;
 
 use serde_json::{Value, json};
-use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, SPACES, account, space, user};
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, SPACES, account, binding, space, user};
 use stallage_testkit::{Client, Rig};
 
 const CONFIG: &str = "/apis/config.kiosk.sh/v1alpha1";
@@ -26,6 +27,17 @@ fn config_map(name: &str, data: &Value) -> Value {
 fn cluster_role(name: &str, verb: &str) -> Value {
     let rules = json!({ "rules": [{ "apiGroups": [""], "resources": ["pods"], "verbs": [verb] }] });
     object("rbac.authorization.k8s.io/v1", "ClusterRole", name, rules)
+}
+
+fn claim(name: &str) -> Value {
+    let spec = json!({ "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } });
+    object("v1", "PersistentVolumeClaim", name, json!({ "spec": spec }))
+}
+
+/// A binding of this kind, named as the instance's namespace, that gives a ServiceAccount there the ClusterRole.
+fn outside_binding(kind: &str, role: &str) -> Value {
+    let subject = json!({ "kind": "ServiceAccount", "namespace": "${namespace}", "name": "default" });
+    object("rbac.authorization.k8s.io/v1", kind, "${namespace}", binding("", role, &subject))
 }
 
 /// It declares the parameter `A`, whose default is `default`.

@@ -110,7 +110,7 @@ fn draft(pass: &Pass<'_>) -> Result<Draft, Failure> {
         )
     })?;
     if !mandatory && !template.is_offered_to(account) {
-        return Err(Failure::new(reason::NOT_ALLOWED, not_offered(name, account)));
+        return Err(Failure::new(reason::NOT_ALLOWED, not_offered(template, account)));
     }
     let inputs = Inputs {
         values: &instance.spec.parameters,

@@ -29,7 +29,7 @@ pub(super) fn connect(shared: &Shared, queue: &Queue) {
                 metadata.generation,
                 &metadata.labels,
                 &metadata.annotations,
-                &metadata.finalizers,
+                metadata.deletion_timestamp.is_some(),
             )
         }) {
             keys.add(&key_of(instance));

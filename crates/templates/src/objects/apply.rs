@@ -84,6 +84,9 @@ impl Objects {
         let is_intact = live.applied == wanted.digest
             && live.holder.as_deref() == Some(claimant.key)
             && known.is_some_and(|known| known.fields == live.fields);
+        // A claim outlives its instance, so it may be that of the Account that had the Space before.
+        let is_templated =
+            claimant.has_deployed(&live, from_kiosk) || (wanted.served.holds_data() && live.holder.is_some());
         let live = match claim {
             Claim::Refuse(why) => return Err(Refusal::bad_request(why).into()),
             Claim::Share => {
@@ -96,7 +99,7 @@ impl Objects {
             Claim::Replace => match self.replace(wanted, &live).await {
                 Ok(replaced) => self.inherit(claimant, wanted, &replaced).await?,
                 // The cluster has filled in something that cannot change, such as a claim's volume.
-                Err(error) if error.code() == Some(422) && claimant.has_deployed(&live, from_kiosk) => {
+                Err(error) if error.code() == Some(422) && is_templated => {
                     self.inherit(claimant, wanted, &live).await?
                 }
                 Err(error) => return Err(error),
@@ -193,7 +196,7 @@ impl Objects {
 fn may_make_anew(claimant: &Claimant<'_>, wanted: &Wanted, live: &Live) -> bool {
     match wanted.entry.kind.as_str() {
         "ConfigMap" | "Secret" if live.holder.as_deref() == Some(claimant.key) => true,
-        "PersistentVolumeClaim" | "StatefulSet" => false,
+        kind if kind == "StatefulSet" || wanted.served.holds_data() => false,
         _ => claimant.mandatory && !live.protected && claimant.key.split('/').next() == Some(&live.namespace),
     }
 }

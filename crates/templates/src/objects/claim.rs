@@ -4,9 +4,9 @@ use kube::ResourceExt;
 use stallage_api::config::InventoryEntry;
 
 use super::Claimant;
+use super::kinds::CRD;
 use super::live::Live;
-use super::wanted::CRD;
-use crate::namespace_of;
+use crate::{kiosk, namespace_of};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Claim {
@@ -34,8 +34,10 @@ impl Claimant<'_> {
             return if is_ours { Claim::Merge } else { refuse("is managed for the Account") };
         }
         if !is_inside {
-            let is_alike = live.applied == digest || (live.holder.is_none() && self.template_owns(live));
+            let is_kiosk_s = live.holder.is_none() || live.applied == kiosk::APPLIED;
+            let is_alike = live.applied == digest || (is_kiosk_s && self.template_owns(live));
             return match () {
+                () if self.holds(live) && is_kiosk_s => Claim::Inherit,
                 () if self.holds(live) => Claim::Merge,
                 () if self.inherits(live, from_kiosk) => Claim::Inherit,
                 () if is_alike || kind == CRD => Claim::Share,
@@ -51,8 +53,9 @@ impl Claimant<'_> {
             None if self.holds(live) => Claim::Merge,
             None if self.inherits(live, from_kiosk) => Claim::Inherit,
             None if !live.owners.is_empty() => refuse("has another owner"),
-            None if live.holder.is_some() => Claim::Merge,
-            None => Claim::Replace,
+            // An earlier instance of the same Template left it, as it does a claim.
+            None if live.holder.is_some() && self.has_template_of(live) => Claim::Merge,
+            None => refuse("this instance did not create it"),
         }
     }
 
@@ -68,11 +71,14 @@ impl Claimant<'_> {
     /// By name and not by UID, so that an instance that is made again finds what it left.
     fn holds(&self, live: &Live) -> bool {
         live.holder.as_deref() == Some(self.key)
-            && (live.namespace == namespace_of(self.instance)
-                || live.template.as_ref() == Some(&self.instance.spec.template))
+            && (live.namespace == namespace_of(self.instance) || self.has_template_of(live))
     }
 
-    fn inherits(&self, live: &Live, from_kiosk: bool) -> bool {
+    fn has_template_of(&self, live: &Live) -> bool {
+        live.template.as_ref() == Some(&self.instance.spec.template)
+    }
+
+    pub(super) fn inherits(&self, live: &Live, from_kiosk: bool) -> bool {
         let is_owned = self.instance.uid().is_some_and(|uid| live.owners.contains(&uid));
         let is_listed = if live.namespace == namespace_of(self.instance) {
             live.owners.is_empty()
@@ -118,7 +124,14 @@ mod tests {
         for (live, from_kiosk, optional, mandatory, prunable) in [
             (object("own", "own/i", "i", false), false, Some(Merge), Some(Replace), true),
             (object("own", "own/i", "i", true), false, None, Some(Merge), false),
-            (object("own", "", "", false), false, Some(Replace), Some(Replace), false),
+            (object("own", "", "", false), false, None, Some(Replace), false),
+            (
+                Live { template: None, ..object("own", "own/gone", "", false) },
+                false,
+                None,
+                Some(Replace),
+                false,
+            ),
             (object("own", "", "i", false), true, Some(Inherit), Some(Replace), true),
             (object("own", "", "other", false), true, None, Some(Replace), false),
             (object("own", "own/other", "", false), false, None, Some(Replace), false),

@@ -1,6 +1,7 @@
 //! Removing the objects that an instance has no more.
 
-use kube::ResourceExt;
+use std::sync::Arc;
+
 use serde_json::json;
 use stallage_api::config::InventoryEntry;
 use stallage_api::{Syntax, keys};
@@ -8,9 +9,10 @@ use stallage_platform::{Error, path};
 use stallage_serving::Refusal;
 
 use super::live::Live;
-use super::wanted::CRD;
 use super::{Claimant, Objects, describe};
+use crate::discovery::Served;
 use crate::failure::{Failure, reason};
+use crate::namespace_of;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Removal {
@@ -43,26 +45,52 @@ impl Objects {
         entry: &InventoryEntry,
         removal: Removal,
     ) -> Result<(), Error> {
-        let catalog = self.discovery.about(&entry.api_version, &entry.kind).await?;
-        let served = catalog.find_in_group(&entry.api_version, &entry.kind).map_err(Refusal::unavailable)?;
-        let Some(served) = served.filter(|_| Syntax::PathSegment.accepts(&entry.name)) else { return Ok(()) };
-        let path = path::item(&served.collection(&entry.namespace), &entry.name);
-        let live = Live::read(&self.reader, &path).await?;
-        let Some(live) = live.filter(|live| claimant.may_prune(live, entry)) else { return Ok(()) };
+        let found = self.read_entry(entry).await?;
+        let Some((served, live)) = found.filter(|(_, live)| claimant.may_prune(live, entry)) else {
+            return Ok(());
+        };
+        let is_asked_to_stay = live.keep || (removal == Removal::OfInstance && live.owners.is_empty());
+        let is_outside_binding = served.is_binding() && live.namespace != namespace_of(claimant.instance);
+        if served.holds_data() || (is_asked_to_stay && !is_outside_binding) {
+            self.release(&served, &live).await
+        } else {
+            self.discard(&served, &live).await
+        }
+    }
 
-        let version = json!({ "uid": live.uid, "resourceVersion": live.revision.to_string() });
-        let stays =
-            live.keep || entry.kind == CRD || (removal == Removal::OfInstance && live.owners.is_empty());
-        if !stays {
-            let options = json!({ "preconditions": version, "propagationPolicy": "Background" });
-            return self.writer.delete(&path, &options).optional::<serde::de::IgnoredAny>().await.map(drop);
-        }
-        // It is the tenant's from now on.
-        let mut metadata = version;
+    /// A consistent read of the object that `entry` names.
+    pub(super) async fn read_entry(
+        &self,
+        entry: &InventoryEntry,
+    ) -> Result<Option<(Arc<Served>, Live)>, Error> {
+        let catalog = self.shared.discovery.about(&entry.api_version, &entry.kind).await?;
+        let served = catalog.find_in_group(&entry.api_version, &entry.kind).map_err(Refusal::unavailable)?;
+        let Some(served) = served.filter(|_| Syntax::PathSegment.accepts(&entry.name)) else {
+            return Ok(None);
+        };
+        let path = path::item(&served.collection(&entry.namespace), &entry.name);
+        Ok(Live::read(&self.reader, &path).await?.map(|live| (served, live)))
+    }
+
+    /// Deletes an object, or passes it on to another instance that uses it.
+    pub(super) async fn discard(&self, served: &Served, live: &Live) -> Result<(), Error> {
+        let (path, mut version) = (live.path(served), live.version());
+        let call = if let Some(heir) = self.heir(served, live) {
+            version["annotations"] = json!({ keys::INSTANCE: heir });
+            self.writer.merge(&path, &json!({ "metadata": version }))
+        } else {
+            self.writer.delete(&path, &json!({ "preconditions": version, "propagationPolicy": "Background" }))
+        };
+        call.optional::<serde::de::IgnoredAny>().await.map(drop)
+    }
+
+    /// Leaves an object to the tenant.
+    async fn release(&self, served: &Served, live: &Live) -> Result<(), Error> {
+        let mut metadata = live.version();
         metadata["labels"] = json!({ keys::PROTECTED: null, keys::TEMPLATED: null });
-        if claimant.instance.uid().is_some_and(|uid| live.owners == [uid]) {
-            metadata["ownerReferences"] = json!([]);
+        if live.has_own_owner() {
+            metadata["ownerReferences"] = json!(live.foreign_owners);
         }
-        self.writer.merge(&path, &json!({ "metadata": metadata })).metadata_only().run().await
+        self.writer.merge(&live.path(served), &json!({ "metadata": metadata })).metadata_only().run().await
     }
 }

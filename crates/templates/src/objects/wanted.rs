@@ -15,7 +15,6 @@ use super::Claimant;
 use crate::discovery::Served;
 use crate::{namespace_of, path_of};
 
-pub(super) const CRD: &str = "CustomResourceDefinition";
 pub(super) const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 
 pub(super) struct Wanted {
@@ -72,14 +71,8 @@ impl Wanted {
         if written["finalizers"].is_array() {
             metadata["finalizers"] = written["finalizers"].clone();
         }
-        let annotations = &metadata["annotations"];
-        let outlives = annotations[RESOURCE_POLICY] == "keep"
-            || annotations[keys::NO_OWNER] == "true"
-            || instance.annotations().get(keys::NO_OWNER).is_some_and(|value| value == "true")
-            // Its deletion would take every team's objects of that kind.
-            || served.kind == CRD;
         let owner = match claimant.template {
-            _ if outlives => None,
+            _ if outlives(claimant, &served, &metadata["annotations"], namespace == own) => None,
             _ if namespace == own => Some(Owner::new(instance, path_of(instance))),
             template => {
                 template.map(|template| Owner::new(template, path::of::<Template>(&template.name_any())))
@@ -109,6 +102,16 @@ impl Wanted {
     pub(super) fn path(&self) -> String {
         path::item(&self.served.collection(&self.entry.namespace), &self.entry.name)
     }
+}
+
+/// Whether an object with these `annotations` stays when its instance goes, and so gets no owner.
+fn outlives(claimant: &Claimant<'_>, served: &Served, annotations: &Value, is_inside: bool) -> bool {
+    // A tenant writes the annotations of an optional instance, and has no say outside the Space.
+    let by_instance = (is_inside || claimant.mandatory)
+        && claimant.instance.annotations().get(keys::NO_OWNER).is_some_and(|value| value == "true");
+    let is_asked =
+        by_instance || annotations[RESOURCE_POLICY] == "keep" || annotations[keys::NO_OWNER] == "true";
+    served.holds_data() || (is_asked && (is_inside || !served.is_binding()))
 }
 
 /// Labels or annotations, without those that only Stallage may set: a parameter may have supplied them.

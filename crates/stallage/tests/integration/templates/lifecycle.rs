@@ -1,4 +1,4 @@
-//! Taking over from kiosk, restarting, losing the CRDs, and a narrowed identity.
+//! Taking over from kiosk, restarting, upgrading, an outage, losing the CRDs, and a narrowed identity.
 
 use std::io::Write;
 
@@ -6,26 +6,37 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
-use stallage_testkit::objects::{NAMESPACES, RBAC, STORED_ACCOUNTS, binding, user};
+use stallage_testkit::objects::{NAMESPACES, RBAC, SPACES, STORED_ACCOUNTS, binding, space, user};
 use stallage_testkit::{Client, Rig, Run, eventually};
 
 use super::{
-    CONFIG, TEMPLATES, cluster_role, config_map, deploy, failure, instance, instances, inventory, maps,
-    object, set_manifests, team, template, wait_for_data,
+    CONFIG, TEMPLATES, claim, cluster_role, config_map, deploy, failure, instance, instances, inventory,
+    maps, object, outside_binding, set_manifests, team, template, wait_for_data,
 };
 use crate::own_rig;
 
-/// Stores an instance and its ConfigMap as kiosk does. Returns the ConfigMap.
-async fn deploy_as_kiosk(admin: &Client, namespace: &str, instance: &Value, mut map: Value) -> Value {
+fn owned_by(owner: &Value) -> Value {
+    json!([{
+        "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner["metadata"]["name"],
+        "uid": owner["metadata"]["uid"], "controller": true, "blockOwnerDeletion": true,
+    }])
+}
+
+/// Stores an instance and its one ConfigMap or ClusterRole as kiosk does. Returns that object.
+async fn deploy_as_kiosk(admin: &Client, namespace: &str, instance: &Value, mut made: Value) -> Value {
     let mut stored = admin.post(&instances(namespace), instance).await.ok();
     let name = stored["metadata"]["name"].clone();
-    map["metadata"]["namespace"] = namespace.into();
-    map["metadata"]["ownerReferences"] = json!([{
-        "apiVersion": stored["apiVersion"], "kind": stored["kind"], "name": name, "uid": stored["metadata"]["uid"],
-        "controller": true, "blockOwnerDeletion": true,
-    }]);
+    made["metadata"]["namespace"] = namespace.into();
+    let collection = if made["kind"] == "ConfigMap" {
+        made["metadata"]["ownerReferences"] = owned_by(&stored);
+        maps(namespace)
+    } else {
+        let template = format!("{TEMPLATES}/{}", instance["spec"]["template"].as_str().unwrap());
+        made["metadata"]["ownerReferences"] = owned_by(&admin.get(&template).await.ok());
+        format!("{RBAC}/clusterroles")
+    };
     let mut packed = GzEncoder::new(Vec::new(), flate2::Compression::default());
-    packed.write_all(serde_saphyr::to_string(&map).unwrap().as_bytes()).unwrap();
+    packed.write_all(serde_saphyr::to_string(&made).unwrap().as_bytes()).unwrap();
     stored["status"] = json!({
         "status": "Deployed", "observedAt": "2024-01-01T00:00:00Z", "templateResourceVersion": "375",
         "templateManifests": BASE64_STANDARD.encode(packed.finish().unwrap()),
@@ -33,7 +44,7 @@ async fn deploy_as_kiosk(admin: &Client, namespace: &str, instance: &Value, mut 
     let written =
         admin.put(&format!("{}/{}/status", instances(namespace), name.as_str().unwrap()), &stored).await.ok();
     assert_eq!(written["status"], stored["status"]);
-    admin.post(&format!("{}?fieldManager=Go-http-client", maps(namespace)), &map).await.ok()
+    admin.post(&format!("{collection}?fieldManager=Go-http-client"), &made).await.ok()
 }
 
 /// The writes to instances, Templates, LimitRanges and Secrets that kube-apiserver has been sent.
@@ -59,6 +70,8 @@ async fn instances_outlast_kiosk_a_restart_and_their_crds() {
     let admin = rig.admin().await;
     take_over_from_kiosk(&rig, &admin).await;
     restart_without_a_write(&rig, &admin).await;
+    upgrade(&rig, &admin).await;
+    go_during_an_outage(&rig, &admin).await;
     lose_the_crds(&rig, &admin).await;
 }
 
@@ -89,6 +102,9 @@ async fn take_over_from_kiosk(rig: &Rig, admin: &Client) {
         let optional = instance(name, &json!({ "template": name, "sync": sync }));
         before.push(deploy_as_kiosk(admin, "intact", &optional, config_map(name, &old)).await);
     }
+    let role = cluster_role("of-kiosk", "get");
+    admin.post(TEMPLATES, &template("role", std::slice::from_ref(&role))).await.ok();
+    deploy_as_kiosk(admin, "intact", &instance("role", &json!({ "template": "role" })), role).await;
     let paths = [("intact", "base"), ("tampered", "base"), ("intact", "fixed"), ("intact", "synced")];
     let [base, tampered, fixed, synced] =
         paths.map(|(namespace, name)| format!("{}/{name}", maps(namespace)));
@@ -105,7 +121,7 @@ async fn take_over_from_kiosk(rig: &Rig, admin: &Client) {
     let all = format!("{CONFIG}/templateinstances");
     admin
         .wait_for(&all, |list| {
-            list["items"].as_array().is_some_and(|items| items.len() == 4 && items.iter().all(is_read))
+            list["items"].as_array().is_some_and(|items| items.len() == 5 && items.iter().all(is_read))
         })
         .await;
     let expected = [old.clone(), new.clone(), old.clone(), json!({ "version": "new", "added": "kept" })];
@@ -125,6 +141,12 @@ async fn take_over_from_kiosk(rig: &Rig, admin: &Client) {
     wait_for_data(admin, &base, &old).await;
     admin.merge(&format!("{}/fixed", instances("intact")), &json!({ "spec": { "sync": true } })).await.ok();
     wait_for_data(admin, &fixed, &new).await;
+
+    let role = format!("{RBAC}/clusterroles/of-kiosk");
+    let marked = admin.wait_for(&role, |role| role["metadata"]["labels"].is_object()).await;
+    assert_eq!(marked["rules"][0]["verbs"], json!(["get"]));
+    admin.delete(&format!("{}/role", instances("intact"))).await.ok();
+    admin.wait_for_code(&role, 404).await;
 }
 
 async fn restart_without_a_write(rig: &Rig, admin: &Client) {
@@ -135,11 +157,6 @@ async fn restart_without_a_write(rig: &Rig, admin: &Client) {
         json!({ "spec": { "limits": [{ "type": "Container", "default": { "cpu": 0.5 } }] } }),
     );
     admin.post(TEMPLATES, &template("wide", &[limits, cluster_role("wide", "get")])).await.ok();
-    admin
-        .wait_for(&format!("{TEMPLATES}/wide"), |template| {
-            template["metadata"]["finalizers"] == json!(["orphan"])
-        })
-        .await;
     deploy(admin, "intact", "wide", &json!({ "template": "wide", "sync": true })).await;
     admin.wait_until_ready(&format!("{}/fixed", instances("intact"))).await;
 
@@ -151,29 +168,84 @@ async fn restart_without_a_write(rig: &Rig, admin: &Client) {
     assert!((writes(admin).await - before).abs() < 0.5);
 }
 
+/// Stallage 0.1 put owners on data, and the `orphan` finalizer on the owners.
+async fn upgrade(rig: &Rig, admin: &Client) {
+    let annex = object("v1", "Namespace", "annex", json!({}));
+    admin.post(TEMPLATES, &template("data", &[claim("data"), annex])).await.ok();
+    deploy(admin, "intact", "data", &json!({ "template": "data" })).await;
+    rig.replica(0).process.terminate(std::time::Duration::from_secs(30));
+    let pairs = [
+        (format!("{}/data", instances("intact")), format!("{NAMESPACES}/intact/persistentvolumeclaims/data")),
+        (format!("{TEMPLATES}/data"), format!("{NAMESPACES}/annex")),
+    ];
+    for (owner, data) in &pairs {
+        let owner = admin.merge(owner, &json!({ "metadata": { "finalizers": ["orphan"] } })).await.ok();
+        admin.merge(data, &json!({ "metadata": { "ownerReferences": owned_by(&owner) } })).await.ok();
+    }
+    rig.restart(0);
+    for (owner, data) in &pairs {
+        admin.wait_for(owner, |owner| owner["metadata"]["finalizers"].is_null()).await;
+        assert_eq!(admin.get(data).await.ok()["metadata"]["ownerReferences"], Value::Null, "{data}");
+    }
+}
+
+async fn go_during_an_outage(rig: &Rig, admin: &Client) {
+    let manifests = [cluster_role("${namespace}", "get"), outside_binding("ClusterRoleBinding", "view")];
+    admin.post(TEMPLATES, &template("outage", &manifests)).await.ok();
+    let spaces = ["outage-instance", "outage-space", "outage-stays"];
+    let member = team(rig, "outage", &[], &spaces).await;
+    for space in spaces {
+        deploy(&member, space, "i", &json!({ "template": "outage" })).await;
+    }
+    rig.replica(0).process.terminate(std::time::Duration::from_secs(30));
+    member.delete(&format!("{}/i", instances("outage-instance"))).await.ok();
+    admin.delete(&format!("{NAMESPACES}/outage-space")).await.ok();
+    rig.restart(0);
+    for kind in ["clusterroles", "clusterrolebindings"] {
+        for space in &spaces[..2] {
+            admin.wait_for_code(&format!("{RBAC}/{kind}/{space}"), 404).await;
+        }
+        admin.get(&format!("{RBAC}/{kind}/outage-stays")).await.ok();
+    }
+
+    // With no replica that leads, a new Space still does not inherit the binding.
+    let lease = "/apis/coordination.k8s.io/v1/namespaces/stallage-system/leases/stallage";
+    admin.merge(lease, &json!({ "spec": { "holderIdentity": "stallage-uninstall" } })).await.ok();
+    eventually("it stands down", async || rig.metric(0, "stallage_leader") < 1.0).await;
+    let mut stray = outside_binding("ClusterRoleBinding", "view");
+    stray["subjects"] = json!([user("somebody")]);
+    stray["metadata"] = json!({
+        "name": "outage-next", "labels": { "stallage.dev/templated": "true" },
+        "annotations": { "stallage.dev/instance": "outage-next/i", "stallage.dev/applied": "digest" },
+    });
+    let path = format!("{RBAC}/clusterrolebindings/outage-next");
+    admin.patch("apply-patch+yaml", &format!("{path}?fieldManager=stallage-templates"), &stray).await.ok();
+    member.post(SPACES, &space("outage-next")).await.ok();
+    admin.get(&path).await.refused(404, "not found");
+    rig.restart(0);
+}
+
 async fn lose_the_crds(rig: &Rig, admin: &Client) {
     rig.kubectl().run("delete templateinstance synced -n intact").ok();
     admin.wait_for_code(&format!("{}/synced", maps("intact")), 404).await;
 
-    let paths = [
-        format!("{}/base", maps("intact")),
-        format!("{}/fixed", maps("intact")),
-        format!("{NAMESPACES}/intact/limitranges/l"),
-        format!("{RBAC}/clusterroles/wide"),
-    ];
-    let mut uids = Vec::new();
-    for path in &paths {
-        uids.push(admin.get(path).await.ok()["metadata"]["uid"].take());
+    for crd in [
+        "templates.config.kiosk.sh",
+        "templateinstances.config.kiosk.sh",
+        "externalsecrets.external-secrets.io",
+    ] {
+        let fix = format!("first run kubectl annotate crd {crd} stallage.dev/allow-delete=true");
+        rig.kubectl().run(&format!("delete crd {crd}")).refused(&fix);
     }
-    rig.kubectl()
-        .run("delete crd templates.config.kiosk.sh templateinstances.config.kiosk.sh --wait=false")
-        .ok();
+    rig.kubectl().run("annotate crd templateinstances.config.kiosk.sh stallage.dev/allow-delete=true").ok();
+    rig.kubectl().run("delete crd templateinstances.config.kiosk.sh --wait=false").ok();
+    admin.wait_for_code(&format!("{NAMESPACES}/intact/limitranges/l"), 404).await;
     // Stallage puts the CRD back, and then the mandatory instance.
-    failure(admin, "intact", "base-mandatory", "TemplateNotFound", "").await;
-    admin.wait_for(TEMPLATES, |list| list["items"] == json!([])).await;
-    for (path, uid) in paths.iter().zip(uids) {
-        let metadata = admin.get(path).await.ok()["metadata"].take();
-        assert_eq!((&metadata["uid"], &metadata["ownerReferences"]), (&uid, &Value::Null), "{path}");
+    admin.wait_until_ready(&format!("{}/base-mandatory", instances("intact"))).await;
+    for data in ["intact/persistentvolumeclaims/data", "annex"] {
+        assert!(
+            admin.get(&format!("{NAMESPACES}/{data}")).await.ok()["metadata"]["deletionTimestamp"].is_null()
+        );
     }
 }
 

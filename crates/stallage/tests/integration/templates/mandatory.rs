@@ -38,7 +38,7 @@ async fn the_examples_furnish_a_space_before_anyone_has_access() {
     let member = rig.admin().await.as_user("grace");
     let created = member.post(SPACES, &space("teal-1")).await.ok();
     assert_eq!(created["status"]["conditions"][0]["status"], "True");
-    assert!(created["metadata"]["annotations"].is_null(), "{created}");
+    assert!(created["metadata"]["annotations"]["kiosk.sh/initializing"].is_null(), "{created}");
 
     let policy = member
         .get("/apis/networking.k8s.io/v1/namespaces/teal-1/networkpolicies/same-account-only")

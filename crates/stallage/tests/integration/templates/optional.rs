@@ -137,7 +137,7 @@ async fn templates_are_listed_once_granted_and_used_by_whom_they_are_offered_to(
 }
 
 #[tokio::test]
-async fn an_instance_takes_over_only_what_is_nobody_s() {
+async fn an_optional_instance_takes_over_nothing() {
     let admin = shared().admin().await;
     admin
         .post(TEMPLATES, &template("claim-base", &[config_map("protected", &json!({ "by": "base" }))]))
@@ -153,16 +153,12 @@ async fn an_instance_takes_over_only_what_is_nobody_s() {
     member.post(&maps("claim-1"), &owned).await.ok();
     admin.post(&format!("{RBAC}/clusterroles"), &cluster_role("claim-theirs", "list")).await.ok();
 
-    deploy(&member, "claim-1", "first", &json!({ "template": "claim", "parameters": a_is("loose") })).await;
-    let taken = member.get(&format!("{}/loose", maps("claim-1"))).await.ok();
-    assert_eq!(
-        (&taken["data"], &taken["metadata"]["uid"]),
-        (&json!({ "by": "claim" }), &loose["metadata"]["uid"])
-    );
+    deploy(&member, "claim-1", "first", &json!({ "template": "claim", "parameters": a_is("taken") })).await;
     let cases = [
+        ("claim", "loose", "this instance did not create it; choose another name, or have it removed"),
         ("claim", "protected", "is managed for the Account"),
         ("claim", "owned", "has another owner"),
-        ("claim", "loose", "belongs to TemplateInstance claim-1/first"),
+        ("claim", "taken", "belongs to TemplateInstance claim-1/first"),
         ("claim-role", "claim-theirs", "this instance did not create it"),
     ];
     for (template, name, _) in cases {
@@ -177,6 +173,7 @@ async fn an_instance_takes_over_only_what_is_nobody_s() {
     for (_, name, why) in cases {
         assert_eq!(inventory(&failure(&member, "claim-1", name, "ApplyManifests", why).await), [""; 0]);
     }
+    assert_eq!(member.get(&format!("{}/loose", maps("claim-1"))).await.ok(), loose);
     assert_eq!(member.get(&format!("{}/protected", maps("claim-1"))).await.ok()["data"]["by"], "base");
     assert_eq!(
         admin.get(&format!("{RBAC}/clusterroles/claim-theirs")).await.ok()["rules"][0]["verbs"][0],
@@ -211,6 +208,10 @@ async fn a_manifest_reaches_another_namespace_only_if_the_template_lists_it() {
     );
     listed["targetNamespaces"] = json!(["target-shared"]);
     admin.post(TEMPLATES, &listed).await.ok();
+    let unoffered =
+        member.post(&instances("target-1"), &instance("i", &json!({ "template": "target" }))).await;
+    unoffered.refused(403, "it has copies or targetNamespaces, so ask an administrator to list the Account");
+    admin.merge(&format!("{TEMPLATES}/target"), &json!({ "accounts": ["target"] })).await.ok();
     let status = deploy(
         &member,
         "target-1",
@@ -264,10 +265,10 @@ async fn copies_follow_their_originals() {
     .await;
     member.get(&copy).await.ok();
 
-    member
-        .post(&instances("copy-1"), &instance("ca", &json!({ "template": "copy-ca", "sync": true })))
-        .await
-        .ok();
+    let optional = instance("ca", &json!({ "template": "copy-ca", "sync": true }));
+    member.post(&instances("copy-1"), &optional).await.refused(403, "not offered to account copy");
+    admin.merge(&format!("{TEMPLATES}/copy-ca"), &json!({ "accounts": ["copy"] })).await.ok();
+    member.post(&instances("copy-1"), &optional).await.ok();
     failure(&member, "copy-1", "ca", "ErrorCopy", "does not exist").await;
     admin.post(&maps("copy-source"), &config_map("ca", &json!({ "ca.crt": "pem" }))).await.ok();
     wait_for_data(&member, &format!("{}/copy-ca", maps("copy-1")), &json!({ "ca.crt": "pem" })).await;
@@ -291,4 +292,18 @@ async fn a_template_can_define_the_kind_that_it_uses() {
     let path = "/apis/define.example.com/v1/namespaces/define-1/gadgets/g";
     admin.merge(path, &json!({ "spec": { "size": 4 } })).await.ok();
     admin.wait_for(path, |gadget| gadget["spec"]["size"] == 3).await;
+}
+
+#[tokio::test]
+async fn an_object_that_the_space_refuses_shows_in_the_status() {
+    let (admin, member) = (shared().admin().await, team(shared(), "unsafe", &[], &[]).await);
+    let labels = json!({ "kiosk.sh/account": "unsafe", "pod-security.kubernetes.io/enforce": "baseline" });
+    admin.post(NAMESPACES, &json!({ "metadata": { "name": "unsafe-1", "labels": labels } })).await.ok();
+    member.wait_for_code(&instances("unsafe-1"), 200).await;
+    let mut pod = object("v1", "Pod", "p", stallage_testkit::objects::pod("p"));
+    pod["spec"]["hostNetwork"] = true.into();
+    admin.post(TEMPLATES, &template("unsafe", &[pod])).await.ok();
+    member.post(&instances("unsafe-1"), &instance("i", &json!({ "template": "unsafe" }))).await.ok();
+    let status = failure(&member, "unsafe-1", "i", "ApplyManifests", "violates PodSecurity").await;
+    assert_eq!(status["conditions"][0]["status"], "False");
 }

@@ -1,0 +1,181 @@
+//! Removing what an instance made outside its namespace, once the instance or the namespace has gone.
+//!
+//! An instance cannot own such an object, so the garbage collector does not see to it. The object's own marks say
+//! whose it is, and so it is found even if the instance went while Stallage was down.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::json;
+use stallage_api::config::{InventoryEntry, TemplateInstance};
+use stallage_api::keys;
+use stallage_platform::{Error, NamespaceRecord, SpaceSetup, path};
+use stallage_serving::Refusal;
+
+use super::live::Live;
+use super::{Claimant, FIELD_MANAGER, Objects};
+use crate::discovery::Served;
+use crate::{key_of, kiosk, namespace_of};
+
+/// An object outside the namespace of its instance.
+type Found = (Arc<Served>, Arc<Live>);
+
+impl Objects {
+    /// Removes the outside objects that are marked as the instance's at `key`, and that it does not list: it has
+    /// gone, or they are those of an earlier one of that name. `listed` is its inventory as far as it is known.
+    pub(crate) async fn sweep(&self, key: &str, listed: &[&InventoryEntry]) -> Result<(), Error> {
+        let mut strays = self.outside(key).await?;
+        strays.retain(|(served, live)| !listed.iter().any(|entry| is_entry_of(entry, served, live)));
+        if strays.is_empty() {
+            return Ok(());
+        }
+        let stored = self.read_instance(key).await?.and_then(|instance| instance.status).unwrap_or_default();
+        strays
+            .retain(|(served, live)| !stored.inventory.iter().any(|entry| is_entry_of(entry, served, live)));
+        // One that cannot be deleted must not keep the others.
+        let mut outcome = Ok(());
+        for (served, live) in strays {
+            outcome = outcome.and(self.discard(&served, &live).await);
+        }
+        outcome
+    }
+
+    /// The outside objects that go with the instance at this key, or with the instances of this namespace.
+    async fn outside(&self, holder: &str) -> Result<Vec<Found>, Error> {
+        self.follow_bindings().await?;
+        let mut found = self.tracker.outside(holder);
+        found.retain(|(served, live)| goes_with_its_instance(served, live));
+        Ok(found)
+    }
+
+    pub(super) async fn follow_bindings(&self) -> Result<(), Error> {
+        for served in Served::bindings() {
+            self.tracker.cache(&Arc::new(served)).await.map_err(Refusal::unavailable)?;
+        }
+        Ok(())
+    }
+
+    /// A consistent read of the instance at `key`, unless it or its namespace is being deleted.
+    async fn read_instance(&self, key: &str) -> Result<Option<TemplateInstance>, Error> {
+        let Some((namespace, name)) = key.split_once('/') else { return Ok(None) };
+        if self.shared.platform.read_namespace(namespace).await?.is_none_or(|namespace| namespace.terminating)
+        {
+            return Ok(None);
+        }
+        let path = path::item(&path::within::<TemplateInstance>(namespace), name);
+        let instance: Option<TemplateInstance> = self.reader.get(&path).optional().await?;
+        Ok(instance.filter(|instance| instance.metadata.deletion_timestamp.is_none()))
+    }
+
+    /// Another instance that uses this outside object, and so takes it over.
+    pub(super) fn heir(&self, served: &Served, live: &Live) -> Option<String> {
+        let (holder, template) = (live.outside_holder()?, live.template.as_ref()?);
+        let namespaces = &self.shared.platform.namespaces;
+        let uses_it = |instance: &&Arc<TemplateInstance>| {
+            let mut inventory = instance.status.iter().flat_map(|status| &status.inventory);
+            inventory.any(|entry| is_entry_of(entry, served, live))
+                && instance.metadata.deletion_timestamp.is_none()
+                && namespaces.get(namespace_of(instance)).is_some_and(|namespace| !namespace.terminating)
+        };
+        let instances = self.shared.instances.find(template);
+        instances.iter().filter(uses_it).map(|instance| key_of(instance)).find(|key| key != holder)
+    }
+
+    /// Marks what kiosk deployed outside the namespace, so that it can be found when the instance has gone.
+    /// `inventory` must be stored already, or the objects would count as an earlier instance's.
+    pub(crate) async fn mark_inherited(
+        &self,
+        claimant: &Claimant<'_>,
+        inventory: &[InventoryEntry],
+    ) -> Result<(), Error> {
+        for entry in inventory.iter().filter(|entry| entry.from_kiosk && entry.namespace.is_empty()) {
+            let Some((served, live)) = self.read_entry(entry).await? else { continue };
+            if served.holds_data() || !served.watchable || !claimant.inherits(&live, true) {
+                continue;
+            }
+            self.tracker.cache(&served).await.map_err(Refusal::unavailable)?;
+            let mut metadata = live.version();
+            metadata["name"] = live.name.as_str().into();
+            metadata["labels"] = json!({ keys::TEMPLATED: "true" });
+            metadata["annotations"] = json!({
+                keys::INSTANCE: claimant.key,
+                keys::TEMPLATE: claimant.instance.spec.template,
+                keys::APPLIED: kiosk::APPLIED,
+            });
+            let marks =
+                json!({ "apiVersion": served.api_version, "kind": served.kind, "metadata": metadata });
+            let call = self.writer.apply(&live.path(&served), &marks).query("fieldManager", FIELD_MANAGER);
+            call.metadata_only().run().await?;
+        }
+        Ok(())
+    }
+}
+
+/// A new Space opens only when the bindings made for an earlier one of its name are gone. The leader may not have
+/// got to them yet, just after an outage.
+#[async_trait]
+impl SpaceSetup for Objects {
+    async fn prepare(&self, namespace: &NamespaceRecord) -> Result<(), Error> {
+        for (served, live) in self.outside(&namespace.name).await? {
+            // An instance that exists sweeps before it deploys.
+            if served.is_binding()
+                && let Some(holder) = &live.holder
+                && self.read_instance(holder).await?.is_none()
+            {
+                self.discard(&served, &live).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A copy that somebody made of a templated object has the marks too, but Stallage has not applied it. One without
+/// an owner was meant to outlive its instance, which a binding may not: it would serve the next Space of that name.
+pub(super) fn goes_with_its_instance(served: &Served, live: &Live) -> bool {
+    live.outside_holder().is_some()
+        && !live.applied.is_empty()
+        && !live.protected
+        && !served.holds_data()
+        && (served.is_binding() || (live.has_own_owner() && !live.keep))
+}
+
+/// The group does not count, since some objects are served in two.
+fn is_entry_of(entry: &InventoryEntry, served: &Served, live: &Live) -> bool {
+    entry.kind == served.kind && entry.namespace == live.namespace && entry.name == live.name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_goes_with_its_instance() {
+        let kind = |api_version: &str, kind: &str| Served {
+            api_version: api_version.into(),
+            kind: kind.into(),
+            ..Served::default()
+        };
+        let [_, binding] = Served::bindings();
+        let (map, volume) = (kind("v1", "ConfigMap"), kind("v1", "PersistentVolume"));
+        let space = kind("tenancy.kiosk.sh/v1alpha1", "Space");
+        let made = || Live {
+            holder: Some("own/i".into()),
+            applied: "digest".into(),
+            owners: vec!["template".into()],
+            ..Live::default()
+        };
+        for (served, live, expected) in [
+            (&map, made(), true),
+            (&map, Live { namespace: "own".into(), ..made() }, false),
+            (&map, Live { owners: Vec::new(), ..made() }, false),
+            (&binding, Live { owners: Vec::new(), keep: true, ..made() }, true),
+            (&binding, Live { applied: String::new(), ..made() }, false),
+            (&binding, Live { holder: Some("../..".into()), ..made() }, false),
+            (&binding, Live { protected: true, ..made() }, false),
+            (&volume, made(), false),
+            (&space, made(), false),
+        ] {
+            assert_eq!(goes_with_its_instance(served, &live), expected, "{} {live:?}", served.kind);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Takes off stored objects what kiosk and Stallage 0.1 put there: owners on claims, volumes and Namespaces, and
+//! the `orphan` finalizer on Templates and instances.
+//!
+//! That finalizer kept the deletion of a CRD from cascading. The guard on the CRDs does that, and is in force
+//! before any controller runs.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::ResourceExt;
+use serde_json::json;
+use stallage_api::config::{GroupResource, Template, TemplateInstance};
+use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term, path};
+
+use super::Objects;
+use super::live::Live;
+use crate::path_of;
+
+const KEY: &str = "all";
+const ORPHAN: &str = "orphan";
+const WRITERS: usize = 4;
+
+pub(crate) fn controller(objects: Arc<Objects>) -> Controller {
+    let queue = Queue::default();
+    let keys = queue.clone();
+    // kiosk goes on deploying until it is stopped.
+    objects.shared.instances.subscribe(move |change| {
+        let is_kiosk_s = |instance: &Arc<TemplateInstance>| {
+            instance.status.as_ref().is_some_and(|status| !status.template_manifests.is_empty())
+        };
+        if change.new.is_some_and(is_kiosk_s) {
+            keys.add(KEY);
+        }
+    });
+    Controller::new("templates", 1, queue, Arc::new(Upgrade(objects)))
+}
+
+struct Upgrade(Arc<Objects>);
+
+#[async_trait]
+impl Reconciler for Upgrade {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        vec![KEY.into()]
+    }
+
+    async fn reconcile(&self, _: &str) -> Result<Next, Error> {
+        let shared = &self.0.shared;
+        let (templates, instances) = (shared.templates.all(), shared.instances.all());
+        if templates.is_empty() && instances.is_empty() {
+            return Ok(Next::OnChange);
+        }
+        // An owner keeps its finalizer for as long as it owns data.
+        let (mut outcome, mut still_owners) = (Ok(()), HashSet::new());
+        for (path, live) in self.owned_data().await? {
+            if let Err(error) = self.disown(&path, &live).await {
+                still_owners.extend(live.owners);
+                outcome = Err(error);
+            }
+        }
+        let templates = templates.iter().map(|it| (path::of::<Template>(&it.name_any()), &it.metadata));
+        let instances = instances.iter().map(|it| (path_of(it), &it.metadata));
+        let writes: Vec<_> = templates
+            .chain(instances)
+            .filter(|(_, metadata)| metadata.uid.as_ref().is_some_and(|uid| !still_owners.contains(uid)))
+            .map(|(path, metadata)| self.remove_finalizer(path, metadata))
+            .collect();
+        let written: Vec<_> = stream::iter(writes).buffer_unordered(WRITERS).collect().await;
+        written.into_iter().chain([outcome]).collect::<Result<(), _>>().map(|()| Next::OnChange)
+    }
+}
+
+impl Upgrade {
+    /// The claims, volumes and Namespaces that a Template or an instance owns, with their paths. kiosk's have no label.
+    async fn owned_data(&self) -> Result<Vec<(String, Live)>, Error> {
+        let mut owned = Vec::new();
+        for resource in ["persistentvolumeclaims", "persistentvolumes", "namespaces"].map(GroupResource::from)
+        {
+            let within = |namespace: &str| path::collection(&resource, "v1", namespace);
+            let objects = Live::list(self.0.reader.get(&within(""))).await?;
+            let with_path = |live: Live| (path::item(&within(&live.namespace), &live.name), live);
+            owned.extend(objects.into_iter().filter(Live::has_own_owner).map(with_path));
+        }
+        Ok(owned)
+    }
+
+    async fn disown(&self, path: &str, live: &Live) -> Result<(), Error> {
+        let mut metadata = live.version();
+        metadata["ownerReferences"] = json!(live.foreign_owners);
+        self.0.writer.merge(path, &json!({ "metadata": metadata })).metadata_only().run().await
+    }
+
+    /// On an object that is being deleted, the finalizer is a request that the garbage collector has yet to serve.
+    async fn remove_finalizer(&self, path: String, metadata: &ObjectMeta) -> Result<(), Error> {
+        let old = metadata.finalizers.as_deref().unwrap_or_default();
+        let new: Vec<&String> = old.iter().filter(|name| *name != ORPHAN).collect();
+        if new.len() == old.len() || metadata.deletion_timestamp.is_some() {
+            return Ok(());
+        }
+        let patch =
+            json!({ "metadata": { "resourceVersion": metadata.resource_version, "finalizers": new } });
+        self.0.reader.merge(&path, &patch).metadata_only().run().await
+    }
+}
