@@ -21,8 +21,8 @@ const START_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example, in the usual order:\n  stallage migrate --dry-run\n  helm install stallage …\n  stallage migrate\n  \
-    helm uninstall kiosk -n kiosk"
+    after_help = "Example, in the usual order:\n  stallage migrate --dry-run\n  helm install stallage … --set isolation=warn\n  stallage migrate\n  \
+    helm uninstall kiosk -n kiosk\n  stallage doctor\n  helm upgrade stallage … --set isolation=enforce"
 )]
 pub(crate) struct Options {
     /// Only show the plan

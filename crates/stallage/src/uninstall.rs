@@ -1,9 +1,12 @@
 //! `stallage uninstall`.
 
+mod definitions;
+
 use anyhow::{Context, bail};
-use serde_json::Value;
-use stallage_platform::install::MANAGED;
-use stallage_platform::json::text;
+use serde_json::{Value, json};
+use stallage_api::keys;
+use stallage_platform::install::{CRD_GUARD, MANAGED};
+use stallage_platform::json::{name, text};
 use stallage_platform::{Cluster, path};
 
 use crate::client::{self, items};
@@ -11,17 +14,23 @@ use crate::installation::{DEFAULT_NAMESPACE, dns_label};
 use crate::steps::{Plan, Step};
 
 const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
+const NAMESPACES: &str = "/api/v1/namespaces";
 const FLOW_CONTROL: &str = "/apis/flowcontrol.apiserver.k8s.io/v1";
 /// How often to look again for what a replica has put back.
 const ROUNDS: usize = 5;
 
 #[derive(clap::Args)]
-#[command(after_help = "CRDs, Accounts, namespaces, roles, bindings and workloads all stay. \
-    `helm uninstall` runs this by itself.\n\nExample:\n  stallage uninstall --dry-run")]
+#[command(
+    after_help = "Namespaces, roles, bindings, workloads and Secrets all stay. Without --crds, so do the CRDs, their \
+    objects, and the guard against deleting them. `helm uninstall` runs this by itself.\n\nExample:\n  stallage uninstall --dry-run"
+)]
 pub(crate) struct Options {
     /// Only show what would be removed
     #[arg(long)]
     dry_run: bool,
+    /// Also delete Stallage's CRDs, with all Accounts, Templates, policies and ExternalSecrets. What those made stays
+    #[arg(long)]
+    crds: bool,
     /// Stallage's own namespace [default: where its APIService points, else stallage-system]
     #[arg(long, short, value_parser = dns_label)]
     namespace: Option<String>,
@@ -29,7 +38,7 @@ pub(crate) struct Options {
     client: client::Options,
 }
 
-pub(crate) async fn run(Options { dry_run, namespace, client }: Options) -> anyhow::Result<()> {
+pub(crate) async fn run(Options { dry_run, crds, namespace, client }: Options) -> anyhow::Result<()> {
     let cluster = client.connect().await?;
     let services = registered(&cluster, path::API_SERVICES).await?;
     let discovered =
@@ -62,8 +71,29 @@ pub(crate) async fn run(Options { dry_run, namespace, client }: Options) -> anyh
         // A leader on a busy machine may take a little longer to stand down.
         tokio::time::sleep(std::time::Duration::from_secs(round as u64)).await;
     }
-    if !done.steps.is_empty() {
-        done.notes.push("without Stallage, quotas, limits, policies and suspensions are not enforced; access stays as it is".into());
+    let was_registered = !done.steps.is_empty();
+
+    // Only now, since a replica would put a CRD back.
+    let (stored, mut last) = (definitions::stored(&cluster).await?, Plan::default());
+    for definition in stored.iter().filter(|_| crds) {
+        last.steps.extend(definitions::removal(&cluster, definition).await?);
+    }
+    let keeps_crds = !crds && !stored.is_empty();
+    for (kind, collection) in guards().iter().filter(|_| !keeps_crds) {
+        last.steps.extend(deletions(&cluster, kind, collection, is_crd_guard).await?);
+    }
+    last.carry_out(&cluster, dry_run, client.output).await?;
+    done.steps.extend(last.steps);
+
+    if was_registered {
+        done.notes.push(
+            "without Stallage, isolation, quotas, limits, policies and suspensions are not enforced; access and Pod \
+             Security levels stay as they are"
+                .into(),
+        );
+        done.notes.extend(keeps_crds.then(|| {
+            format!("the CRDs stay, and so does their guard {CRD_GUARD}: --crds removes both, and keeps every workload")
+        }));
         done.notes.push(
             "Secrets stay as they are, and ExternalSecrets are no longer fenced or synced by Stallage".into(),
         );
@@ -74,27 +104,73 @@ pub(crate) async fn run(Options { dry_run, namespace, client }: Options) -> anyh
 
 /// The APIServices go first, since a dead one keeps every namespace from being deleted.
 async fn plan(cluster: &Cluster, namespace: &str) -> anyhow::Result<Plan> {
+    let [bindings, policies] = guards();
     let mut plan = Plan::default();
     for (kind, collection) in [
         ("APIService", path::API_SERVICES.to_owned()),
         ("MutatingWebhookConfiguration", format!("{ADMISSION}/mutatingwebhookconfigurations")),
         ("ValidatingWebhookConfiguration", format!("{ADMISSION}/validatingwebhookconfigurations")),
-        ("ValidatingAdmissionPolicyBinding", format!("{ADMISSION}/validatingadmissionpolicybindings")),
-        ("ValidatingAdmissionPolicy", format!("{ADMISSION}/validatingadmissionpolicies")),
+        bindings,
+        policies,
         ("FlowSchema", format!("{FLOW_CONTROL}/flowschemas")),
         ("PriorityLevelConfiguration", format!("{FLOW_CONTROL}/prioritylevelconfigurations")),
         ("Service", path::collection(&"services".into(), "v1", namespace)),
+        // Ledgers and host claims. They would go stale, and Stallage derives them anew.
+        ("ConfigMap", path::collection(&"configmaps".into(), "v1", namespace)),
     ] {
-        for object in registered(cluster, &collection).await? {
-            let name = text(&object["metadata"]["name"]);
-            plan.steps.push(Step::delete(
-                format!("delete {kind} {name}"),
-                path::item(&collection, name),
-                &object,
-            ));
-        }
+        plan.steps.extend(deletions(cluster, kind, &collection, |object| !is_crd_guard(object)).await?);
     }
+    plan.steps.extend(end_of_isolation(cluster).await?);
     Ok(plan)
+}
+
+/// Stallage's NetworkPolicies name nodes and ports, and would cut traffic once those change. The other keys of a
+/// namespace stay: tenants' NetworkPolicies select by them, and a later installation learns from them what has departed.
+async fn end_of_isolation(cluster: &Cluster) -> anyhow::Result<Vec<Step>> {
+    let within =
+        |namespace: &str| path::collection(&"networkpolicies.networking.k8s.io".into(), "v1", namespace);
+    let mut steps = Vec::new();
+    for policy in registered(cluster, &within("")).await? {
+        let (space, name) = (text(&policy["metadata"]["namespace"]), name(&policy));
+        let path = path::item(&within(space), name);
+        steps.push(Step::delete(format!("delete NetworkPolicy {space}/{name}"), path, &policy));
+    }
+    let isolated = items(cluster.get(NAMESPACES).query("labelSelector", keys::ISOLATED).metadata_of_each());
+    for space in isolated.await.context("cannot list namespaces")? {
+        let (name, patch) = (name(&space), json!({ "metadata": { "labels": { keys::ISOLATED: null } } }));
+        let description = format!("take the label {} off namespace {name}", keys::ISOLATED);
+        steps.push(Step::merge(description, path::item(NAMESPACES, name), patch));
+    }
+    Ok(steps)
+}
+
+/// The kinds that make up a guard, with their collections.
+fn guards() -> [(&'static str, String); 2] {
+    [
+        ("ValidatingAdmissionPolicyBinding", format!("{ADMISSION}/validatingadmissionpolicybindings")),
+        ("ValidatingAdmissionPolicy", format!("{ADMISSION}/validatingadmissionpolicies")),
+    ]
+}
+
+fn is_crd_guard(object: &Value) -> bool {
+    name(object) == CRD_GUARD
+}
+
+/// A step for each of Stallage's objects in `collection` that `goes`.
+async fn deletions(
+    cluster: &Cluster,
+    kind: &str,
+    collection: &str,
+    goes: fn(&Value) -> bool,
+) -> anyhow::Result<Vec<Step>> {
+    let step = |object: Value| {
+        Step::delete(
+            format!("delete {kind} {}", name(&object)),
+            path::item(collection, name(&object)),
+            &object,
+        )
+    };
+    Ok(registered(cluster, collection).await?.into_iter().filter(goes).map(step).collect())
 }
 
 async fn registered(cluster: &Cluster, collection: &str) -> anyhow::Result<Vec<Value>> {

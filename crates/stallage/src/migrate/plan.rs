@@ -9,7 +9,7 @@ use stallage_api::{Validate, keys, schema};
 use stallage_doctor::is_everyone;
 use stallage_doctor::kiosk::{KIOSK_NAMESPACE, generated_for};
 use stallage_platform::json::{covers, items, name, text};
-use stallage_platform::path;
+use stallage_platform::{path, plural};
 
 use super::release;
 use super::survey::{RBAC, Server, Survey, Tenants, WEBHOOKS};
@@ -40,6 +40,7 @@ pub(super) fn plan(survey: &Survey, whole: bool) -> anyhow::Result<Plan> {
     }));
     notes.extend(template_writers(survey));
     notes.extend(changes_in_spaces(&survey.tenants));
+    notes.extend(isolation(&survey.tenants));
     match (survey.server, survey.releases.first()) {
         (Server::Kiosk | Server::Nobody, _) => {
             notes.push("Stallage is not serving yet: install it, then run `stallage migrate`".into());
@@ -173,6 +174,23 @@ fn template_writers(survey: &Survey) -> Vec<String> {
         )
     };
     roles.filter(|role| is_everyone_s(role)).map(note).collect()
+}
+
+/// kiosk isolated nothing, so what runs in its Spaces may do what Stallage refuses.
+fn isolation(tenants: &Tenants) -> Option<String> {
+    let is_open = |namespace: &&Value| {
+        let labels = &namespace["metadata"]["labels"];
+        labels[keys::ACCOUNT] != "" && labels[keys::ISOLATED].is_null()
+    };
+    let open = tenants.namespaces.iter().filter(is_open).count();
+    (open > 0).then(|| {
+        format!(
+            "isolation is not enforced yet in {}. It refuses privileged pods and closes a Space to other Accounts' pods, \
+             so begin with the chart value isolation=warn, which changes nothing. Mend what `stallage doctor` then lists, \
+             or allow it in the Account's spec.isolation, and set isolation=enforce",
+            plural(open, "Space")
+        )
+    })
 }
 
 /// What `serve` will do that a tenant could notice.

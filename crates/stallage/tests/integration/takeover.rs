@@ -83,6 +83,7 @@ async fn stallage_takes_over_from_kiosk_and_leaves_cleanly() {
     assert_eq!(identities(&admin).await, before, "something was made anew");
     every_space_is_stallage_s(&admin, &john).await;
     uninstalling_keeps_what_tenants_have(&rig, &admin, &john).await;
+    removing_the_crds_keeps_it_too(&rig, &admin, &john).await;
 }
 
 async fn leave_what_kiosk_would(rig: &Rig, admin: &Client) {
@@ -174,6 +175,8 @@ fn the_dry_run_shows_the_plan(rig: &Rig) {
         "an Account that does not own the Space",
         "Space half is half-made",
         "namespace ownerless has an empty account label",
+        "isolation is not enforced yet in 3 Spaces",
+        "begin with the chart value isolation=warn",
     ] {
         assert!(plan.contains(line), "{line:?} is not in {plan}");
     }
@@ -217,7 +220,22 @@ async fn uninstalling_keeps_what_tenants_have(rig: &Rig, admin: &Client, john: &
     );
     john.get(SPACES).await.ok();
     rig.stallage().run("uninstall -n elsewhere").refused("points to namespace stallage-system: correct -n");
+    let own_policies = "/apis/networking.k8s.io/v1/namespaces/whole/networkpolicies";
+    john.post(own_policies, &json!({ "metadata": { "name": "own" }, "spec": { "podSelector": {} } }))
+        .await
+        .ok();
     rig.stallage().run("uninstall").ok();
+    let kinds = "validatingadmissionpolicies,validatingadmissionpolicybindings,networkpolicies,configmaps";
+    let left =
+        rig.kubectl().run(&format!("get {kinds} -A -l app.kubernetes.io/managed-by=stallage -o name")).ok();
+    assert!(left.lines().count() == 2 && left.lines().all(|line| line.ends_with("/stallage-crds")), "{left}");
+    rig.kubectl().run("delete crd accounts.config.kiosk.sh").refused("stallage.dev/allow-delete");
+    assert_eq!(john.get(own_policies).await.names(), ["own"]);
+    let labels = admin.get(&format!("{NAMESPACES}/whole")).await.ok()["metadata"]["labels"].take();
+    assert_eq!(
+        (&labels["stallage.dev/last-account"], &labels["stallage.dev/isolated"]),
+        (&json!("john"), &Value::Null)
+    );
     let _ = until(
         "the replica stands down",
         async || rig.metric(0, "stallage_leader"),
@@ -239,4 +257,27 @@ async fn uninstalling_keeps_what_tenants_have(rig: &Rig, admin: &Client, john: &
     rig.restart(0);
     rig.leader().await;
     john.post(SPACES, &space("installed-again")).await.ok();
+}
+
+async fn removing_the_crds_keeps_it_too(rig: &Rig, admin: &Client, john: &Client) {
+    let map = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "templated" } });
+    let object = |kind: &str, field: &str, value: Value| json!({ "apiVersion": CONFIG, "kind": kind, "metadata": { "name": "t" }, field: value });
+    let template = object("Template", "resources", json!({ "manifests": [map] }));
+    admin.post(&format!("/apis/{CONFIG}/templates"), &template).await.ok();
+    let instances = format!("/apis/{CONFIG}/namespaces/whole/templateinstances");
+    admin.post(&instances, &object("TemplateInstance", "spec", json!({ "template": "t" }))).await.ok();
+    admin.wait_until_ready(&format!("{instances}/t")).await;
+
+    let plan = rig.stallage().run("uninstall --crds --dry-run").ok();
+    assert!(plan.contains("would delete TemplateInstance whole/t, and keep what it owns"), "{plan}");
+    admin.get(&format!("{instances}/t")).await.ok();
+    rig.stallage().run("uninstall --crds").ok();
+    admin
+        .wait_for("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", |list| {
+            list["items"] == json!([])
+        })
+        .await;
+    assert_eq!(rig.kubectl().run("get validatingadmissionpolicies -o name").ok(), "");
+    let kept = john.get(&format!("{NAMESPACES}/whole/configmaps/templated")).await.ok();
+    assert_eq!(kept["metadata"]["ownerReferences"], Value::Null);
 }
