@@ -38,6 +38,12 @@ pub const POD_SECURITY: &str = "stallage.dev/pod-security";
 /// PersistentVolume label that names the first Account to have used it.
 pub const USED_BY: &str = "stallage.dev/used-by";
 
+/// Annotation on a NetworkPolicy that isolation has narrowed: the peers as they were written.
+pub const NARROWED: &str = "stallage.dev/narrowed";
+
+/// Prefix of annotations on Stallage's own NetworkPolicy: the selectors of policies that are being admitted.
+pub const AWAITED_PREFIX: &str = "awaited.stallage.dev/";
+
 /// Namespace annotation present while access waits for the mandatory instances.
 pub const INITIALIZING: &str = "kiosk.sh/initializing";
 

@@ -1,19 +1,46 @@
-//! Network isolation.
+//! Network isolation: keeping other Accounts' pods from connecting to a Space.
 //!
 //! Internal to Stallage: nothing here is a stable interface.
+//!
+//! `decide` is pure. Every replica keeps its inputs in a `store`, and narrows other people's NetworkPolicies as
+//! they are written (`reviewer`). `writer` stores Stallage's own policies, and the leader's `controller` keeps
+//! both kinds right as Spaces, Nodes and Services change.
+
+pub mod offline;
+
+mod controller;
+mod decide;
+mod install;
+mod reviewer;
+mod store;
+mod writer;
 
 use std::sync::Arc;
 
-use serde_json::Value;
-use stallage_platform::install::Installation;
+use stallage_platform::install::ProbeResponder;
 use stallage_platform::{Capability, Platform};
+use stallage_serving::admission::Endpoint;
 
-/// What network isolation needs registered in the cluster.
-pub fn manifests(_: &Installation) -> Vec<Value> {
-    Vec::new()
-}
+pub use self::install::manifests;
+use self::reviewer::{Enforcer, Mutator};
+use self::store::Store;
+use self::writer::Writer;
+
+const NARROW: Endpoint = Endpoint { name: "narrow-ingress", side_effects: false };
+/// A review here changes Stallage's own policies.
+const ENFORCE: Endpoint = Endpoint { name: "ingress", side_effects: true };
 
 /// Starts this replica's part.
-pub async fn start(_: &Arc<Platform>) -> Capability {
-    std::future::ready(Capability::default()).await
+pub async fn start(platform: &Arc<Platform>) -> Capability {
+    let store = Store::start(platform).await;
+    platform.space_setup.add(Arc::new(Writer(store.clone())));
+    Capability {
+        reviewers: vec![
+            (NARROW, Arc::new(Mutator(store.clone()))),
+            (ENFORCE, Arc::new(ProbeResponder { namespace: platform.installation.namespace.clone() })),
+            (ENFORCE, Arc::new(Enforcer(store.clone()))),
+        ],
+        controllers: vec![controller::controller(&store)],
+        ..Capability::default()
+    }
 }

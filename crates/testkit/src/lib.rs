@@ -4,6 +4,7 @@
 //! Internal to Stallage: nothing here is a stable interface.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a panic is how a test fails")]
 
+pub mod network;
 pub mod objects;
 
 mod balancer;

@@ -1,0 +1,22 @@
+//! What isolation admits, and what follows from that for a Space's NetworkPolicies. Nothing here does I/O.
+//!
+//! A [`Space`] knows whom it admits. From that, [`own`] derives Stallage's policies for the pods that no other
+//! policy selects, and [`narrow`] confines the other policies.
+
+mod addresses;
+mod narrow;
+pub(crate) mod own;
+mod policy;
+mod published;
+mod selector;
+mod space;
+
+pub(crate) use self::addresses::{Addresses, MAX_NODES, Node, Pod};
+pub(crate) use self::narrow::{Opening, narrow};
+pub(crate) use self::policy::Policy;
+pub(crate) use self::published::Published;
+pub(crate) use self::selector::{Labels, Selector};
+pub(crate) use self::space::{NAMESPACE_NAME, Space};
+
+#[cfg(test)]
+mod tests;

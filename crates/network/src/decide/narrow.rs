@@ -1,0 +1,295 @@
+//! Confining other people's NetworkPolicies to what isolation admits.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use ipnet::{IpNet, Ipv4Net};
+use serde_json::{Value, json};
+use stallage_api::config::Exemption;
+use stallage_api::keys;
+use stallage_api::policy::parse_network;
+use stallage_platform::install::digest;
+use stallage_platform::json::{items, text};
+
+use super::addresses::{block, covers, networks, shared};
+use super::policy::{Entry, record};
+use super::published::Port;
+use super::{NAMESPACE_NAME, Policy, Selector, Space};
+
+/// What narrowing may add to one policy. Past that, peers are left out.
+const MAX_ADDED_BYTES: usize = 512 * 1024;
+/// How many selectors of one policy are compared with every namespace. The rest count as matching.
+const MAX_SEARCHES: usize = 100;
+/// How many pairs of a published port and a rule's port are compared for one policy. The rest stay closed.
+const MAX_PORT_COMPARISONS: usize = 200_000;
+
+/// Whether a selector matches a namespace that exists and for which [`Space::is_other`] holds.
+pub(crate) type SelectsOthers<'a> = &'a dyn Fn(&Selector) -> bool;
+
+/// A place where a policy admits other Accounts' pods.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Opening {
+    rule: usize,
+    /// With its index. `None` for a rule that has no `from`.
+    peer: Option<(usize, Value)>,
+    cause: &'static str,
+}
+
+#[derive(Debug)]
+pub(crate) struct Narrowed {
+    pub(crate) policy: Policy,
+    /// What was closed.
+    pub(crate) openings: Vec<Opening>,
+}
+
+impl Narrowed {
+    /// The first peer that `sent` names, that reaches other Accounts, and that `old` did not have.
+    pub(crate) fn new_peer(&self, sent: &Policy, old: Option<&Policy>) -> Option<&Opening> {
+        let written = old.map(Policy::as_written);
+        let known: HashSet<&Value> = old.into_iter().chain(&written).flat_map(Policy::peers).collect();
+        let new: HashSet<&Value> = sent.peers().filter(|peer| !known.contains(peer)).collect();
+        self.openings.iter().find(|opening| opening.peer.as_ref().is_some_and(|(_, peer)| new.contains(peer)))
+    }
+}
+
+impl Opening {
+    /// The cause and the fix.
+    pub(crate) fn refusal(&self) -> String {
+        let fix = match &self.peer {
+            None => "name its peers",
+            Some((_, peer)) if peer["ipBlock"].is_object() => {
+                "leave out from, which admits all that isolation does, or have the range added to the \
+                 Account's spec.isolation.allowFrom"
+            }
+            Some(_) => {
+                "select your own Spaces by kiosk.sh/account, or a shared namespace by \
+                 kubernetes.io/metadata.name, or leave out from, which admits all that isolation does"
+            }
+        };
+        format!("{self}: {fix}, or {}", Exemption::OpenIngress.advice())
+    }
+}
+
+impl fmt::Display for Opening {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "spec.ingress[{}]", self.rule)?;
+        self.peer.iter().try_for_each(|(index, _)| write!(f, ".from[{index}]"))?;
+        write!(f, " {}", self.cause)
+    }
+}
+
+/// `written`, admitting no other Account's pods except to published ports. It never admits more than before.
+pub(crate) fn narrow(space: &Space, written: Policy, selects_others: SelectsOthers<'_>) -> Narrowed {
+    let Some(pods) = written.pods.clone().filter(|_| !space.allows_open_ingress) else {
+        return Narrowed { policy: written, openings: Vec::new() };
+    };
+    let mut narrower = Narrower {
+        space,
+        selects_others,
+        pod_ranges: space.addresses.pod_ranges(),
+        trusted: space.trusted_ranges(),
+        admitted: space.admitted(),
+        room: MAX_ADDED_BYTES,
+        searches: 0,
+        comparisons: 0,
+        openings: Vec::new(),
+    };
+    let (mut rules, mut added_rules, mut entries) = (written.rules, Vec::new(), Vec::new());
+    for (index, rule) in rules.iter_mut().enumerate().filter(|(_, rule)| rule.is_object()) {
+        let from = items(&rule["from"]).to_vec();
+        let narrowed = if from.is_empty() {
+            narrower.open_rule(index, &pods, items(&rule["ports"]))
+        } else {
+            narrower.peers(index, &from).map(|peers| (peers, Vec::new()))
+        };
+        let Some((mut peers, added)) = narrowed else { continue };
+        if peers.is_empty() {
+            // An empty list would admit everyone.
+            let contradiction =
+                ["DoesNotExist", "Exists"].map(|it| json!({ "key": keys::NARROWED, "operator": it }));
+            peers.push(json!({ "podSelector": { "matchExpressions": contradiction } }));
+        }
+        rule["from"] = peers.into();
+        let added_digests = added.iter().map(digest).collect();
+        entries.push(Entry { rule: index, from, digest: digest(&rule["from"]), added: added_digests });
+        added_rules.extend(added);
+    }
+    rules.extend(added_rules);
+    let record = if entries.is_empty() { written.record } else { record(&entries) };
+    Narrowed { policy: Policy { pods: Some(pods), rules, record }, openings: narrower.openings }
+}
+
+struct Narrower<'a> {
+    space: &'a Space,
+    selects_others: SelectsOthers<'a>,
+    pod_ranges: Vec<IpNet>,
+    trusted: Vec<IpNet>,
+    admitted: Vec<Value>,
+    /// How many more bytes may be added.
+    room: usize,
+    searches: usize,
+    comparisons: usize,
+    openings: Vec<Opening>,
+}
+
+impl Narrower<'_> {
+    /// The peers for a rule that names none, and rules for its published ports. `None` if all are published.
+    fn open_rule(
+        &mut self,
+        rule: usize,
+        pods: &Selector,
+        ports: &[Value],
+    ) -> Option<(Vec<Value>, Vec<Value>)> {
+        // A rule applies to all of its policy's pods, so it stays open only for a Service that selects them all.
+        let (mut of_all, mut of_some) = (Vec::new(), Vec::new());
+        for service in &self.space.published {
+            self.comparisons += service.pods.size() + pods.size() + service.ports.len() * ports.len().max(1);
+            if self.comparisons > MAX_PORT_COMPARISONS {
+                break;
+            }
+            let published = if pods.implies(&service.pods) {
+                &mut of_all
+            } else if pods.overlaps(&service.pods) {
+                &mut of_some
+            } else {
+                continue;
+            };
+            published.extend(service.ports.iter().filter(|_| ports.is_empty()).map(Port::to_json));
+            published.extend(
+                ports.iter().flat_map(|entry| service.ports.iter().filter_map(|it| it.within(entry))),
+            );
+        }
+        let open: HashSet<&Value> = of_all.iter().collect();
+        if !ports.is_empty() && ports.iter().all(|port| open.contains(port)) {
+            return None;
+        }
+        self.openings.push(Opening {
+            rule,
+            peer: None,
+            cause: "has no from, and so admits other Accounts' pods",
+        });
+
+        let mut added = Vec::new();
+        if !of_all.is_empty() {
+            added.push(json!({ "ports": of_all }));
+        }
+        // Where the pods' ranges are told, the narrowed rule already admits every address outside them.
+        if !of_some.is_empty() && self.space.addresses.pods.is_none() {
+            let public = block(IpNet::V4(Ipv4Net::default()), &self.pod_ranges);
+            added.extend(public.map(|public| json!({ "ports": of_some, "from": [public] })));
+        }
+        let peers = fitting(&mut self.room, &self.admitted);
+        Some((peers, fitting(&mut self.room, &added)))
+    }
+
+    /// The peers to take the place of `from`, unless none of those reaches another Account.
+    fn peers(&mut self, rule: usize, from: &[Value]) -> Option<Vec<Value>> {
+        let (mut peers, before) = (Vec::new(), self.openings.len());
+        for (index, peer) in from.iter().enumerate() {
+            let narrowed = if peer["ipBlock"].is_object() {
+                self.ip_block(&peer["ipBlock"])
+            } else if peer["namespaceSelector"].is_object() {
+                self.namespaces(peer)
+            } else {
+                None
+            };
+            if let Some((cause, parts)) = narrowed {
+                self.openings.push(Opening { rule, peer: Some((index, peer.clone())), cause });
+                peers.extend(fitting(&mut self.room, &parts));
+            } else {
+                peers.push(peer.clone());
+            }
+        }
+        (self.openings.len() > before).then_some(peers)
+    }
+
+    /// Why a peer reaches other Accounts, if it does, and its parts that do not.
+    fn namespaces(&mut self, peer: &Value) -> Option<(&'static str, Vec<Value>)> {
+        let selector = Selector::parse(&peer["namespaceSelector"]);
+        if selector.is_empty() || self.space.harmless_namespaces().any(|harmless| selector.implies(&harmless))
+        {
+            return None;
+        }
+        let is_by_name = selector.pinned(NAMESPACE_NAME).is_some();
+        self.searches += usize::from(!is_by_name);
+        let cause = if !is_by_name && self.searches > MAX_SEARCHES {
+            "is one namespaceSelector too many to compare with other Accounts' namespaces"
+        } else if self.is_meant_for_others(&selector) || (self.selects_others)(&selector) {
+            "selects namespaces of other Accounts, or departed Spaces"
+        } else {
+            return None;
+        };
+        let parts = self.space.harmless_namespaces().map(|harmless| selector.and(&harmless));
+        let parts = parts.filter(|part| !part.is_empty()).map(|part| {
+            let mut peer = peer.clone();
+            peer["namespaceSelector"] = part.to_json();
+            peer
+        });
+        Some((cause, parts.collect()))
+    }
+
+    /// Whether `selector` asks for another owner, or for nothing that another Account's Space would lack.
+    ///
+    /// That does not depend on which namespaces exist, so a manifest is refused on its first day.
+    fn is_meant_for_others(&self, selector: &Selector) -> bool {
+        let (on_owner, others): (Vec<_>, Vec<_>) =
+            selector.requirements().partition(|(key, _)| [keys::ACCOUNT, keys::LAST_ACCOUNT].contains(key));
+        let named = on_owner.iter().flat_map(|(_, values)| values.listed()).flatten().map(String::as_str);
+        // No label has this value, so it stands for all that are not named.
+        let unnamed = "*";
+        let mut owners =
+            named.chain([unnamed]).filter(|owner| !owner.is_empty() && *owner != self.space.account);
+        let accepts_another =
+            owners.any(|owner| on_owner.iter().all(|(_, values)| values.accepts(Some(owner))));
+        accepts_another
+            && (on_owner.iter().any(|(_, values)| !values.accepts(None))
+                || others
+                    .iter()
+                    .all(|(key, values)| values.accepts((*key == NAMESPACE_NAME).then_some(unnamed))))
+    }
+
+    /// Like [`Self::namespaces`], for an ipBlock.
+    fn ip_block(&self, written: &Value) -> Option<(&'static str, Vec<Value>)> {
+        // Network plugins read an IPv4-mapped range as IPv4.
+        let is_plain =
+            |range: &IpNet| !matches!(range, IpNet::V6(it) if it.network().to_ipv4_mapped().is_some());
+        let Some(range) = parse_network(text(&written["cidr"])).map(|range| range.trunc()).filter(is_plain)
+        else {
+            return Some(("has a cidr that is no plain IPv4 or IPv6 range", Vec::new()));
+        };
+        let except = IpNet::aggregate(&networks(items(&written["except"])));
+        let mut of_pods = self.pod_ranges.iter().filter_map(|pods| shared(&range, pods));
+        if of_pods.all(|part| covers(&except, &part) || covers(&self.trusted, &part)) {
+            return None;
+        }
+        let (cause, holds_every_pod) = match &self.space.addresses.pods {
+            Some(pods) => {
+                ("holds addresses of other Accounts' pods", pods.iter().all(|it| range.contains(it)))
+            }
+            None => (
+                "holds private addresses, which may be those of other Accounts' pods",
+                range == IpNet::V4(Ipv4Net::default()),
+            ),
+        };
+        if self.room == 0 {
+            return Some((cause, Vec::new()));
+        }
+        let mut parts =
+            if holds_every_pod && except.is_empty() { self.space.admitted_pods() } else { Vec::new() };
+        parts.extend(block(range, &[except.as_slice(), &self.pod_ranges].concat()));
+        let trusted = self.trusted.iter().filter_map(|trusted| shared(&range, trusted));
+        parts.extend(trusted.filter_map(|trusted| block(trusted, &except)));
+        Some((cause, parts))
+    }
+}
+
+/// As many of `parts` as there is `room` for.
+fn fitting(room: &mut usize, parts: &[Value]) -> Vec<Value> {
+    let fits = |part: &&Value| {
+        if *room > 0 {
+            *room = room.saturating_sub(part.to_string().len());
+        }
+        *room > 0
+    };
+    parts.iter().take_while(fits).cloned().collect()
+}

@@ -1,0 +1,104 @@
+//! Stallage's own NetworkPolicies in a Space.
+//!
+//! Policies add up, so these admit nothing to a pod that another ingress policy selects. The base policy selects
+//! every pod, so that a Space stays closed when another policy is deleted, and has a rule only while it is alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+use stallage_platform::install::digest;
+
+use super::published::Port;
+use super::{Selector, Space};
+
+/// The name of the base policy, with which the names of the others start.
+pub(crate) const BASE: &str = "stallage-isolation";
+
+/// How many policies a Space gets for the pods that isolation admits, and again for published ports.
+pub(crate) const MAX_POLICIES: usize = 64;
+/// Bounds the work for one Space, in units of [`Selector::size`].
+const MAX_STEPS: usize = 500_000;
+/// Bounds the size of one policy's selector.
+const MAX_SELECTOR: usize = 1000;
+
+pub(crate) fn is_own(name: &str) -> bool {
+    name.strip_prefix(BASE).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Wanted {
+    /// Specs by name.
+    pub(crate) policies: BTreeMap<String, Value>,
+    /// Whether a bound was met, so that some pods admit less than isolation would.
+    pub(crate) is_partial: bool,
+}
+
+/// Stallage's policies beside ingress policies that select `others`.
+pub(crate) fn wanted(space: &Space, others: &BTreeSet<Selector>) -> Wanted {
+    let mut subtraction = Subtraction { others, steps: 0, is_partial: false };
+    let mut policies = BTreeMap::new();
+    let mut add = |purpose: &str, pods: &Selector, rule: &Value| {
+        let selector = pods.to_json();
+        let name = if *pods == Selector::default() {
+            BASE.into()
+        } else {
+            format!("{BASE}-{purpose}-{:.12}", digest(&selector))
+        };
+        policies
+            .insert(name, json!({ "podSelector": selector, "policyTypes": ["Ingress"], "ingress": [rule] }));
+    };
+
+    let admitted = json!({ "from": space.admitted() });
+    subtraction.rest_of(Selector::default()).iter().for_each(|pods| add("pods", pods, &admitted));
+
+    let mut open: BTreeMap<Selector, Vec<Value>> = BTreeMap::new();
+    for service in &space.published {
+        for pods in subtraction.rest_of(service.pods.clone()) {
+            if open.len() < MAX_POLICIES || open.contains_key(&pods) {
+                open.entry(pods).or_default().extend(service.ports.iter().map(Port::to_json));
+            } else {
+                subtraction.is_partial = true;
+            }
+        }
+    }
+    open.iter().for_each(|(pods, ports)| add("ports", pods, &json!({ "ports": ports })));
+
+    policies.entry(BASE.into()).or_insert_with(|| json!({ "podSelector": {}, "policyTypes": ["Ingress"] }));
+    Wanted { policies, is_partial: subtraction.is_partial }
+}
+
+/// Takes the other policies' pods away from a selector. Past a bound it drops pods, which the base then closes.
+struct Subtraction<'a> {
+    others: &'a BTreeSet<Selector>,
+    steps: usize,
+    is_partial: bool,
+}
+
+impl Subtraction<'_> {
+    fn rest_of(&mut self, pods: Selector) -> Vec<Selector> {
+        let mut rest = vec![pods];
+        for other in self.others {
+            let mut parts = Vec::new();
+            for pods in rest {
+                let size = pods.size() + other.size();
+                let overlaps = self.steps <= MAX_STEPS && pods.overlaps(other);
+                self.steps += if overlaps { size * other.requirements().count() } else { size };
+                if self.steps > MAX_STEPS {
+                    self.is_partial = true;
+                    return Vec::new();
+                } else if overlaps {
+                    parts.extend(pods.without(other));
+                } else {
+                    parts.push(pods);
+                }
+            }
+            let count = parts.len();
+            rest = parts.into_iter().filter(|part| part.size() <= MAX_SELECTOR).take(MAX_POLICIES).collect();
+            self.is_partial |= rest.len() < count;
+            if rest.is_empty() {
+                break;
+            }
+        }
+        rest
+    }
+}

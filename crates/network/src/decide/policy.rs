@@ -1,0 +1,107 @@
+//! A NetworkPolicy's ingress, and the record of what its author wrote before it was narrowed.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stallage_api::keys;
+use stallage_platform::install::digest;
+use stallage_platform::json::{items, text};
+
+use super::Selector;
+
+/// kube-apiserver's limit on an object's annotations. Without its record, a policy stays as it was narrowed.
+const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
+/// Bounds the search for rules that have moved.
+const MAX_ENTRIES: usize = 500;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Policy {
+    /// The pods whose ingress it restricts. `None` if it is only about egress.
+    pub(crate) pods: Option<Selector>,
+    pub(crate) rules: Vec<Value>,
+    /// The annotation [`keys::NARROWED`]. Anyone may have written it, so what it restores is narrowed again.
+    pub(crate) record: Option<String>,
+}
+
+/// How one rule was narrowed.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub(super) rule: usize,
+    /// The peers as they were written.
+    pub(super) from: Vec<Value>,
+    /// A digest of the peers that took their place.
+    pub(super) digest: String,
+    /// Digests of the rules that were added for its published ports.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) added: Vec<String>,
+}
+
+impl Policy {
+    pub(crate) fn of(object: &Value) -> Self {
+        Self::new(&object["spec"], object["metadata"]["annotations"][keys::NARROWED].as_str())
+    }
+
+    pub(crate) fn new(spec: &Value, record: Option<&str>) -> Self {
+        let is_ingress = items(&spec["policyTypes"]).iter().any(|kind| text(kind) == "Ingress");
+        Self {
+            pods: is_ingress.then(|| Selector::parse(&spec["podSelector"])),
+            rules: items(&spec["ingress"]).to_vec(),
+            record: record.map(str::to_owned),
+        }
+    }
+
+    pub(crate) fn write_to(&self, object: &mut Value) {
+        if items(&object["spec"]["ingress"]) != self.rules {
+            object["spec"]["ingress"] = self.rules.clone().into();
+        }
+        let mut taken = keys::NARROWED.len();
+        if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+            annotations.remove(keys::NARROWED);
+            taken += annotations.iter().map(|(key, value)| key.len() + text(value).len()).sum::<usize>();
+        }
+        if let Some(record) = self.record.as_deref().filter(|it| taken + it.len() <= MAX_ANNOTATION_BYTES) {
+            object["metadata"]["annotations"][keys::NARROWED] = record.into();
+        }
+    }
+
+    pub(crate) fn peers(&self) -> impl Iterator<Item = &Value> {
+        self.rules.iter().filter(|_| self.pods.is_some()).flat_map(|rule| items(&rule["from"]))
+    }
+
+    /// The policy as its author wrote it. Peers that were edited since they were narrowed are the editor's.
+    pub(crate) fn as_written(&self) -> Self {
+        let mut rules = self.rules.clone();
+        let entries: Vec<Entry> =
+            self.record.as_deref().and_then(|record| serde_json::from_str(record).ok()).unwrap_or_default();
+        if entries.is_empty() {
+            return Self { pods: self.pods.clone(), rules, record: None };
+        }
+        let mut digests: Vec<_> = rules.iter().map(|rule| Some(digest(&rule["from"]))).collect();
+        let mut added = Vec::new();
+        for entry in entries.into_iter().take(MAX_ENTRIES) {
+            let is_narrowed =
+                |index: &usize| digests.get(*index).and_then(Option::as_ref) == Some(&entry.digest);
+            let Some(index) = std::iter::once(entry.rule).chain(0..rules.len()).find(is_narrowed) else {
+                continue;
+            };
+            digests[index] = None;
+            if let Value::Object(rule) = &mut rules[index] {
+                rule.remove("from");
+                rule.extend((!entry.from.is_empty()).then(|| ("from".into(), entry.from.into())));
+            }
+            added.extend(entry.added);
+        }
+        // Added rules come last, and the author may have written an equal one.
+        for index in (0..rules.len()).rev().filter(|index| digests[*index].is_some()) {
+            let own = digest(&rules[index]);
+            if let Some(found) = added.iter().position(|added| *added == own) {
+                added.swap_remove(found);
+                rules.remove(index);
+            }
+        }
+        Self { pods: self.pods.clone(), rules, record: None }
+    }
+}
+
+pub(super) fn record(entries: &[Entry]) -> Option<String> {
+    serde_json::to_string(entries).ok().filter(|_| entries.len() <= MAX_ENTRIES)
+}

@@ -1,0 +1,61 @@
+//! The ports that NodePort and LoadBalancer Services open to anyone.
+
+use serde_json::{Value, json};
+use stallage_platform::json::{items, text};
+
+use super::Selector;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Published {
+    pub(super) pods: Selector,
+    pub(super) ports: Vec<Port>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Port {
+    protocol: Value,
+    /// The pods' port, as a number or a name.
+    target: Value,
+    /// The Service's own.
+    number: Value,
+}
+
+impl Published {
+    pub(crate) fn by(service: &Value) -> Option<Self> {
+        let spec = &service["spec"];
+        let port = |port: &Value| Port {
+            protocol: port["protocol"].clone(),
+            target: port["targetPort"].clone(),
+            number: port["port"].clone(),
+        };
+        let pods = Selector::of_labels(&spec["selector"]);
+        let ports: Vec<Port> = items(&spec["ports"]).iter().map(port).collect();
+        // To a Service, an empty selector means no pods.
+        let has_backends = pods != Selector::default() && !ports.is_empty();
+        (has_backends && matches!(text(&spec["type"]), "NodePort" | "LoadBalancer"))
+            .then_some(Self { pods, ports })
+    }
+}
+
+impl Port {
+    /// As a NetworkPolicy names it.
+    pub(super) fn to_json(&self) -> Value {
+        json!({ "protocol": self.protocol, "port": self.target })
+    }
+
+    /// This port as far as one entry of a rule's `ports` includes it.
+    pub(super) fn within(&self, entry: &Value) -> Option<Value> {
+        let range = entry["port"].as_u64().map(|first| first..=entry["endPort"].as_u64().unwrap_or(first));
+        let holds =
+            |port: &Value| port.as_u64().zip(range.as_ref()).is_some_and(|(port, all)| all.contains(&port));
+        if entry["protocol"] != self.protocol {
+            None
+        } else if entry["port"].is_null() || entry["port"] == self.target || holds(&self.target) {
+            Some(self.to_json())
+        } else {
+            // Only a pod knows a name's number. Charts that name a target give the Service the same number.
+            (self.target.is_string() && holds(&self.number))
+                .then(|| json!({ "protocol": self.protocol, "port": self.number }))
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Label selectors as sets, which can be intersected and subtracted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+use stallage_platform::json::{items, text};
+
+pub(crate) type Labels = BTreeMap<String, String>;
+
+/// What one label may be. `None` stands for its absence.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Values {
+    Only(BTreeSet<Option<String>>),
+    AllBut(BTreeSet<Option<String>>),
+}
+
+impl Values {
+    pub(super) fn accepts(&self, value: Option<&str>) -> bool {
+        let is_listed = self.listed().contains(&value.map(str::to_owned));
+        is_listed == matches!(self, Self::Only(_))
+    }
+
+    pub(super) fn listed(&self) -> &BTreeSet<Option<String>> {
+        let (Self::Only(listed) | Self::AllBut(listed)) = self;
+        listed
+    }
+
+    fn is_empty(&self) -> bool {
+        matches!(self, Self::Only(listed) if listed.is_empty())
+    }
+
+    fn and(&self, other: &Self) -> Self {
+        match (self, other) {
+            (Self::Only(one), Self::Only(other)) => Self::Only(one & other),
+            (Self::AllBut(one), Self::AllBut(other)) => Self::AllBut(one | other),
+            (Self::Only(only), Self::AllBut(but)) | (Self::AllBut(but), Self::Only(only)) => {
+                Self::Only(only - but)
+            }
+        }
+    }
+
+    /// Everything else. It can take two parts, since no requirement says "absent, or one of these".
+    fn complement(&self) -> Vec<Self> {
+        match self {
+            Self::Only(listed) => vec![Self::AllBut(listed.clone())],
+            Self::AllBut(listed) => {
+                let (absent, present) = listed.iter().cloned().partition(Option::is_none);
+                vec![Self::Only(absent), Self::Only(present)]
+            }
+        }
+    }
+}
+
+/// The default selects everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Selector(BTreeMap<String, Values>);
+
+impl Selector {
+    /// Reads a LabelSelector.
+    pub(crate) fn parse(selector: &Value) -> Self {
+        let mut parsed = Self::of_labels(&selector["matchLabels"]);
+        for requirement in items(&selector["matchExpressions"]) {
+            let listed = items(&requirement["values"]).iter().map(|value| Some(text(value).to_owned()));
+            let values = match text(&requirement["operator"]) {
+                "In" => Values::Only(listed.collect()),
+                "NotIn" => Values::AllBut(listed.collect()),
+                "Exists" => Values::AllBut([None].into()),
+                "DoesNotExist" => Values::Only([None].into()),
+                // kube-apiserver refuses any other operator.
+                _ => continue,
+            };
+            parsed.require(text(&requirement["key"]), &values);
+        }
+        parsed
+    }
+
+    /// Reads a plain map of labels, such as a Service's selector.
+    pub(super) fn of_labels(labels: &Value) -> Self {
+        let labels = labels.as_object().into_iter().flatten();
+        Self(
+            labels
+                .map(|(key, value)| (key.clone(), Values::Only([Some(text(value).into())].into())))
+                .collect(),
+        )
+    }
+
+    /// The LabelSelector, as kube-apiserver stores it.
+    pub(crate) fn to_json(&self) -> Value {
+        let (mut selector, mut expressions) = (json!({}), Vec::new());
+        for (key, values) in &self.0 {
+            let present: Vec<&String> = values.listed().iter().flatten().collect();
+            let test = |operator: &str| json!({ "key": key, "operator": operator });
+            let among = |operator: &str| json!({ "key": key, "operator": operator, "values": present });
+            match (values, present.as_slice()) {
+                (Values::Only(listed), []) => {
+                    expressions.push(test("DoesNotExist"));
+                    expressions.extend(listed.is_empty().then(|| test("Exists")));
+                }
+                (Values::Only(_), [value]) => selector["matchLabels"][key] = json!(value),
+                (Values::Only(_), _) => expressions.push(among("In")),
+                (Values::AllBut(listed), _) => {
+                    expressions.extend(listed.contains(&None).then(|| test("Exists")));
+                    expressions.extend((!present.is_empty()).then(|| among("NotIn")));
+                }
+            }
+        }
+        if !expressions.is_empty() {
+            selector["matchExpressions"] = expressions.into();
+        }
+        selector
+    }
+
+    pub(crate) fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|(key, values)| values.accepts(labels.get(key).map(String::as_str)))
+    }
+
+    /// The values that `key` must be among, if the selector lists them.
+    pub(crate) fn pinned(&self, key: &str) -> Option<impl Iterator<Item = &String>> {
+        let values = self.0.get(key).filter(|values| matches!(values, Values::Only(_)))?;
+        Some(values.listed().iter().flatten())
+    }
+
+    pub(super) fn requirements(&self) -> impl Iterator<Item = (&str, &Values)> {
+        self.0.iter().map(|(key, values)| (key.as_str(), values))
+    }
+
+    /// A measure of the work that any operation on it takes.
+    pub(super) fn size(&self) -> usize {
+        1 + self.0.values().map(|values| values.listed().len()).sum::<usize>()
+    }
+
+    /// Whether no labels can match.
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.values().any(Values::is_empty)
+    }
+
+    pub(super) fn and(&self, other: &Self) -> Self {
+        let mut both = self.clone();
+        other.0.iter().for_each(|(key, values)| both.require(key, values));
+        both
+    }
+
+    /// Whether some labels match both.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let agree = |(key, values)| self.0.get(key).is_none_or(|own| !own.and(values).is_empty());
+        !self.is_empty() && !other.is_empty() && other.0.iter().all(agree)
+    }
+
+    /// Whether `other` matches all that this does.
+    pub(super) fn implies(&self, other: &Self) -> bool {
+        other.0.iter().all(|(key, values)| self.0.get(key).is_some_and(|own| own.and(values) == *own))
+    }
+
+    /// Selectors that between them match what this does and `other` does not. No two overlap.
+    pub(super) fn without(mut self, other: &Self) -> impl Iterator<Item = Self> {
+        let parts = other.0.iter().flat_map(move |(key, values)| {
+            let mut parts = Vec::new();
+            for outside in values.complement() {
+                let mut part = self.clone();
+                part.require(key, &outside);
+                parts.push(part);
+            }
+            self.require(key, values);
+            parts
+        });
+        parts.filter(|part| !part.is_empty())
+    }
+
+    fn require(&mut self, key: &str, values: &Values) {
+        let both = self.0.get(key).map_or_else(|| values.clone(), |own| own.and(values));
+        self.0.insert(key.to_owned(), both);
+    }
+}

@@ -1,0 +1,65 @@
+//! The webhooks and the guard of network isolation.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use stallage_platform::install::{Guard, Hook, Installation, IsolationMode, Phase, Reach};
+
+use crate::decide::own::BASE;
+use crate::{ENFORCE, NARROW};
+
+/// The name of both webhook configurations.
+pub(crate) const WEBHOOKS: &str = "stallage-network";
+
+/// What network isolation needs registered in the cluster.
+pub fn manifests(installation: &Installation) -> Vec<Value> {
+    let rule = json!({
+        "apiGroups": ["networking.k8s.io"], "resources": ["networkpolicies"], "operations": ["CREATE", "UPDATE"],
+    });
+    let has_own_name = format!("(object.metadata.?name.orValue('') + '-').startsWith('{BASE}-')");
+    let by_stallage = format!("request.userInfo.username == {}", json!(installation.identity));
+    let alters_spec = "(oldObject == null || object.spec != oldObject.spec)";
+    let hook = |name: &str, endpoint, reach, condition| Hook {
+        name: format!("{name}.network.stallage.dev"),
+        endpoint,
+        reach,
+        rules: vec![rule.clone()],
+        condition: Some(condition),
+    };
+    let spaces = Reach::AllAccountsBut(BTreeSet::new());
+
+    // The controller has a stored policy narrowed anew, or restored in a released namespace, by an empty patch.
+    let restoring = format!("{by_stallage} && !{has_own_name} && oldObject != null");
+    let narrowing = vec![
+        hook("spaces", NARROW, spaces.clone(), format!("{by_stallage} ? !{has_own_name} : {alters_spec}")),
+        hook("released", NARROW, Reach::Unlabelled, restoring.clone()),
+        hook("emptied", NARROW, Reach::Disowned, restoring),
+    ];
+    let mut mutating = installation.hooks(Phase::Mutating, WEBHOOKS, ENFORCE, narrowing);
+    // A mutating configuration is registered before Stallage listens, so only the validating one can be probed.
+    mutating["webhooks"].as_array_mut().map(Vec::pop);
+    let enforcing =
+        hook("spaces", ENFORCE, spaces, format!("{alters_spec} && !({by_stallage} && {has_own_name})"));
+    let validating = installation.hooks(Phase::Validating, WEBHOOKS, ENFORCE, vec![enforcing]);
+
+    let mut configurations = vec![mutating, validating];
+    if installation.isolation == IsolationMode::Warn {
+        let webhooks = configurations.iter_mut().filter_map(|it| it["webhooks"].as_array_mut()).flatten();
+        webhooks.for_each(|webhook| webhook["failurePolicy"] = "Ignore".into());
+    }
+
+    // The label stallage.dev/protected keeps tenants from the policies that exist, and this from their names.
+    let names = Guard {
+        name: "stallage-network-policies",
+        rule: json!({
+            "apiGroups": ["networking.k8s.io"], "resources": ["networkpolicies"], "operations": ["CREATE"],
+            "scope": "Namespaced",
+        }),
+        object_label: None,
+        namespace_label: None,
+        variables: vec![("reserved", has_own_name)],
+        allowed: "!variables.reserved || variables.clusterWide",
+        message: "NetworkPolicies named stallage-isolation carry out the Account's spec.isolation.network: choose another name",
+    };
+    [configurations, names.manifests(installation)].concat()
+}

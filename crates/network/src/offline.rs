@@ -1,0 +1,119 @@
+//! The decisions for `doctor`, which brings the objects itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+use stallage_api::config::Isolation;
+use stallage_api::keys;
+use stallage_platform::json::{items, name, namespace, text};
+
+use crate::decide::{Addresses, Labels, Node, Pod, Policy, Published, Selector, Space, narrow, own};
+use crate::install::WEBHOOKS;
+
+/// The namespace whose pods show whether the network plugin keeps to the Nodes' ranges.
+pub const SAMPLE_NAMESPACE: &str = "kube-system";
+
+/// The name of the NetworkPolicy that closes a Space.
+pub const BASE_POLICY: &str = own::BASE;
+
+/// How many addresses of nodes a policy lists at most.
+pub const MAX_NODES: usize = crate::decide::MAX_NODES;
+
+/// Whether isolation is enforced, by the webhook `configurations` of a cluster. `None` if it is not installed.
+pub fn is_enforced(configurations: &[Value]) -> Option<bool> {
+    let own = configurations.iter().find(|configuration| name(configuration) == WEBHOOKS)?;
+    Some(own["webhooks"][0]["failurePolicy"] == "Fail")
+}
+
+/// A cluster's objects.
+pub struct Objects<'a> {
+    pub stallage_namespace: &'a str,
+    /// All but the reserved ones.
+    pub namespaces: Vec<&'a Value>,
+    pub accounts: &'a [Value],
+    pub nodes: &'a [Value],
+    /// Those in [`SAMPLE_NAMESPACE`].
+    pub pods: &'a [Value],
+    pub services: &'a [Value],
+    pub policies: &'a [Value],
+}
+
+/// The state of one Space whose network is to be isolated.
+pub struct SpaceReport<'a> {
+    pub namespace: &'a Value,
+    /// Its [`BASE_POLICY`].
+    pub base: Option<&'a Value>,
+    /// The policies that admit other Accounts' pods, each with the first place where it does.
+    pub open_policies: Vec<(&'a Value, String)>,
+    /// Whether its policies are too many, so that some pods that none of them selects are closed.
+    pub is_partial: bool,
+    /// Whether isolation keeps out a load balancer that sends straight to pods.
+    pub may_keep_out_load_balancers: bool,
+    /// Whether it keeps out some nodes, since more than [`MAX_NODES`] would have to be listed.
+    pub may_keep_out_nodes: bool,
+    /// The names of its NodePort and LoadBalancer Services.
+    pub published: Vec<&'a str>,
+}
+
+pub fn examine<'a>(objects: &Objects<'a>) -> Vec<SpaceReport<'a>> {
+    let nodes: Vec<Node> = objects.nodes.iter().map(Node::of).collect();
+    let pods: Vec<Pod> = objects.pods.iter().map(Pod::of).collect();
+    let addresses = Arc::new(Addresses::of(&nodes, &pods));
+    let labels: Vec<Labels> = objects.namespaces.iter().map(|it| decode(&it["metadata"]["labels"])).collect();
+    let live = objects.accounts.iter().filter(|account| account["metadata"]["deletionTimestamp"].is_null());
+    let accounts: BTreeMap<&str, &Value> = live.map(|account| (name(account), account)).collect();
+    let (services, policies) = (by_namespace(objects.services), by_namespace(objects.policies));
+
+    let report = |(namespace, own_labels): (&&'a Value, &Labels)| {
+        let metadata = &namespace["metadata"];
+        let isolation: Isolation = match accounts.get(text(&metadata["labels"][keys::ACCOUNT])) {
+            Some(account) => decode(&account["spec"]["isolation"]),
+            None => serde_json::from_str(text(&metadata["annotations"][keys::ISOLATION])).unwrap_or_default(),
+        };
+        let services = services.get(name(namespace)).into_iter().flatten();
+        let (names, published) = services.filter_map(|it| Some((name(it), Published::by(it)?))).unzip();
+        let space =
+            Space::new(own_labels, &isolation, objects.stallage_namespace, addresses.clone(), published)?;
+        let (own, others): (Vec<&Value>, Vec<&Value>) = policies
+            .get(name(namespace))
+            .into_iter()
+            .flatten()
+            .copied()
+            .partition(|it| own::is_own(name(it)));
+        let selects_others =
+            |selector: &Selector| labels.iter().any(|it| selector.matches(it) && space.is_other(it));
+        let opening = |policy: &'a Value| {
+            Some((policy, narrow(&space, Policy::of(policy), &selects_others).openings.first()?.to_string()))
+        };
+        let selectors: BTreeSet<Selector> =
+            others.iter().filter_map(|policy| Policy::of(policy).pods).collect();
+        Some(SpaceReport {
+            namespace,
+            base: own.into_iter().find(|policy| name(policy) == own::BASE),
+            open_policies: others.into_iter().filter_map(opening).collect(),
+            is_partial: own::wanted(&space, &selectors).is_partial,
+            may_keep_out_load_balancers: space.may_keep_out_load_balancers(),
+            may_keep_out_nodes: addresses.omits_nodes && isolation.allow_from.is_empty(),
+            published: names,
+        })
+    };
+    objects.namespaces.iter().zip(&labels).filter_map(report).collect()
+}
+
+/// The names of the Services that an Ingress leads to.
+pub fn backends(ingress: &Value) -> BTreeSet<&str> {
+    let paths = items(&ingress["spec"]["rules"]).iter().flat_map(|rule| items(&rule["http"]["paths"]));
+    let backends = paths.map(|path| &path["backend"]).chain([&ingress["spec"]["defaultBackend"]]);
+    backends.filter_map(|backend| backend["service"]["name"].as_str()).collect()
+}
+
+fn decode<T: Default + serde::de::DeserializeOwned>(value: &Value) -> T {
+    T::deserialize(value).unwrap_or_default()
+}
+
+fn by_namespace(objects: &[Value]) -> BTreeMap<&str, Vec<&Value>> {
+    let mut groups: BTreeMap<&str, Vec<&Value>> = BTreeMap::new();
+    objects.iter().for_each(|object| groups.entry(namespace(object)).or_default().push(object));
+    groups
+}

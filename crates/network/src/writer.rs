@@ -1,0 +1,159 @@
+//! Storing Stallage's own NetworkPolicies.
+//!
+//! While another policy is being admitted, an annotation on the base policy makes its selector count as stored.
+//! So Stallage's rules leave its pods first, and no controller puts them back in between.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use stallage_api::keys;
+use stallage_platform::install::{MANAGED_BY, digest};
+use stallage_platform::{Error, NamespaceRecord, SpaceSetup, path, revision_of};
+use tokio::time::timeout;
+
+use crate::decide::own::{self, BASE};
+use crate::decide::{Selector, Space};
+use crate::store::{PolicyRecord, Store};
+
+/// How long a policy is awaited. If its request fails after all, its pods are closed until then.
+const AWAITED_FOR: Duration = Duration::from_secs(10);
+/// A longer selector is awaited as one of every pod.
+const MAX_AWAITED_BYTES: usize = 4096;
+/// How long to wait for the cache to show somebody's write, and how often.
+const PAUSE: Duration = Duration::from_millis(100);
+const ATTEMPTS: usize = 30;
+
+/// The value of an annotation under [`keys::AWAITED_PREFIX`].
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Awaited {
+    pod_selector: Value,
+    /// In seconds since 1970.
+    until: u64,
+}
+
+pub(crate) struct Writer(pub(crate) Arc<Store>);
+
+#[async_trait]
+impl SpaceSetup for Writer {
+    async fn prepare(&self, namespace: &NamespaceRecord) -> Result<(), Error> {
+        let Some(space) = self.0.enforced(namespace) else { return Ok(()) };
+        let mut attempts = 1..ATTEMPTS;
+        loop {
+            let position = self.0.policies.position();
+            match self.converge(&namespace.name, Some(&space)).await {
+                Err(error) if error.is_outdated() && attempts.next().is_some() => {
+                    self.pause(position + 1).await;
+                }
+                outcome => return outcome.map(drop),
+            }
+        }
+    }
+}
+
+impl Writer {
+    /// Makes Stallage's policies in `namespace` those of `space`. Returns whether some policy is still awaited.
+    pub(crate) async fn converge(&self, namespace: &str, space: Option<&Space>) -> Result<bool, Error> {
+        let (stored, others): (Vec<_>, Vec<_>) =
+            self.0.policies.in_namespace(namespace).into_iter().partition(|policy| policy.is_own());
+        let find = |name: &str| stored.iter().find(|policy| policy.identity.name == name);
+        let mut selectors: BTreeSet<Selector> =
+            others.iter().filter_map(|other| other.policy().pods).collect();
+        let mut awaited = find(BASE).map(|base| base.annotations.clone()).unwrap_or_default();
+        awaited.retain(|_, text| {
+            let awaited = serde_json::from_str::<Awaited>(text).ok().filter(|it| it.until > now().as_secs());
+            awaited.is_some_and(|awaited| selectors.insert(Selector::parse(&awaited.pod_selector)))
+        });
+        let mut wanted = space.map(|space| own::wanted(space, &selectors).policies).unwrap_or_default();
+        let obsolete: Vec<_> = stored
+            .iter()
+            .filter(|policy| {
+                !wanted.contains_key(&policy.identity.name) && (space.is_some() || policy.is_labelled())
+            })
+            .collect();
+
+        // Additions come before the base and deletions, so that no pod is closed in between. A failure, as by a
+        // quota, does not stop the later steps, which take away what must not be admitted.
+        let (base, mut outcome) = (wanted.remove_entry(BASE), Ok(()));
+        for (name, spec) in wanted.into_iter().chain(base) {
+            let annotations = if name == BASE { awaited.clone() } else { BTreeMap::new() };
+            outcome = outcome.and(self.store(namespace, &name, find(&name), spec, annotations).await);
+        }
+        for policy in obsolete {
+            let cluster = &self.0.platform.cluster;
+            outcome = outcome.and(cluster.delete_exactly(&policy.path(), &policy.identity.uid).await);
+        }
+        outcome.map(|()| !awaited.is_empty())
+    }
+
+    async fn store(
+        &self,
+        namespace: &str,
+        name: &str,
+        stored: Option<&Arc<PolicyRecord>>,
+        spec: Value,
+        annotations: BTreeMap<String, String>,
+    ) -> Result<(), Error> {
+        if stored.is_some_and(|it| it.is_labelled() && it.annotations == annotations && it.spec() == spec) {
+            return Ok(());
+        }
+        let labels = json!({ MANAGED_BY.0: MANAGED_BY.1, keys::PROTECTED: "true" });
+        let mut object = json!({ "metadata": { "name": name, "labels": labels, "annotations": annotations }, "spec": spec });
+        let cluster = &self.0.platform.cluster;
+        let call = match stored {
+            Some(stored) => {
+                object["metadata"]["resourceVersion"] = stored.identity.revision.to_string().into();
+                cluster.replace(&stored.path(), &object)
+            }
+            None => cluster.create(&path::within::<NetworkPolicy>(namespace), &object),
+        };
+        call.metadata_only().run().await
+    }
+
+    /// Whether one of Stallage's policies admits anything to some of `pods`.
+    pub(crate) fn admits_to(&self, namespace: &str, pods: &Selector) -> bool {
+        let stored = self.0.policies.in_namespace(namespace);
+        let mut own = stored.iter().filter(|policy| policy.is_own()).map(|policy| policy.policy());
+        own.any(|policy| !policy.rules.is_empty() && policy.pods.is_some_and(|own| own.overlaps(pods)))
+    }
+
+    /// Takes Stallage's rules off `pods`, for a policy that is about to be stored. The caller sets the time limit.
+    pub(crate) async fn withdraw_from(
+        &self,
+        namespace: &str,
+        space: &Space,
+        pods: &Selector,
+    ) -> Result<(), Error> {
+        let selector = Some(pods.to_json()).filter(|it| it.to_string().len() <= MAX_AWAITED_BYTES);
+        let pod_selector = selector.unwrap_or_else(|| json!({}));
+        let key = format!("{}{}", keys::AWAITED_PREFIX, digest(&pod_selector));
+        let awaited = json!(Awaited { pod_selector, until: (now() + AWAITED_FOR).as_secs() });
+        let patch = json!({ "metadata": { "annotations": { key: awaited.to_string() } } });
+        let base = path::item(&path::within::<NetworkPolicy>(namespace), BASE);
+        let base: Value = self.0.platform.cluster.merge(&base, &patch).metadata_only().send().await?;
+        self.0.policies.reached(revision_of(&base)).await;
+
+        while self.admits_to(namespace, pods) {
+            let position = self.0.policies.position();
+            // The leader makes the same writes, so some of these lose a race. Only the result counts.
+            if let Err(error) = self.converge(namespace, Some(space)).await {
+                tracing::debug!(namespace, %error, "cannot write a NetworkPolicy");
+            }
+            self.pause(position + 1).await;
+        }
+        Ok(())
+    }
+
+    async fn pause(&self, until_revision: u64) {
+        timeout(PAUSE, self.0.policies.reached(until_revision)).await.ok();
+    }
+}
+
+fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
