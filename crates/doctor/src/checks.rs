@@ -6,6 +6,7 @@ mod installation;
 mod isolation;
 mod leftovers;
 mod namespaces;
+mod network;
 pub(crate) mod roles;
 mod secrets;
 mod webhooks;
@@ -33,6 +34,7 @@ const CHECKS: [(&str, Check); 16] = [
     ("webhook-duplicates", webhooks::duplicates),
     ("webhook-scope", webhooks::scope),
     ("namespaces", namespaces::check),
+    ("network", network::check),
     ("roles", roles::check),
     ("secret-grants", secrets::check),
     ("kiosk", leftovers::check),

@@ -1,6 +1,7 @@
 //! Reading the cluster: first the lists, then what they refer to. The only writes are dry runs.
 
 mod details;
+mod network;
 mod reader;
 
 use std::collections::BTreeMap;
@@ -23,6 +24,7 @@ use stallage_platform::path::API_SERVICES;
 use stallage_platform::{Cluster, Error, path};
 
 pub(crate) use self::details::{Backend, Details, KioskHome, Remains};
+pub(crate) use self::network::Network;
 use self::reader::{Only, Reader};
 use crate::json::named;
 

@@ -16,7 +16,7 @@ use stallage_platform::json::{condition, items, name, text};
 use stallage_platform::path;
 
 use super::reader::{Only, Reader};
-use super::{AUDIT_API, DEFINITIONS, Lists, Seen, or_none};
+use super::{AUDIT_API, DEFINITIONS, Lists, Network, Seen, or_none};
 use crate::json::{named, time};
 use crate::kiosk;
 
@@ -38,6 +38,7 @@ pub(crate) struct Details {
     /// Those in Stallage's namespace.
     pub(crate) deployments: Seen<Vec<Value>>,
     pub(crate) leadership: Seen<Leadership>,
+    pub(crate) network: Seen<Network>,
     /// By each namespace that kiosk may have run in.
     pub(crate) kiosk: BTreeMap<String, Seen<KioskHome>>,
     /// A list of the newest AuditEvent.
@@ -85,6 +86,7 @@ impl Default for Details {
             remains: BTreeMap::new(),
             deployments: Ok(Vec::new()),
             leadership: Ok(Leadership::default()),
+            network: Ok(Network::default()),
             kiosk: BTreeMap::new(),
             last_events: Ok(Value::Null),
             secrets: Ok(Vec::new()),
@@ -128,6 +130,7 @@ impl Details {
             remains,
             deployments,
             leadership,
+            network: Network::take(&Reader::new(reader.cluster), lists).await,
             kiosk,
             last_events,
             secrets,

@@ -1,0 +1,39 @@
+//! What network isolation depends on.
+
+use k8s_openapi::api::core::v1::{Node, Pod, Service};
+use k8s_openapi::api::networking::v1::{Ingress, IngressClass, NetworkPolicy};
+use serde_json::Value;
+use stallage_network::offline::{SAMPLE_NAMESPACE, is_enforced};
+use stallage_platform::path;
+
+use super::reader::{Only, Reader};
+use super::{Lists, Seen, or_none};
+
+#[derive(Default)]
+pub(crate) struct Network {
+    pub(crate) nodes: Vec<Value>,
+    /// Those in [`SAMPLE_NAMESPACE`].
+    pub(crate) pods: Vec<Value>,
+    pub(crate) services: Vec<Value>,
+    pub(crate) policies: Vec<Value>,
+    pub(crate) ingresses: Vec<Value>,
+    pub(crate) ingress_classes: Vec<Value>,
+}
+
+impl Network {
+    pub(super) async fn take(reader: &Reader<'_>, lists: &Lists) -> Seen<Self> {
+        if is_enforced(or_none(&lists.configurations)).is_none() {
+            return Ok(Self::default());
+        }
+        let list = async |path: String| Box::pin(reader.objects(&path, Only::All)).await;
+        let (nodes, pods, services, policies, ingresses, ingress_classes) = tokio::try_join!(
+            list(path::all::<Node>()),
+            list(path::within::<Pod>(SAMPLE_NAMESPACE)),
+            list(path::all::<Service>()),
+            list(path::all::<NetworkPolicy>()),
+            list(path::all::<Ingress>()),
+            list(path::all::<IngressClass>()),
+        )?;
+        Ok(Self { nodes, pods, services, policies, ingresses, ingress_classes })
+    }
+}
