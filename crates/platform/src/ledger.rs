@@ -26,6 +26,7 @@ pub use self::book::{
 };
 use self::desk::{Desks, Job};
 pub(crate) use self::keeper::Keeper;
+pub use self::store::LABEL;
 use self::store::Store;
 use crate::{Cluster, Queue, Term};
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use stallage_api::keys;
 use stallage_platform::install::{CRD_GUARD, MANAGED};
 use stallage_platform::json::{name, text};
-use stallage_platform::{Cluster, path};
+use stallage_platform::{Cluster, ledger, path};
 
 use crate::client::{self, items};
 use crate::installation::{DEFAULT_NAMESPACE, dns_label};
@@ -57,7 +57,7 @@ pub(crate) async fn run(Options { dry_run, crds, namespace, client }: Options) -
             .context("cannot stop Stallage's controllers")?;
     }
     for round in 1.. {
-        let plan = plan(&cluster, &namespace).await?;
+        let plan = plan(&cluster, &namespace, crds).await?;
         plan.carry_out(&cluster, dry_run, client.output).await?;
         let finished = dry_run || plan.steps.is_empty();
         done.steps.extend(plan.steps);
@@ -103,7 +103,7 @@ pub(crate) async fn run(Options { dry_run, crds, namespace, client }: Options) -
 }
 
 /// The APIServices go first, since a dead one keeps every namespace from being deleted.
-async fn plan(cluster: &Cluster, namespace: &str) -> anyhow::Result<Plan> {
+async fn plan(cluster: &Cluster, namespace: &str, crds: bool) -> anyhow::Result<Plan> {
     let [bindings, policies] = guards();
     let mut plan = Plan::default();
     for (kind, collection) in [
@@ -115,11 +115,14 @@ async fn plan(cluster: &Cluster, namespace: &str) -> anyhow::Result<Plan> {
         ("FlowSchema", format!("{FLOW_CONTROL}/flowschemas")),
         ("PriorityLevelConfiguration", format!("{FLOW_CONTROL}/prioritylevelconfigurations")),
         ("Service", path::collection(&"services".into(), "v1", namespace)),
-        // Ledgers and host claims. They would go stale, and Stallage derives them anew.
-        ("ConfigMap", path::collection(&"configmaps".into(), "v1", namespace)),
     ] {
         plan.steps.extend(deletions(cluster, kind, &collection, |object| !is_crd_guard(object)).await?);
     }
+    // The ledgers stay as long as the Accounts, so that a later installation admits at once. The others, such as
+    // the claims on hosts, would only go stale.
+    let maps = path::collection(&"configmaps".into(), "v1", namespace);
+    let goes = |map: &Value| crds || map["metadata"]["labels"][ledger::LABEL].is_null();
+    plan.steps.extend(deletions(cluster, "ConfigMap", &maps, goes).await?);
     plan.steps.extend(end_of_isolation(cluster).await?);
     Ok(plan)
 }
@@ -161,7 +164,7 @@ async fn deletions(
     cluster: &Cluster,
     kind: &str,
     collection: &str,
-    goes: fn(&Value) -> bool,
+    goes: impl Fn(&Value) -> bool,
 ) -> anyhow::Result<Vec<Step>> {
     let step = |object: Value| {
         Step::delete(

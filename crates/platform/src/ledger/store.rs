@@ -17,7 +17,7 @@ use crate::watch::{Identity, Source};
 use crate::{Cache, Cluster, Error, Revision, path};
 
 const PREFIX: &str = "ledger-";
-const LABEL: &str = "stallage.dev/ledger";
+pub const LABEL: &str = "stallage.dev/ledger";
 /// The key of the data names its format.
 const FORMAT: &str = "ledger.v1.json";
 

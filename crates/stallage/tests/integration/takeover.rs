@@ -224,8 +224,12 @@ async fn uninstalling_keeps_what_tenants_have(rig: &Rig, admin: &Client, john: &
     john.post(own_policies, &json!({ "metadata": { "name": "own" }, "spec": { "podSelector": {} } }))
         .await
         .ok();
+    let own_maps = format!("{NAMESPACES}/stallage-system/configmaps");
+    let managed = json!({ "app.kubernetes.io/managed-by": "stallage" });
+    admin.post(&own_maps, &json!({ "metadata": { "name": "claims", "labels": managed } })).await.ok();
     rig.stallage().run("uninstall").ok();
-    let kinds = "validatingadmissionpolicies,validatingadmissionpolicybindings,networkpolicies,configmaps";
+    admin.get(&format!("{own_maps}/claims")).await.refused(404, "not found");
+    let kinds = "validatingadmissionpolicies,validatingadmissionpolicybindings,networkpolicies";
     let left =
         rig.kubectl().run(&format!("get {kinds} -A -l app.kubernetes.io/managed-by=stallage -o name")).ok();
     assert!(left.lines().count() == 2 && left.lines().all(|line| line.ends_with("/stallage-crds")), "{left}");
