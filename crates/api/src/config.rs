@@ -21,6 +21,8 @@ pub use resource_name::{GroupResource, ResourceName};
 pub use scope::{Scope, ScopeOperator, ScopeRequirement, ScopeSelector};
 pub use template::{Template, TemplateContent, TemplateCopy, TemplateResources, list_items};
 pub use template_helm::{HelmChart, HelmChartRepository, HelmConfiguration, HelmSecretRef, HelmSetValue};
-pub use template_instance::{InventoryEntry, TemplateInstance, TemplateInstanceSpec, TemplateInstanceStatus};
+pub use template_instance::{
+    Grantee, InventoryEntry, Membership, TemplateInstance, TemplateInstanceSpec, TemplateInstanceStatus,
+};
 pub use template_mandatory::{AccountTemplateInstance, AccountTemplateInstanceMetadata, Requirement};
 pub use template_parameter::{TemplateInstanceParameter, TemplateParameter};

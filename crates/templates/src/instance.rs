@@ -1,8 +1,10 @@
 //! The controller of TemplateInstances.
 //!
 //! - `standing` says whether an instance is optional, mandatory or withdrawn, and `source` what it deploys.
+//! - `grantees` keeps those who have left out of its bindings.
 //! - `report` turns the outcome into a status; `lanes` keeps Accounts out of each other's way.
 
+mod grantees;
 mod lanes;
 mod report;
 mod source;
@@ -18,11 +20,13 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
-use stallage_api::config::{InventoryEntry, TemplateInstance, TemplateInstanceStatus};
+use serde_json::Value;
+use stallage_api::config::{Grantee, InventoryEntry, TemplateInstance, TemplateInstanceStatus};
 use stallage_platform::{
     AccountRecord, Controller, Error, NamespaceRecord, Next, Queue, Reconciler, Term, revision_in, status,
 };
 
+use self::grantees::Terms;
 use self::lanes::Lanes;
 use self::report::{Report, Verdict};
 use self::source::Halt;
@@ -31,6 +35,7 @@ use crate::copies::Originals;
 use crate::failure::{Failure, reason};
 use crate::helm::Helm;
 use crate::objects::{self, Claimant, Objects, Removal};
+use crate::render::Rendering;
 use crate::snapshot::Shelf;
 use crate::{Shared, kiosk, namespace_of, path_of};
 
@@ -80,6 +85,12 @@ struct Pass<'a> {
     account: Option<&'a AccountRecord>,
     status: &'a TemplateInstanceStatus,
     shelf: Shelf<'a>,
+}
+
+impl Pass<'_> {
+    fn terms(&self) -> Terms<'_> {
+        Terms { instance: self.claimant.instance, account: self.account }
+    }
 }
 
 #[async_trait]
@@ -166,41 +177,38 @@ impl Instances {
         let inventory = unreported.unwrap_or_else(recorded);
         let was_deployed = old.status == TemplateInstanceStatus::DEPLOYED;
         if was_deployed && !instance.spec.sync && !mandatory {
-            return self.conclude(pass, Report { inventory, verdict: Verdict::Stays }, memory).await;
+            return self.stay(pass, inventory, memory).await;
         }
 
-        let source = match self.source(pass, record.map(|record| record.manifests)).await {
+        let mut source = match self.source(pass, record.map(|record| record.manifests)).await {
             Ok(source) => source,
             Err(Halt::Rendering) => {
                 memory.unreported = was_put_off.then_some(inventory);
                 return Ok(Next::OnChange);
             }
             Err(Halt::Failed(failure)) => {
-                return self.conclude(pass, Report::failed(inventory, failure), memory).await;
+                let grantees = Some(self.withdraw_outside(pass).await?);
+                return self
+                    .conclude(pass, Report { grantees, ..Report::failed(inventory, failure) }, memory)
+                    .await;
             }
             Err(Halt::Interrupted(error)) => {
                 memory.unreported = was_put_off.then_some(inventory);
                 return Err(error);
             }
         };
-        let (mut manifests, mut copy_failure) = (Vec::new(), None);
-        for copy in &source.rendering.copies {
-            // Taking the original over would delete it with this instance.
-            if copy.namespace == pass.namespace.name
-                && copy.target_name.as_ref().is_none_or(|name| *name == copy.name)
-            {
-                continue;
-            }
-            match self.originals.manifest(copy, pass.claimant.key).await {
-                Ok(manifest) => manifests.push(manifest),
-                Err(failure) => copy_failure = copy_failure.or(Some(failure)),
-            }
-        }
+        let grantees = match withdraw_subjects(pass, &mut source.rendering) {
+            Ok(grantees) => Some(grantees),
+            Err(failure) => return self.conclude(pass, Report::failed(inventory, failure), memory).await,
+        };
+        let (mut manifests, copy_failure) = self.copies(pass, &source.rendering).await;
         manifests.extend(source.rendering.manifests);
         let (targets, prunes) = (&source.rendering.target_namespaces, copy_failure.is_none());
         let outcome = self.objects.converge(&pass.claimant, manifests, targets, inventory, prunes).await;
         if let Some(failure) = copy_failure.or(outcome.failure) {
-            return self.conclude(pass, Report::failed(outcome.inventory, failure), memory).await;
+            return self
+                .conclude(pass, Report { grantees, ..Report::failed(outcome.inventory, failure) }, memory)
+                .await;
         }
         // When a Template changes, every Space gets its objects before any gets a status that has no other news.
         let is_minor = was_deployed
@@ -212,7 +220,49 @@ impl Instances {
         }
         let verdict =
             Verdict::Deployed { template_version: source.template_version, redirected: outcome.redirected };
-        self.conclude(pass, Report { inventory: outcome.inventory, verdict }, memory).await
+        self.conclude(pass, Report { inventory: outcome.inventory, grantees, verdict }, memory).await
+    }
+
+    /// The manifests of the copies that can be had, and why the first of the others cannot.
+    async fn copies(&self, pass: &Pass<'_>, rendering: &Rendering) -> (Vec<Value>, Option<Failure>) {
+        let (mut manifests, mut first_failure) = (Vec::new(), None);
+        for copy in &rendering.copies {
+            // Taking the original over would delete it with this instance.
+            if copy.namespace == pass.namespace.name
+                && copy.target_name.as_ref().is_none_or(|name| *name == copy.name)
+            {
+                continue;
+            }
+            match self.originals.manifest(copy, pass.claimant.key).await {
+                Ok(manifest) => manifests.push(manifest),
+                Err(failure) => first_failure = first_failure.or(Some(failure)),
+            }
+        }
+        (manifests, first_failure)
+    }
+
+    /// An optional instance without sync is not deployed again. It only ends the access of those who have left.
+    async fn stay(
+        &self,
+        pass: &Pass<'_>,
+        inventory: Vec<InventoryEntry>,
+        memory: &mut Memory,
+    ) -> Result<Next, Error> {
+        let grantees = Some(self.withdraw_outside(pass).await?);
+        self.conclude(pass, Report { inventory, grantees, verdict: Verdict::Stays }, memory).await
+    }
+
+    /// Takes those who have left out of the stored bindings outside the Space. Tenancy sees to those inside.
+    async fn withdraw_outside(&self, pass: &Pass<'_>) -> Result<Vec<Grantee>, Error> {
+        let terms = pass.terms();
+        let grantees = terms.judge(pass.status.grantees.clone());
+        if grantees.iter().any(|grantee| grantee.withdrawn) {
+            let withdraw = |binding: &mut Value, namespace: &str| {
+                terms.withdraw(&grantees, binding, &[namespace.to_owned()]);
+            };
+            self.objects.amend_outside_bindings(pass.claimant.key, withdraw).await?;
+        }
+        Ok(grantees)
     }
 
     /// Removes a mandatory instance that its Account requires no more.
@@ -243,7 +293,7 @@ impl Instances {
     async fn rest(&self, pass: &Pass<'_>, memory: &mut Memory) -> Result<Next, Error> {
         self.helm.cancel(pass.claimant.key);
         if !pass.status.status.is_empty() {
-            return Ok(Next::OnChange);
+            return self.withdraw_outside(pass).await.map(|_| Next::OnChange);
         }
         let message = "the Space has no Account, so nothing is deployed into it: ask an administrator to give it to \
                        one, or to release it";
@@ -289,6 +339,20 @@ impl Instances {
         };
         instances.get(key).is_none_or(|instance| is_withdrawn(&instance))
     }
+}
+
+/// Takes those who have left out of `rendering`, and returns the record of its subjects. The bindings of a mandatory
+/// instance are an administrator's, and stay as written.
+fn withdraw_subjects(pass: &Pass<'_>, rendering: &mut Rendering) -> Result<Vec<Grantee>, Failure> {
+    if pass.claimant.mandatory {
+        return Ok(Vec::new());
+    }
+    let (terms, Rendering { manifests, target_namespaces, .. }) = (pass.terms(), rendering);
+    let grantees = terms.record(&pass.status.grantees, manifests, target_namespaces)?;
+    for manifest in manifests {
+        terms.withdraw(&grantees, manifest, target_namespaces);
+    }
+    Ok(grantees)
 }
 
 impl Memory {

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::TemplateInstanceParameter;
+use super::account::is_default;
 use crate::{FieldError, Syntax, Validate, keys};
 
 const MOST_PARAMETERS: usize = 256;
@@ -79,6 +80,9 @@ pub struct TemplateInstanceStatus {
     /// The objects that have been deployed and not pruned.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inventory: Vec<InventoryEntry>,
+    /// Whom the bindings of an optional instance name, so that their access ends when they leave.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grantees: Vec<Grantee>,
     /// The objects as kiosk rendered them. Stallage reads this into the inventory, and removes it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub template_manifests: String,
@@ -114,6 +118,41 @@ pub struct InventoryEntry {
     /// Whether kiosk deployed it, and Stallage has not written it since.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub from_kiosk: bool,
+}
+
+/// A subject of an optional instance's bindings.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Grantee {
+    /// Written as "user NAME" or "group NAME". A ServiceAccount is the user that it signs in as.
+    pub subject: String,
+    /// The Account under which it was first bound.
+    pub account: String,
+    /// The most that it has been in that Account: Guest or Member. Unset: neither.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub membership: Membership,
+    /// Whether it is left out of the bindings, since it or the Space has left that Account.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub withdrawn: bool,
+}
+
+impl Grantee {
+    /// A subject that is bound for the first time.
+    pub fn new(subject: String, account: String) -> Self {
+        Self { subject, account, ..Self::default() }
+    }
+}
+
+/// What somebody is in an Account, from the least to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Membership {
+    /// The Account does not name them.
+    #[default]
+    Outsider,
+    /// One of its roleBindings names them.
+    Guest,
+    /// Its subjects name them.
+    Member,
 }
 
 impl TemplateInstance {

@@ -2,15 +2,18 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use stallage_api::config::{InventoryEntry, TemplateInstanceStatus};
+use stallage_api::config::{Grantee, InventoryEntry, TemplateInstanceStatus};
 use stallage_platform::status::{Finding, conditions};
 
 use crate::failure::{Failure, shorten};
 
 const REDIRECTED: &str = "NamespaceOverridden";
+const WITHDRAWN: &str = "SubjectsWithdrawn";
 
 pub(super) struct Report {
     pub(super) inventory: Vec<InventoryEntry>,
+    /// Unset: as they were.
+    pub(super) grantees: Option<Vec<Grantee>>,
     pub(super) verdict: Verdict,
 }
 
@@ -28,7 +31,7 @@ pub(super) enum Verdict {
 
 impl Report {
     pub(super) fn failed(inventory: Vec<InventoryEntry>, failure: Failure) -> Self {
-        Self { inventory, verdict: Verdict::Failed(failure) }
+        Self { inventory, grantees: None, verdict: Verdict::Failed(failure) }
     }
 
     pub(super) fn failure(&self) -> Option<&Failure> {
@@ -46,6 +49,9 @@ impl Report {
         let mut new = old.clone();
         (new.inventory, new.observed_generation, new.mandatory) = (self.inventory, generation, mandatory);
         new.deployed_generation = old.deployed_generation.filter(|_| old.mandatory == mandatory);
+        if let Some(grantees) = self.grantees {
+            new.grantees = grantees;
+        }
         // It holds rendered Secrets. One that could not be read is kept, being the only record.
         if !new.inventory.is_empty() {
             new.template_manifests.clear();
@@ -77,8 +83,8 @@ impl Report {
         };
         let redirected = (ready.holds && !new.message.is_empty())
             .then(|| Finding::abnormal(REDIRECTED, REDIRECTED, &new.message));
-        new.conditions =
-            conditions(&old.conditions, std::iter::once(ready).chain(redirected).collect(), generation, now);
+        let findings = std::iter::once(ready).chain(redirected).chain(withdrawal(&new.grantees));
+        new.conditions = conditions(&old.conditions, findings.collect(), generation, now);
         if new != *old {
             new.observed_at = Some(Time(now));
         }
@@ -92,4 +98,15 @@ fn redirection(objects: &[String]) -> String {
          targetNamespaces: {}",
         objects.join(", ")
     ))
+}
+
+fn withdrawal(grantees: &[Grantee]) -> Option<Finding> {
+    let withdrawn: Vec<&str> =
+        grantees.iter().filter(|it| it.withdrawn).map(|it| it.subject.as_str()).collect();
+    let message = format!(
+        "these are left out of the bindings, since they or the Space have left the Account. To bind them all the \
+         same, create the instance anew: {}",
+        withdrawn.join(", ")
+    );
+    (!withdrawn.is_empty()).then(|| Finding::abnormal(WITHDRAWN, WITHDRAWN, shorten(message)))
 }

@@ -58,7 +58,10 @@ pub(super) fn connect(shared: &Shared, queue: &Queue) {
     });
 
     platform.on_account_change(
-        |change| change.alters(|it| (it.labels(), it.annotations(), &it.spec.space.template_instances)),
+        |change| {
+            change.alters(|it| (it.labels(), it.annotations(), &it.spec.space.template_instances))
+                || change.alters(|it| (&it.members, &it.spec.role_bindings, it.is_live()))
+        },
         queue_namespace,
     );
 }

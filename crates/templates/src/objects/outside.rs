@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde_json::json;
+use serde_json::{Value, json};
 use stallage_api::config::{InventoryEntry, TemplateInstance};
 use stallage_api::keys;
 use stallage_platform::{Error, NamespaceRecord, SpaceSetup, path};
@@ -65,6 +65,25 @@ impl Objects {
         let path = path::item(&path::within::<TemplateInstance>(namespace), name);
         let instance: Option<TemplateInstance> = self.reader.get(&path).optional().await?;
         Ok(instance.filter(|instance| instance.metadata.deletion_timestamp.is_none()))
+    }
+
+    /// Has `amend` change the subjects of each outside binding of the instance at `key`, given with its namespace.
+    pub(crate) async fn amend_outside_bindings(
+        &self,
+        key: &str,
+        amend: impl Fn(&mut Value, &str),
+    ) -> Result<(), Error> {
+        for (served, live) in self.outside(key).await?.iter().filter(|(served, _)| served.is_binding()) {
+            let path = live.path(served);
+            let Some(stored) = self.reader.get(&path).optional::<Value>().await? else { continue };
+            let mut amended = stored.clone();
+            amend(&mut amended, &live.namespace);
+            if amended != stored {
+                let patch = json!({ "metadata": live.version(), "subjects": amended["subjects"] });
+                self.writer.merge(&path, &patch).metadata_only().run().await?;
+            }
+        }
+        Ok(())
     }
 
     /// Another instance that uses this outside object, and so takes it over.

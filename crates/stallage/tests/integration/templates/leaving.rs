@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 use stallage_testkit::Client;
-use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, RBAC, SPACES, named};
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, RBAC, SPACES, binding, named, user};
 
 use super::{
-    TEMPLATES, claim, cluster_role, config_map, deploy, failure, instance, instances, inventory, maps,
+    TEMPLATES, a_is, claim, cluster_role, config_map, deploy, failure, instance, instances, inventory, maps,
     object, outside_binding, set_manifests, team, template, wait_for_data,
 };
 use crate::shared;
@@ -166,4 +166,46 @@ async fn a_departed_space_keeps_its_objects_and_gets_no_copies() {
 
     team(shared(), "rests", &base, &[]).await;
     wait_for_data(&admin, &copy, &second).await;
+}
+
+#[tokio::test]
+async fn no_repair_gives_a_removed_member_access_again() {
+    let (admin, member) = (shared().admin().await, team(shared(), "quits", &[], &["quits-1"]).await);
+    let set_members = async |names: &[&str]| {
+        let subjects: Vec<Value> = names.iter().map(|name| user(name)).collect();
+        admin.merge(&format!("{ACCOUNTS}/quits"), &json!({ "spec": { "subjects": subjects } })).await.ok();
+    };
+    set_members(&["quits", "quitter"]).await;
+    admin.post(&format!("{RBAC}/clusterroles"), &cluster_role("quits", "watch")).await.ok();
+    for (name, kind, sync) in
+        [("quits-inside", "RoleBinding", true), ("quits-outside", "ClusterRoleBinding", false)]
+    {
+        let mut manifest =
+            object("rbac.authorization.k8s.io/v1", kind, name, binding("", "quits", &user("${A}")));
+        manifest["subjects"] = json!([user("${A}"), user("stays")]);
+        admin.post(TEMPLATES, &template(name, &[manifest])).await.ok();
+        deploy(
+            &member,
+            "quits-1",
+            name,
+            &json!({ "template": name, "sync": sync, "parameters": a_is("quitter") }),
+        )
+        .await;
+    }
+    let inside = format!("{RBAC}/namespaces/quits-1/rolebindings/quits-inside");
+    let without = |binding: &Value| binding["subjects"] == json!([user("stays")]);
+
+    set_members(&["quits"]).await;
+    admin.wait_for(&format!("{RBAC}/clusterrolebindings/quits-outside"), without).await;
+    admin.wait_for(&inside, without).await;
+    let is_reported = |instance: &Value| {
+        let conditions = &instance["status"]["conditions"];
+        conditions[0]["status"] == "True" && conditions[1]["type"] == "SubjectsWithdrawn"
+    };
+    member.wait_for(&format!("{}/quits-inside", instances("quits-1")), is_reported).await;
+    admin.delete(&inside).await.ok();
+    assert!(without(&admin.wait_for(&inside, |_| true).await));
+
+    set_members(&["quits", "quitter"]).await;
+    admin.wait_for(&inside, |binding| binding["subjects"][0]["name"] == "quitter").await;
 }

@@ -70,6 +70,7 @@ async fn instances_outlast_kiosk_a_restart_and_their_crds() {
     let admin = rig.admin().await;
     take_over_from_kiosk(&rig, &admin).await;
     restart_without_a_write(&rig, &admin).await;
+    delete_what_kiosk_made_outside(&admin).await;
     upgrade(&rig, &admin).await;
     go_during_an_outage(&rig, &admin).await;
     lose_the_crds(&rig, &admin).await;
@@ -141,12 +142,6 @@ async fn take_over_from_kiosk(rig: &Rig, admin: &Client) {
     wait_for_data(admin, &base, &old).await;
     admin.merge(&format!("{}/fixed", instances("intact")), &json!({ "spec": { "sync": true } })).await.ok();
     wait_for_data(admin, &fixed, &new).await;
-
-    let role = format!("{RBAC}/clusterroles/of-kiosk");
-    let marked = admin.wait_for(&role, |role| role["metadata"]["labels"].is_object()).await;
-    assert_eq!(marked["rules"][0]["verbs"], json!(["get"]));
-    admin.delete(&format!("{}/role", instances("intact"))).await.ok();
-    admin.wait_for_code(&role, 404).await;
 }
 
 async fn restart_without_a_write(rig: &Rig, admin: &Client) {
@@ -164,8 +159,16 @@ async fn restart_without_a_write(rig: &Rig, admin: &Client) {
     rig.replica(0).process.terminate(std::time::Duration::from_secs(30));
     rig.restart(0);
     let passes = r#"stallage_reconciliations_total{controller="template-instances"}"#;
-    eventually("every instance has been looked at", async || rig.metric(0, passes) >= 5.0).await;
+    eventually("every instance has been looked at", async || rig.metric(0, passes) >= 6.0).await;
     assert!((writes(admin).await - before).abs() < 0.5);
+}
+
+async fn delete_what_kiosk_made_outside(admin: &Client) {
+    let role = format!("{RBAC}/clusterroles/of-kiosk");
+    let marked = admin.wait_for(&role, |role| role["metadata"]["labels"].is_object()).await;
+    assert_eq!(marked["rules"][0]["verbs"], json!(["get"]));
+    admin.delete(&format!("{}/role", instances("intact"))).await.ok();
+    admin.wait_for_code(&role, 404).await;
 }
 
 /// Stallage 0.1 put owners on data, and the `orphan` finalizer on the owners.

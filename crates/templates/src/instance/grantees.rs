@@ -1,0 +1,170 @@
+//! Leaving ends the access that an optional instance's bindings give.
+//!
+//! Tenancy takes a subject out of a Space's RoleBindings once, as that person or the Space leaves the Account. A
+//! repair would put it back. So an instance records under which Account it first bound each subject, and as what,
+//! and leaves the subject out for as long as that does not hold.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::rbac::v1::Subject;
+use serde::Deserialize;
+use serde_json::Value;
+use stallage_api::config::{Grantee, Membership, TemplateInstance};
+use stallage_platform::json::{items, text};
+use stallage_platform::{AccountRecord, Principal};
+
+use crate::failure::{Failure, reason};
+use crate::namespace_of;
+
+const MOST_GRANTEES: usize = 1000;
+
+/// What the bindings of one optional instance are held to.
+pub(super) struct Terms<'a> {
+    pub(super) instance: &'a TemplateInstance,
+    pub(super) account: Option<&'a AccountRecord>,
+}
+
+impl Terms<'_> {
+    /// The record of the subjects in `manifests`, carried on from the `old` one.
+    pub(super) fn record(
+        &self,
+        old: &[Grantee],
+        manifests: &[Value],
+        target_namespaces: &[String],
+    ) -> Result<Vec<Grantee>, Failure> {
+        let mut record = BTreeMap::new();
+        for binding in manifests.iter().filter(|manifest| is_binding(manifest)) {
+            let namespace = self.place_of(binding, target_namespaces);
+            for subject in items(&binding["subjects"]).iter().filter_map(|it| self.tenant_s(it, namespace)) {
+                let known = old.iter().find(|grantee| grantee.subject == subject).cloned();
+                let new = || Some(Grantee::new(subject.clone(), self.account?.name.clone()));
+                record.extend(known.or_else(new).map(|grantee| (subject, grantee)));
+                if record.len() > MOST_GRANTEES {
+                    let message = format!(
+                        "an optional instance may bind at most {MOST_GRANTEES} subjects: bind a group"
+                    );
+                    return Err(Failure::new(reason::APPLYING, message));
+                }
+            }
+        }
+        Ok(self.judge(record.into_values().collect()))
+    }
+
+    /// Brings `record` up to date with the Account. Whoever is less there than before is withdrawn.
+    pub(super) fn judge(&self, mut record: Vec<Grantee>) -> Vec<Grantee> {
+        if record.is_empty() {
+            return record;
+        }
+        let people = self.account.map(people).unwrap_or_default();
+        for grantee in &mut record {
+            if self.account.is_some_and(|account| account.name == grantee.account) {
+                let now = people.get(&grantee.subject).copied().unwrap_or_default();
+                grantee.membership = grantee.membership.max(now);
+                grantee.withdrawn = now < grantee.membership;
+            } else {
+                grantee.withdrawn = !is_service_account_of(&grantee.subject, namespace_of(self.instance));
+            }
+        }
+        record
+    }
+
+    /// Takes the subjects that `record` withdraws out of `object`, if it is a binding.
+    pub(super) fn withdraw(&self, record: &[Grantee], object: &mut Value, target_namespaces: &[String]) {
+        if !is_binding(object) {
+            return;
+        }
+        let namespace = self.place_of(object, target_namespaces).to_owned();
+        let is_withdrawn = |subject: String| record.iter().any(|it| it.withdrawn && it.subject == subject);
+        if let Some(Value::Array(subjects)) = object.get_mut("subjects") {
+            subjects.retain(|subject| !self.tenant_s(subject, &namespace).is_some_and(is_withdrawn));
+        }
+    }
+
+    /// The namespace that `binding` goes into.
+    fn place_of<'a>(&'a self, binding: &'a Value, target_namespaces: &[String]) -> &'a str {
+        let named = text(&binding["metadata"]["namespace"]);
+        match text(&binding["kind"]) {
+            "ClusterRoleBinding" => "",
+            _ if target_namespaces.iter().any(|target| target == named) => named,
+            _ => namespace_of(self.instance),
+        }
+    }
+
+    /// The subject as text, if it counts as the tenant's: every one in the Space does, and elsewhere one that a
+    /// parameter names.
+    fn tenant_s(&self, subject: &Value, namespace: &str) -> Option<String> {
+        let subject = Subject::deserialize(subject).ok()?;
+        let mut values = self.instance.spec.parameters.iter().map(|parameter| parameter.value.as_str());
+        let is_named = |value: &str| {
+            !value.is_empty() && (value.contains(&subject.name) || subject.name.contains(value))
+        };
+        let principal = Principal::named_by(&subject, namespace)?;
+        (namespace == namespace_of(self.instance) || values.any(is_named)).then(|| principal.to_string())
+    }
+}
+
+fn is_binding(object: &Value) -> bool {
+    text(&object["apiVersion"]).starts_with("rbac.authorization.k8s.io/")
+        && matches!(text(&object["kind"]), "RoleBinding" | "ClusterRoleBinding")
+}
+
+/// `subject` is a [`Principal`] as text.
+fn is_service_account_of(subject: &str, namespace: &str) -> bool {
+    subject.starts_with(&format!("user system:serviceaccount:{namespace}:"))
+        || subject == format!("group system:serviceaccounts:{namespace}")
+}
+
+fn people(account: &AccountRecord) -> BTreeMap<String, Membership> {
+    let guests = account.spec.role_bindings.iter().flat_map(|binding| &binding.subjects);
+    let guests = guests.filter_map(|subject| Principal::named_by(subject, ""));
+    let members = account.members.iter().map(|member| (member.to_string(), Membership::Member));
+    // The members come last, and so count as such if they are guests too.
+    guests.map(|guest| (guest.to_string(), Membership::Guest)).chain(members).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use serde_json::value::to_raw_value;
+
+    use super::*;
+
+    #[test]
+    fn a_subject_is_bound_only_while_it_is_what_it_was() {
+        let user = |name: &str| json!({ "kind": "User", "name": name });
+        let instance = json!({
+            "metadata": { "namespace": "own" },
+            "spec": { "template": "t", "parameters": [{ "name": "WHO", "value": "ann" }] },
+        });
+        let instance = serde_json::from_value(instance).unwrap();
+        let subjects = json!([user("ann"), user("friend"), { "kind": "ServiceAccount", "namespace": "own", "name": "app" }]);
+        let manifests = ["RoleBinding", "ClusterRoleBinding"]
+            .map(|kind| json!({ "apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "subjects": subjects }));
+        let account = |name: &str, spec: Value| {
+            AccountRecord::parse(
+                &to_raw_value(&json!({ "metadata": { "name": name }, "spec": spec })).unwrap(),
+            )
+            .ok()
+        };
+        let member = json!({ "subjects": [user("ann")] });
+        let guest = json!({ "roleBindings": [{ "clusterRole": "view", "subjects": [user("ann")] }] });
+        let mut record = Vec::new();
+        // One after the other: the owner, and who is then bound in the Space and across the cluster.
+        for (account, expected) in [
+            (account("blue", member.clone()), ["ann friend app", "ann friend app"]),
+            (account("blue", json!({})), ["friend app", "friend app"]),
+            (account("blue", guest), ["friend app", "friend app"]),
+            (account("red", member.clone()), ["app", "friend app"]),
+            (None, ["app", "friend app"]),
+            (account("blue", member), ["ann friend app", "ann friend app"]),
+        ] {
+            let terms = Terms { instance: &instance, account: account.as_ref() };
+            record = terms.record(&record, &manifests, &[]).unwrap();
+            let bound = manifests.clone().map(|mut binding| {
+                terms.withdraw(&record, &mut binding, &[]);
+                items(&binding["subjects"]).iter().map(|it| text(&it["name"])).collect::<Vec<_>>().join(" ")
+            });
+            assert_eq!(bound, expected, "{record:?}");
+        }
+    }
+}
