@@ -38,6 +38,9 @@ pub const POD_SECURITY: &str = "stallage.dev/pod-security";
 /// PersistentVolume label that names the first Account to have used it.
 pub const USED_BY: &str = "stallage.dev/used-by";
 
+/// The value of [`PROTECTED`] on Stallage's own NetworkPolicies, and on another one while it is being narrowed.
+pub const FOR_ISOLATION: &str = "isolation";
+
 /// Annotation on a NetworkPolicy that isolation has narrowed: the peers as they were written.
 pub const NARROWED: &str = "stallage.dev/narrowed";
 

@@ -12,7 +12,7 @@ use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term};
 use stallage_serving::Refusal;
 
 use crate::decide::{Addresses, Policy, Space, narrow};
-use crate::store::{BEING_NARROWED, PolicyRecord, SELECTS_NAMESPACES, Store};
+use crate::store::{PolicyRecord, SELECTS_NAMESPACES, Store};
 use crate::writer::Writer;
 
 /// The key for a change of the Nodes. No namespace has such a name.
@@ -133,22 +133,28 @@ impl Networks {
     /// manager of `spec.ingress`, and the owner's next server-side apply would fail with a conflict.
     async fn readmit(&self, space: Option<&Space>, record: &PolicyRecord) -> Result<(), Error> {
         let (cluster, path) = (&self.store.platform.cluster, record.path());
-        let settles = async |metadata: Value| {
+        let settles = async |metadata: &Value| {
             let stored: Value = cluster.merge(&path, &json!({ "metadata": metadata })).send().await?;
             Ok::<_, Error>(self.is_settled(space, &Policy::of(&stored)))
         };
-        let mut outcome = settles(json!({})).await;
+        let mut metadata = json!({});
+        let mut outcome = settles(&metadata).await;
+        if outcome.as_ref().is_err_and(Error::is_outdated) {
+            return outcome.map(drop);
+        }
         // kube-apiserver finds the policy invalid if somebody has put nonsense in its record.
-        if outcome.as_ref().is_err_and(|error| matches!(error.code(), Some(400 | 422))) {
-            outcome = settles(json!({ "annotations": { keys::NARROWED: null } })).await;
+        if outcome.as_ref().is_err_and(|error| error.code() == Some(422)) {
+            metadata["annotations"] = json!({ keys::NARROWED: null });
+            outcome = settles(&metadata).await;
         }
         // The Space's own policies and webhooks must not keep it open, and they skip what is protected.
         let is_hindered = space.is_some() && !matches!(outcome, Ok(true)) && record.protected.is_none();
         if is_hindered {
-            outcome = settles(json!({ "labels": { keys::PROTECTED: BEING_NARROWED } })).await;
+            metadata["labels"] = json!({ keys::PROTECTED: keys::FOR_ISOLATION });
+            outcome = settles(&metadata).await;
         }
         if record.is_being_narrowed() || (is_hindered && outcome.is_ok()) {
-            settles(json!({ "labels": { keys::PROTECTED: null } })).await?;
+            settles(&json!({ "labels": { keys::PROTECTED: null } })).await?;
         }
         if !outcome? {
             let why = "admission left it otherwise than isolation needs: look for a webhook that changes it";

@@ -21,9 +21,6 @@ use crate::offline::SAMPLE_NAMESPACE;
 /// The term under which the policies with [`PolicyRecord::selected_namespaces`] are indexed.
 pub(crate) const SELECTS_NAMESPACES: &str = "selects namespaces";
 
-/// The value of [`keys::PROTECTED`] on a policy that bears it only until it has been narrowed.
-pub(crate) const BEING_NARROWED: &str = "being-narrowed";
-
 pub(crate) struct PolicyRecord {
     pub(crate) identity: Identity,
     is_managed: bool,
@@ -72,8 +69,9 @@ impl PolicyRecord {
         self.is_managed && self.protected.is_some()
     }
 
+    /// Whether it is protected only until it has been narrowed.
     pub(crate) fn is_being_narrowed(&self) -> bool {
-        self.protected.as_deref() == Some(BEING_NARROWED)
+        !self.is_own() && self.protected.as_deref() == Some(keys::FOR_ISOLATION)
     }
 
     pub(crate) fn spec(&self) -> Value {

@@ -102,7 +102,7 @@ impl Writer {
         if stored.is_some_and(|it| it.is_labelled() && it.annotations == annotations && it.spec() == spec) {
             return Ok(());
         }
-        let labels = json!({ MANAGED_BY.0: MANAGED_BY.1, keys::PROTECTED: "true" });
+        let labels = json!({ MANAGED_BY.0: MANAGED_BY.1, keys::PROTECTED: keys::FOR_ISOLATION });
         let mut object = json!({ "metadata": { "name": name, "labels": labels, "annotations": annotations }, "spec": spec });
         let cluster = &self.0.platform.cluster;
         let call = match stored {

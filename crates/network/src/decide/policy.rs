@@ -1,5 +1,6 @@
 //! A NetworkPolicy's ingress, and the record of what its author wrote before it was narrowed.
 
+use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stallage_api::keys;
@@ -77,7 +78,9 @@ impl Policy {
         }
         let mut digests: Vec<_> = rules.iter().map(|rule| Some(digest(&rule["from"]))).collect();
         let mut added = Vec::new();
-        for entry in entries.into_iter().take(MAX_ENTRIES) {
+        let has_peers =
+            |entry: &Entry| entry.from.iter().all(|peer| NetworkPolicyPeer::deserialize(peer).is_ok());
+        for entry in entries.into_iter().take(MAX_ENTRIES).filter(has_peers) {
             let is_narrowed =
                 |index: &usize| digests.get(*index).and_then(Option::as_ref) == Some(&entry.digest);
             let Some(index) = std::iter::once(entry.rule).chain(0..rules.len()).find(is_narrowed) else {

@@ -266,6 +266,13 @@ fn edits_of_a_narrowed_policy_are_kept() {
 }
 
 #[test]
+fn a_record_that_holds_no_peers_is_ignored() {
+    let mut stored = Policy::of(&admitted(&plain(), &policy(&json!({}), &json!([{}]))));
+    stored.record = stored.record.map(|record| record.replace("[]", r#"[{"podSelector":7}]"#));
+    assert_eq!(stored.as_written().rules, stored.rules);
+}
+
+#[test]
 fn full_annotations_do_not_keep_a_policy_open() {
     let mut object = policy(&json!({}), &json!([{}]));
     object["metadata"]["annotations"] = json!({ "a": "x".repeat(256 * 1024 - 1) });

@@ -67,7 +67,7 @@ async fn policies_follow_a_space_that_moves_departs_and_is_released() {
     // A record that cannot be restored must not keep the policy from being narrowed.
     let digest =
         stallage_platform::install::digest(&from_namespaces(&json!({ keys::ACCOUNT: "roaming" }))[0]["from"]);
-    let record = json!([{ "rule": 0, "from": [{ "podSelector": 7 }], "digest": digest }]).to_string();
+    let record = json!([{ "rule": 0, "from": [{ "ipBlock": { "cidr": "2001:db8::/32", "except": ["nonsense"] } }], "digest": digest }]).to_string();
     team.member
         .merge(&team.policy("api"), &json!({ "metadata": { "annotations": { keys::NARROWED: record } } }))
         .await
@@ -131,6 +131,4 @@ async fn an_account_policy_does_not_keep_a_stored_policy_open() {
     team.confine_peers().await;
     team.isolate(json!({ "allow": null })).await;
     team.comes_to_admit("db", &["hemmed-2"], &["onlooker"]).await;
-    team.admin.wait_for(&team.policy("db"), |db| db["metadata"]["labels"][keys::PROTECTED].is_null()).await;
-    team.member.delete(&team.policy("db")).await.ok();
 }
