@@ -1,8 +1,10 @@
 //! `cargo xtask e2e`: starts the real node of `node.sh`, and runs the scenario on it.
 
 mod audit;
+mod network;
 mod scenario;
 mod webhook;
+mod workloads;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,6 +18,9 @@ pub(crate) use self::webhook::serve_webhook;
 use crate::{image, root};
 
 const PACKAGES: &str = "containerd runc containernetworking-plugins iptables iproute2 buildah busybox-static";
+
+/// What enforces NetworkPolicies on the node.
+const ENFORCER: &str = "sigs.k8s.io/kube-network-policies/cmd@v0.7.0";
 
 /// Stops the node however the run ends.
 struct Node(PathBuf);
@@ -53,12 +58,14 @@ pub(crate) fn run(program: &Path) -> anyhow::Result<()> {
         node.command("up").env("K8S_BIN", programs).status()?.success(),
         "the node did not start; {logs}"
     );
+    let tenants = node.command("image").arg(webhook::IMAGE).arg(webhook::image_context(&image)?).status()?;
+    ensure!(tenants.success(), "cannot build the image of a tenant's webhook");
     let status = node.command("exec").arg(std::env::current_exe()?).arg("on-node").arg(image).status()?;
     ensure!(status.success(), "the scenario failed on the node; {logs}");
     Ok(())
 }
 
-/// The sandbox's programs, and also the kubelet, kube-proxy and kubeadm.
+/// The sandbox's programs, and also the kubelet, kube-proxy, kubeadm and the enforcer.
 fn node_programs() -> anyhow::Result<PathBuf> {
     let prefix = root().join(format!("target/node-programs-{DEFAULT_KUBERNETES_VERSION}"));
     if !prefix.join("bin/kubelet").exists() {
@@ -84,6 +91,15 @@ fn node_programs() -> anyhow::Result<PathBuf> {
                 .success(),
             "cannot install them"
         );
+    }
+    let enforcer = prefix.join("bin/kube-network-policies");
+    if !enforcer.exists() {
+        let mut build = Command::new("go");
+        build.args(["install", ENFORCER]).env("GOBIN", &prefix).env("CGO_ENABLED", "0");
+        let status =
+            build.status().context("the node's enforcer of NetworkPolicies is built with Go: install it")?;
+        ensure!(status.success(), "cannot build {ENFORCER}");
+        std::fs::rename(prefix.join("cmd"), enforcer)?;
     }
     Ok(prefix.join("bin"))
 }

@@ -13,6 +13,8 @@ use crate::{VERSION, root};
 
 pub(super) const HELM: &str = "helm -n stallage-system";
 pub(super) const KUBECTL: &str = "kubectl -n stallage-system";
+/// The pause image of `node.sh`, which holds `/bin/busybox`.
+pub(super) const BUSYBOX: &str = "localhost/pause:local";
 const PODS: &str = "/api/v1/namespaces/stallage-system/pods";
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/stallage-system/leases/stallage";
 
@@ -31,11 +33,14 @@ pub(crate) async fn on_node(image: &Path) {
     let admin = Client::from_kubeconfig(Path::new("/etc/kubernetes/super-admin.conf")).await;
     Command::new("ctr").args(["images", "import"]).arg(image).run("").ok();
     sh(format!("ctr images tag localhost/stallage:{VERSION} localhost/stallage:next")).await;
-    sh("ctr images tag localhost/pause:local registry.k8s.io/pause:3.10".into()).await;
+    sh(format!("ctr images tag {BUSYBOX} registry.k8s.io/pause:3.10")).await;
 
     stage("install under restricted Pod Security", install()).await;
     stage("the README's walk, with running pods", walk(&admin)).await;
     let member = prepare_writer(&admin).await;
+    stage("a DaemonSet, a Job and kubectl debug", super::workloads::run_in_a_plain_space(&admin, &member))
+        .await;
+    stage("network isolation, with packets", super::network::keep_other_accounts_out(&admin)).await;
     stage("a tenant's webhook, served by a pod", super::webhook::relay_to_a_pod(&admin, &member)).await;
     stage("a rolling upgrade under writes", under_writes(&member, upgrade())).await;
     stage("deleting the leader's pod under writes", under_writes(&member, replace_leader(&admin))).await;
@@ -55,7 +60,7 @@ async fn install() {
 }
 
 async fn walk(admin: &Client) {
-    follow_readme(root(), "");
+    follow_readme(root(), "PATH=$PWD/target/image/root/usr/local/bin:$PATH");
     admin
         .wait_for("/apis/apps/v1/namespaces/blue-web/deployments/web", |web| {
             web["status"]["readyReplicas"] == 2
@@ -65,7 +70,10 @@ async fn walk(admin: &Client) {
 
 /// A member whose writes need the APIService and the quota webhook.
 async fn prepare_writer(admin: &Client) -> Client {
-    admin.post(ACCOUNTS, &stallage_testkit::objects::account("busy", &json!({}))).await.ok();
+    admin
+        .post(ACCOUNTS, &stallage_testkit::objects::account("busy", &json!({ "allowedLabels": ["count"] })))
+        .await
+        .ok();
     let quota = json!({
         "apiVersion": "config.kiosk.sh/v1alpha1", "kind": "AccountQuota", "metadata": { "name": "busy" },
         "spec": { "account": "busy", "quota": { "hard": { "configmaps": 100_000 } } },

@@ -1,12 +1,21 @@
 //! A tenant's webhook whose server is a real pod, with the certificate that Stallage issued.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::json;
 use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, SPACES, named, space, space_webhook, space_webhooks};
 use stallage_testkit::{Client, WebhookServer, until};
 
-use crate::VERSION;
-
+pub(super) const IMAGE: &str = "localhost/webhook:local";
 const PORT: u16 = 8443;
+
+/// The build context of [`IMAGE`]: this program, beside the files of Stallage's image for the libraries there.
+pub(super) fn image_context(stallage_image: &Path) -> anyhow::Result<PathBuf> {
+    let context = stallage_image.with_file_name("");
+    std::fs::copy(std::env::current_exe()?, context.join("xtask"))?;
+    std::fs::write(context.join("Dockerfile"), "FROM scratch\nCOPY root/ /\nCOPY xtask /\n")?;
+    Ok(context)
+}
 
 /// Runs in the pod, whose network is the node's closed one.
 pub(crate) async fn serve_webhook() {
@@ -29,16 +38,12 @@ pub(super) async fn relay_to_a_pod(admin: &Client, member: &Client) {
     let spec = json!({ "selector": { "app": "hook" }, "ports": [{ "port": 443, "targetPort": "https" }] });
     member.post(&within("services"), &json!({ "metadata": { "name": "hook" }, "spec": spec })).await.ok();
 
-    // Stallage's image has the libraries that this program needs.
     let container = json!({
-        "name": "hook", "image": format!("localhost/stallage:{VERSION}"), "command": ["/xtask", "webhook-server"],
+        "name": "hook", "image": IMAGE, "command": ["/xtask", "webhook-server"],
         "ports": [{ "name": "https", "containerPort": PORT }],
-        "volumeMounts": [{ "name": "tls", "mountPath": "/tls" }, { "name": "program", "mountPath": "/xtask" }],
+        "volumeMounts": [{ "name": "tls", "mountPath": "/tls" }],
     });
-    let volumes = json!([
-        { "name": "tls", "secret": { "secretName": "hook-tls" } },
-        { "name": "program", "hostPath": { "path": std::env::current_exe().unwrap() } },
-    ]);
+    let volumes = json!([{ "name": "tls", "secret": { "secretName": "hook-tls" } }]);
     let spec = json!({ "containers": [container], "volumes": volumes, "automountServiceAccountToken": false, "terminationGracePeriodSeconds": 1 });
     admin.wait_for_code(&within("serviceaccounts/default"), 200).await;
     member
