@@ -19,6 +19,10 @@
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles]
   verbs: [bind, escalate]
+# Withdrawing a subject updates a tenant's binding, which may be to any Role.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles]
+  verbs: [bind]
 - apiGroups: [authorization.k8s.io]
   resources: [subjectaccessreviews]
   verbs: [create]

@@ -10,6 +10,19 @@ pub const LAST_ACCOUNT: &str = "stallage.dev/last-account";
 /// Namespace label on a departed Space. An administrator removes it to release the Space.
 pub const DEPARTED: &str = "stallage.dev/departed";
 
+/// Namespace label that says why a Space has departed. It is written together with [`DEPARTED`], so a Space that
+/// has it alone has been released, and one that has neither is not marked yet.
+pub const DEPARTURE_CAUSE: &str = "stallage.dev/departure-cause";
+
+/// Namespace annotation with the Account's members and guests as JSON, by which a removal shows later.
+pub const PEOPLE: &str = "stallage.dev/people";
+
+/// Namespace annotation with the people whose access is being withdrawn, one to a line.
+pub const LEAVING: &str = "stallage.dev/leaving";
+
+/// RoleBinding annotation with the subjects that were withdrawn from it, as JSON.
+pub const WITHDRAWN: &str = "stallage.dev/withdrawn";
+
 /// Namespace label on a Space whose isolation is enforced.
 pub const ISOLATED: &str = "stallage.dev/isolated";
 
@@ -23,7 +36,7 @@ pub const ACCOUNT_LABELS: &str = "stallage.dev/account-labels";
 /// Namespace label present while the owning Account is suspended.
 pub const SUSPENDED: &str = "stallage.dev/suspended";
 
-/// Label on objects inside a Space that tenants may not change or delete.
+/// Label on objects inside a Space that tenants may not change or delete. A RoleBinding with it keeps its subjects.
 pub const PROTECTED: &str = "stallage.dev/protected";
 
 /// Namespace annotation that ties a Space to the reservation that admitted it.
@@ -83,6 +96,9 @@ pub fn is_internal(key: &str) -> bool {
         ACCOUNT,
         LAST_ACCOUNT,
         DEPARTED,
+        DEPARTURE_CAUSE,
+        PEOPLE,
+        LEAVING,
         ISOLATED,
         ISOLATION,
         ACCOUNT_LABELS,

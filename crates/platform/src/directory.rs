@@ -73,7 +73,13 @@ impl NamespaceRecord {
 
     /// The Account whose limits bind the namespace: its owner, or the last one if it has departed.
     pub fn bound_by(&self) -> Option<&str> {
-        self.account.as_deref().or(self.last_account.as_deref())
+        let (account, last_account) = (self.account.as_deref(), self.last_account.as_deref());
+        // A label that is changed to an Account that does not exist lifts no limit.
+        if self.labels.contains_key(keys::DEPARTED) {
+            last_account.or(account)
+        } else {
+            account.or(last_account)
+        }
     }
 
     /// The isolation that [`keys::ISOLATION`] records.
@@ -83,8 +89,8 @@ impl NamespaceRecord {
     }
 
     pub(crate) fn index_terms(&self) -> Vec<String> {
-        let unlabelled = || self.last_account.as_deref().map(last_account_term);
-        self.account.clone().or_else(unlabelled).into_iter().collect()
+        let former = self.bound_by().filter(|former| Some(*former) != self.account.as_deref());
+        self.account.clone().into_iter().chain(former.map(last_account_term)).collect()
     }
 }
 
@@ -119,6 +125,12 @@ impl AccountRecord {
             json: object.to_owned(),
             account,
         })
+    }
+
+    /// The subjects of `spec.roleBindings`.
+    pub fn guests(&self) -> impl Iterator<Item = Principal> {
+        let subjects = self.spec.role_bindings.iter().flat_map(|binding| &binding.subjects);
+        subjects.filter_map(|subject| Principal::named_by(subject, ""))
     }
 
     pub fn has_member(&self, caller: &Caller) -> bool {
@@ -162,6 +174,14 @@ impl Principal {
                 Some(Self::User(format!("system:serviceaccount:{namespace}:{}", subject.name)))
             }
             _ => None,
+        }
+    }
+
+    /// The namespace whose ServiceAccount this is, or whose group of all ServiceAccounts.
+    pub fn service_account_namespace(&self) -> Option<&str> {
+        match self {
+            Self::User(name) => Some(name.strip_prefix("system:serviceaccount:")?.split_once(':')?.0),
+            Self::Group(name) => name.strip_prefix("system:serviceaccounts:"),
         }
     }
 

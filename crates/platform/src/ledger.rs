@@ -2,7 +2,7 @@
 //!
 //! Each Account has one [`Ledger`], which changes only by compare-and-swap. Any replica admits a request by
 //! writing a [`Reservation`] first. The leader counts what is stored, and moves a reservation into `used` in
-//! the same write that first counts its object.
+//! the same write that first counts its object. A ledger outlives its Account while departed Spaces remain.
 //!
 //! - `book` has the rules, as a pure state machine.
 //! - `desk` turns the requests that wait on one Account into one write.
@@ -79,6 +79,12 @@ impl Ledgers {
     /// The ledger as this replica last saw it: for reports, never for a verdict.
     pub fn get(&self, account: &str) -> Option<Arc<Ledger>> {
         self.store.cached(account).and_then(|stored| stored.ledger.clone())
+    }
+
+    /// Every ledger as this replica last saw it, by Account.
+    pub fn all(&self) -> Vec<(String, Arc<Ledger>)> {
+        let stored = self.store.cache.all().into_iter();
+        stored.filter_map(|stored| Some((stored.account.clone(), stored.ledger.clone()?))).collect()
     }
 
     /// Calls `listener` with the name of each Account whose limits or usage change.

@@ -7,6 +7,7 @@ use kube::{Resource, ResourceExt};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use crate::json::text;
 use crate::{Cluster, Error, path};
 
 /// What a controller has found out about one aspect of an object.
@@ -84,27 +85,43 @@ async fn write(cluster: &Cluster, path: &str, reference: Value, old: Value, new:
         listed(&old).iter().any(|old| old["type"] == new["type"] && old["reason"] == new["reason"])
     };
     for condition in listed(&new).iter().filter(|condition| !known(condition)) {
-        if let Err(error) = record_event(cluster, &reference, condition).await {
-            tracing::debug!(%error, "cannot record an Event");
-        }
+        let is_normal = condition["type"] == "Ready" && condition["status"] == "True";
+        let kind = if is_normal { EventType::Normal } else { EventType::Warning };
+        record_event(cluster, &reference, kind, text(&condition["reason"]), text(&condition["message"]))
+            .await;
     }
     Ok(())
 }
 
-async fn record_event(cluster: &Cluster, reference: &Value, condition: &Value) -> Result<(), Error> {
-    let normal = condition["type"] == "Ready" && condition["status"] == "True";
+#[derive(Clone, Copy, Debug, Serialize)]
+pub enum EventType {
+    Normal,
+    Warning,
+}
+
+/// Records an Event about the object that `reference` names. A failure is only logged.
+pub async fn record_event(
+    cluster: &Cluster,
+    reference: &Value,
+    kind: EventType,
+    reason: &str,
+    message: &str,
+) {
     let now = Time(Timestamp::now());
     let event = json!({
         "metadata": { "generateName": format!("{}-", reference["name"].as_str().unwrap_or("stallage")) },
         "involvedObject": reference,
-        "type": if normal { "Normal" } else { "Warning" },
-        "reason": condition["reason"],
-        "message": condition["message"],
+        "type": kind,
+        "reason": reason,
+        "message": message,
         "source": { "component": "stallage" },
         "firstTimestamp": now, "lastTimestamp": now, "count": 1,
     });
     let namespace = reference["namespace"].as_str().unwrap_or("default");
-    cluster.create(&path::within::<Event>(namespace), &event).metadata_only().run().await
+    if let Err(error) = cluster.create(&path::within::<Event>(namespace), &event).metadata_only().run().await
+    {
+        tracing::debug!(%error, "cannot record an Event");
+    }
 }
 
 /// The JSON merge patch that turns `old` into `new`.

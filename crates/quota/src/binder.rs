@@ -5,9 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use stallage_platform::install::Phase;
-use stallage_platform::{Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term};
+use stallage_platform::{Controller, Error, NamespaceRecord, Next, Platform, Queue, Reconciler, Term};
 
 use crate::ENDPOINT;
+use crate::limits::Limits;
 use crate::record::QuotaRecord;
 use crate::report::Binding;
 use crate::rules::Rules;
@@ -16,7 +17,7 @@ const CONFIGURATION: &str = "stallage-quota";
 
 pub(crate) struct Binder {
     platform: Arc<Platform>,
-    quotas: Cache<QuotaRecord>,
+    limits: Arc<Limits>,
     queue: Queue,
     state: Mutex<State>,
 }
@@ -29,16 +30,23 @@ struct State {
     failure: Option<String>,
 }
 
+/// The owner's label of a departed Space and the Account that binds it, if they differ. Webhooks select by the label.
+fn mislabelling(namespace: &NamespaceRecord) -> Option<(&str, &str)> {
+    namespace.account.as_deref().zip(namespace.bound_by()).filter(|(label, account)| label != account)
+}
+
 impl Binder {
-    pub(crate) fn new(platform: &Arc<Platform>, quotas: &Cache<QuotaRecord>) -> Arc<Self> {
+    pub(crate) fn new(platform: &Arc<Platform>, limits: &Arc<Limits>) -> Arc<Self> {
         let queue = Queue::default();
         let changes = queue.clone();
-        quotas.subscribe(move |change| {
-            if QuotaRecord::is_redefined(change) {
+        limits.subscribe(move |_| changes.add(CONFIGURATION));
+        let changes = queue.clone();
+        platform.namespaces.subscribe(move |change| {
+            if change.old.and_then(|old| mislabelling(old)) != change.new.and_then(|new| mislabelling(new)) {
                 changes.add(CONFIGURATION);
             }
         });
-        Arc::new(Self { platform: platform.clone(), quotas: quotas.clone(), queue, state: Mutex::default() })
+        Arc::new(Self { platform: platform.clone(), limits: limits.clone(), queue, state: Mutex::default() })
     }
 
     pub(crate) fn controller(self: Arc<Self>) -> Controller {
@@ -62,7 +70,10 @@ impl Reconciler for Binder {
     }
 
     async fn reconcile(&self, _: &str) -> Result<Next, Error> {
-        let rules = Rules::of(&self.quotas.all());
+        let mut rules = Rules::of(&self.limits.all());
+        for (label, account) in self.platform.namespaces.all().iter().filter_map(|it| mislabelling(it)) {
+            rules.extend_to(label, account);
+        }
         self.state.lock().enforced.keep_only(&rules);
         let installation = &self.platform.installation;
         let configuration = installation.hooks(

@@ -7,6 +7,7 @@
 //!
 //! | Job                                  | Decides            | Does the I/O |
 //! |--------------------------------------|--------------------|--------------|
+//! | Know which quotas bind               |                    | `limits`     |
 //! | Admit or refuse a request            | `cost`, `demand`   | `reviewer`   |
 //! | Count what is stored                 | `census`           | `surveyor`   |
 //! | Have the right requests sent to us   | `rules`            | `binder`     |
@@ -17,6 +18,7 @@ mod binder;
 mod census;
 mod cost;
 mod demand;
+mod limits;
 mod metrics;
 mod native;
 mod record;
@@ -41,6 +43,7 @@ use stallage_platform::{Cache, Capability, Platform, path};
 use stallage_serving::admission::{Endpoint, VALIDATE, Validator};
 
 use crate::binder::Binder;
+use crate::limits::Limits;
 use crate::metrics::Gauges;
 use crate::record::QuotaRecord;
 use crate::reporter::{Agenda, Reporter};
@@ -66,8 +69,9 @@ pub async fn start(platform: &Arc<Platform>) -> Capability {
     platform.metrics.lock().register_collector(Box::new(gauges));
 
     let agenda = Agenda::default();
-    let surveyor = Surveyor::new(platform, &quotas, &agenda);
-    let binder = Binder::new(platform, &quotas);
+    let limits = Limits::start(platform, &quotas);
+    let surveyor = Surveyor::new(platform, &limits, &agenda);
+    let binder = Binder::new(platform, &limits);
     let reporter = Reporter::new(platform, &quotas, agenda, &surveyor, &binder);
     Capability {
         reviewers: vec![

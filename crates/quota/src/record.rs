@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
-use stallage_api::config::{AccountQuota, ResourceName};
+use stallage_api::config::{AccountQuota, AccountQuotaSpec, ResourceName};
 use stallage_api::{Amounts, Quantity, Syntax, Validate, schema};
 use stallage_platform::Change;
 use stallage_platform::ledger::Limit;
@@ -48,7 +48,19 @@ impl QuotaRecord {
             (serde_json::from_value(object)?, Vec::from_iter(error))
         };
         object.metadata.managed_fields = None;
+        Ok(Self { faults: errors.iter().map(ToString::to_string).collect(), ..Self::of(object) })
+    }
 
+    /// The quota behind a limit in the ledger of `account`, if it is one. Its object may be gone.
+    pub(crate) fn from_ledger(account: &str, limit_name: &str, limit: &Limit) -> Option<Self> {
+        let mut spec = AccountQuotaSpec::default();
+        spec.account = account.into();
+        spec.quota.hard.clone_from(&limit.hard);
+        spec.quota.scope_selector.match_expressions.clone_from(&limit.scopes);
+        Some(Self::of(AccountQuota::new(quota_name(limit_name)?, spec)))
+    }
+
+    fn of(object: AccountQuota) -> Self {
         let (account, quota) = (&object.spec.account, &object.spec.quota);
         let mut limit = Limit { scopes: quota.requirements(), ..Limit::default() };
         let mut sources = BTreeMap::<String, Vec<String>>::new();
@@ -62,15 +74,15 @@ impl QuotaRecord {
             }
         }
         let name = object.metadata.name.clone().unwrap_or_default();
-        Ok(Self {
+        Self {
             limit_name: limit_name(&name),
             account: account.clone(),
-            faults: errors.iter().map(ToString::to_string).collect(),
+            faults: Vec::new(),
             name,
             limit,
             sources,
             object,
-        })
+        }
     }
 
     /// What an object of `resource` adds to this quota's usage, if the quota counts it.
@@ -104,6 +116,15 @@ mod tests {
 
     use super::*;
     use crate::amounts::listed;
+
+    #[test]
+    fn a_limit_in_the_ledger_is_the_whole_definition() {
+        let quota =
+            QuotaRecord::example("q", "a", &json!({ "hard": { "pods": 1 }, "scopes": ["Terminating"] }));
+        let read = QuotaRecord::from_ledger("a", &quota.limit_name, &quota.limit).unwrap();
+        assert_eq!((&read.name, &read.limit, &read.sources), (&quota.name, &quota.limit, &quota.sources));
+        assert!(QuotaRecord::from_ledger("a", "spaces", &quota.limit).is_none());
+    }
 
     #[test]
     fn a_quota_stored_unchecked_binds_as_far_as_it_can() {

@@ -63,7 +63,10 @@ impl Situation<'_> {
     }
 
     fn limit(&self) -> Option<&Limit> {
-        self.ledger.filter(|_| self.account_exists)?.limits.get(&self.quota.limit_name)
+        self.ledger
+            .filter(|_| self.account_exists || !self.spaces.is_empty())?
+            .limits
+            .get(&self.quota.limit_name)
     }
 
     /// What someone has to put right.
@@ -72,7 +75,8 @@ impl Situation<'_> {
         if !faults.is_empty() {
             Some(Finding::not_ready("Invalid", faults.join("; ")))
         } else if !self.account_exists {
-            let message = format!("Account {account} does not exist; the quota binds once it is created");
+            let binds = if self.spaces.is_empty() { "once it is created" } else { "in its departed Spaces" };
+            let message = format!("Account {account} does not exist; the quota binds {binds}");
             Some(Finding::not_ready("AccountNotFound", message))
         } else {
             let kinds = self.resources(Coverage::Uncountable)?;

@@ -140,10 +140,10 @@ impl Reconciler for Reporter {
         let Some(census) = self.surveyor.census() else { return Ok(Next::After(PAUSE)) };
         let (quotas, account) = (self.quotas.find(name), self.platform.accounts.get(name));
         let is_own =
-            |ledger: &Arc<Ledger>| account.as_ref().is_some_and(|account| account.uid == ledger.account_uid);
+            |ledger: &Arc<Ledger>| account.as_ref().is_none_or(|account| account.uid == ledger.account_uid);
         let ledger = self.platform.ledgers.get(name).filter(is_own);
         let spaces: Vec<String> =
-            self.platform.namespaces.find(name).iter().map(|space| space.name.clone()).collect();
+            self.platform.namespaces_bound_by(name).iter().map(|space| space.name.clone()).collect();
         self.agenda.pace(name, (!quotas.is_empty()).then_some(spaces.len()));
 
         let report = |quota: &Arc<QuotaRecord>| {

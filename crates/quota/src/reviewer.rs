@@ -5,9 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde_json::value::RawValue;
-use stallage_platform::Platform;
 use stallage_platform::ledger::{Claim, Subject};
 use stallage_platform::watch::Identity;
+use stallage_platform::{NamespaceRecord, Platform};
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Review, Reviewer};
 
@@ -46,12 +46,13 @@ impl Reviewer for QuotaReviewer {
 }
 
 impl QuotaReviewer {
-    /// A namespace keeps its label when its Account is deleted, but no quota binds it then.
+    /// The Account whose quotas bind `namespace`. If the cache knows of none, kube-apiserver is asked.
     async fn account_of(&self, namespace: &str) -> Result<Option<String>, Refusal> {
-        let Some(name) = self.platform.owner_of(namespace).await? else { return Ok(None) };
-        let exists =
-            self.platform.accounts.get(&name).is_some() || self.platform.read_account(&name).await?.is_some();
-        Ok(exists.then_some(name))
+        let bound_by = |namespace: &NamespaceRecord| namespace.bound_by().map(str::to_owned);
+        match self.platform.namespaces.get(namespace).as_deref().and_then(bound_by) {
+            Some(account) => Ok(Some(account)),
+            None => Ok(self.platform.read_namespace(namespace).await?.as_ref().and_then(bound_by)),
+        }
     }
 }
 

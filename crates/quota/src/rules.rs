@@ -27,6 +27,13 @@ impl Rules {
         rules
     }
 
+    /// Has the requests that `account` limits also sent from namespaces whose owner's label is `label`.
+    pub(crate) fn extend_to(&mut self, label: &str, account: &str) {
+        for accounts in self.0.values_mut().filter(|accounts| accounts.contains(account)) {
+            accounts.insert(label.to_owned());
+        }
+    }
+
     pub(crate) fn cover(&self, quota: &QuotaRecord) -> bool {
         let covers =
             |resource| self.0.get(resource).is_some_and(|accounts| accounts.contains(&quota.account));

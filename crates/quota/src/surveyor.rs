@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::census::{Census, Coverage, Sighting};
 use crate::cost::{self, Appraisal, Cost};
-use crate::record::QuotaRecord;
+use crate::limits::Limits;
 use crate::reporter::Agenda;
 
 const KEY: &str = "census";
@@ -27,7 +27,7 @@ const REDISCOVER_EVERY: Duration = Duration::from_secs(2);
 
 pub(crate) struct Surveyor {
     platform: Arc<Platform>,
-    quotas: Cache<QuotaRecord>,
+    limits: Arc<Limits>,
     agenda: Agenda,
     queue: Queue,
     /// Each term has its own, so that a watch that is slow to stop cannot reach the next.
@@ -36,10 +36,10 @@ pub(crate) struct Surveyor {
 }
 
 impl Surveyor {
-    pub(crate) fn new(platform: &Arc<Platform>, quotas: &Cache<QuotaRecord>, agenda: &Agenda) -> Arc<Self> {
+    pub(crate) fn new(platform: &Arc<Platform>, limits: &Arc<Limits>, agenda: &Agenda) -> Arc<Self> {
         let surveyor = Arc::new(Self {
             platform: platform.clone(),
-            quotas: quotas.clone(),
+            limits: limits.clone(),
             agenda: agenda.clone(),
             queue: Queue::default(),
             census: Mutex::default(),
@@ -47,19 +47,17 @@ impl Surveyor {
         });
         platform.ledgers.add_counter(surveyor.clone());
         let this = surveyor.clone();
-        quotas.subscribe(move |change| {
-            if QuotaRecord::is_redefined(change) {
-                this.queue.add(KEY);
-                change.both().for_each(|quota| this.platform.ledgers.recount_now(&quota.account));
-            }
+        limits.subscribe(move |account| {
+            this.queue.add(KEY);
+            this.platform.ledgers.recount_now(account);
         });
         let this = surveyor.clone();
         platform.namespaces.subscribe(move |change| {
-            if change.alters(|namespace| &namespace.account)
+            if change.alters(|namespace| namespace.bound_by())
                 && let (Some(census), Some(namespace)) = (this.census(), change.subject())
             {
-                census.lock().assign(&namespace.name, change.new.and_then(|new| new.account.as_deref()));
-                for account in change.both().filter_map(|namespace| namespace.account.as_deref()) {
+                census.lock().assign(&namespace.name, change.new.and_then(|new| new.bound_by()));
+                for account in change.both().filter_map(|namespace| namespace.bound_by()) {
                     this.platform.ledgers.recount(account);
                     this.agenda.usage_changed(account);
                 }
@@ -78,13 +76,13 @@ impl Surveyor {
 
     /// Begins a term's census, once the caches show every quota and namespace that the last leader knew.
     async fn open(&self) -> Result<Arc<Mutex<Census>>, Error> {
-        self.catch_up(&self.quotas, path::all::<AccountQuota>()).await?;
+        self.catch_up(&self.limits.stored, path::all::<AccountQuota>()).await?;
         self.catch_up(&self.platform.namespaces, path::all::<Namespace>()).await?;
         // Held throughout, so that no change of owner falls between this copy and the listener.
         let mut slot = self.census.lock();
         let mut census = Census::default();
         for namespace in self.platform.namespaces.all() {
-            census.assign(&namespace.name, namespace.account.as_deref());
+            census.assign(&namespace.name, namespace.bound_by());
         }
         Ok(slot.insert(Arc::new(Mutex::new(census))).clone())
     }
@@ -106,7 +104,7 @@ impl Surveyor {
 impl Counter for Surveyor {
     fn count(&self, account: &str, reservations: &[Reservation], count: &mut Count) {
         match self.census() {
-            Some(census) => census.lock().count(&self.quotas.find(account), reservations, count),
+            Some(census) => census.lock().count(&self.limits.of(account), reservations, count),
             None => count.premature = true,
         }
     }
@@ -123,7 +121,7 @@ impl Reconciler for Surveyor {
             Some(census) => census,
             None => self.open().await?,
         };
-        let quotas = self.quotas.all();
+        let quotas = self.limits.all();
         let named: BTreeSet<&String> = quotas.iter().flat_map(|quota| quota.sources.keys()).collect();
         let unnamed: Vec<_> =
             self.watches.lock().extract_if(|resource, _| !named.contains(resource)).collect();
@@ -138,7 +136,7 @@ impl Reconciler for Surveyor {
                     resource: resource.clone(),
                     census: census.clone(),
                     platform: self.platform.clone(),
-                    quotas: self.quotas.clone(),
+                    limits: self.limits.clone(),
                     agenda: self.agenda.clone(),
                 };
                 AbortOnDropHandle::new(tokio::spawn(
@@ -160,7 +158,7 @@ struct Watch {
     resource: String,
     census: Arc<Mutex<Census>>,
     platform: Arc<Platform>,
-    quotas: Cache<QuotaRecord>,
+    limits: Arc<Limits>,
     agenda: Agenda,
 }
 
@@ -223,7 +221,7 @@ impl Watch {
         let after = census.coverage(&self.resource);
         drop(census);
         if std::mem::discriminant(&before) != std::mem::discriminant(&after) {
-            for quota in self.quotas.all().iter().filter(|quota| quota.sources.contains_key(&self.resource)) {
+            for quota in self.limits.all().iter().filter(|quota| quota.sources.contains_key(&self.resource)) {
                 self.platform.ledgers.recount_now(&quota.account);
                 self.agenda.usage_changed(&quota.account);
             }

@@ -45,6 +45,10 @@ pub(crate) fn is_named_like_ours(binding: &BindingRecord) -> bool {
         || [MEMBERS, GUESTS].iter().any(|prefix| binding.identity.name.starts_with(prefix))
 }
 
+pub(crate) fn is_for_guests(binding: &BindingRecord) -> bool {
+    binding.identity.name.starts_with(GUESTS)
+}
+
 /// Whether `account` has been given access through one of `existing`.
 pub(crate) fn admit(account: &AccountRecord, existing: &[Arc<BindingRecord>]) -> bool {
     let mut generated = existing.iter().filter(|binding| binding.protected || binding.kiosk_prefix.is_some());
@@ -61,9 +65,7 @@ pub(crate) fn plan<'a>(account: Option<&'a AccountRecord>, existing: &[Arc<Bindi
         has_finalizers: binding.has_finalizers,
     };
     let stale = existing.iter().filter(|binding| {
-        (binding.protected || binding.kiosk_prefix.is_some())
-            && is_named_like_ours(binding)
-            && wanted.iter().all(|wanted| wanted.name != binding.identity.name)
+        binding.is_generated() && wanted.iter().all(|wanted| wanted.name != binding.identity.name)
     });
     let stale: Vec<Step<'a>> = stale.map(|binding| delete(binding)).collect();
 

@@ -5,6 +5,8 @@ use stallage_api::config::Account;
 use stallage_api::{keys, schema, tenancy};
 use stallage_platform::install::{Guard, Installation};
 
+use crate::leaving;
+
 /// Lets everyone call the views, which then show each caller its own.
 pub(crate) const VIEWER_ROLE: &str = "stallage:viewer";
 
@@ -13,7 +15,8 @@ const AGGREGATE_TO_SPACE_ADMIN: &str = "rbac.kiosk.sh/aggregate-to-space-admin";
 
 /// What tenancy needs registered in the cluster.
 pub fn manifests(installation: &Installation) -> Vec<Value> {
-    let guards = guards().into_iter().flat_map(|guard| guard.manifests(installation));
+    let guards = guards().into_iter().chain(suspension()).chain(leaving::guards());
+    let guards = guards.flat_map(|guard| guard.manifests(installation));
     [definition(), installation.validation_of::<Account>()].into_iter().chain(guards).chain(roles()).collect()
 }
 
@@ -63,8 +66,11 @@ fn roles() -> Vec<Value> {
     ]
 }
 
-fn guards() -> [Guard; 4] {
-    let in_spaces = |operations: [&str; 3]| json!({ "apiGroups": ["*"], "resources": ["*/*"], "operations": operations, "scope": "Namespaced" });
+fn in_spaces(operations: [&str; 3]) -> Value {
+    json!({ "apiGroups": ["*"], "resources": ["*/*"], "operations": operations, "scope": "Namespaced" })
+}
+
+fn guards() -> [Guard; 3] {
     let namespaces = Guard {
         name: "stallage-namespaces",
         rule: json!({
@@ -119,6 +125,10 @@ fn guards() -> [Guard; 4] {
         allowed: "!variables.protects || variables.clusterWide",
         message: "the label stallage.dev/protected is for administrators: remove it from the template",
     };
+    [namespaces, objects, pod_templates]
+}
+
+fn suspension() -> [Guard; 3] {
     let deleting = "request.?subResource.orValue('') == 'eviction' || (request.operation == 'UPDATE' \
         && request.?subResource.orValue('') == '' && has(oldObject.metadata.deletionTimestamp) \
         && size(object.metadata.?finalizers.orValue([])) < size(oldObject.metadata.?finalizers.orValue([])) \
@@ -129,10 +139,31 @@ fn guards() -> [Guard; 4] {
         rule: in_spaces(["CREATE", "UPDATE", "CONNECT"]),
         object_label: None,
         namespace_label: Some(keys::SUSPENDED),
-        variables: vec![("deleting", deleting.into())],
+        variables: vec![
+            ("deleting", deleting.into()),
+            // Workloads keep running, and one that elects a leader stops without its Lease.
+            (
+                "isLease",
+                "request.resource.group == 'coordination.k8s.io' && request.resource.resource == 'leases'"
+                    .into(),
+            ),
+        ],
         // A kubelet's rights are per object, so they never look cluster-wide.
-        allowed: "variables.deleting || 'system:nodes' in request.userInfo.groups || variables.clusterWide",
+        allowed: "variables.isLease || variables.deleting || 'system:nodes' in request.userInfo.groups || variables.clusterWide",
         message: "the Account is suspended, so you can only read and delete here: ask an administrator to lift spec.suspended",
     };
-    [namespaces, objects, pod_templates, suspended]
+    let keeping = |name, resource: &str, scope: &str| Guard {
+        name,
+        rule: json!({ "apiGroups": [""], "resources": [resource], "operations": ["DELETE"], "scope": scope }),
+        object_label: None,
+        namespace_label: Some(keys::SUSPENDED),
+        variables: Vec::new(),
+        allowed: "variables.clusterWide",
+        message: "the Account is suspended, so its Spaces and volume claims are kept: ask an administrator to lift spec.suspended",
+    };
+    [
+        suspended,
+        keeping("stallage-suspended-claims", "persistentvolumeclaims", "Namespaced"),
+        keeping("stallage-suspended-spaces", "namespaces", "Cluster"),
+    ]
 }

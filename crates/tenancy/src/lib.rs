@@ -4,13 +4,14 @@
 //!
 //! A Space is a namespace that bears an Account's label. The view in `space` makes one whole within the
 //! request, and its controller converges whatever bears the label, however it came by it. `visibility` decides
-//! who is shown what.
+//! who is shown what, and `leaving` ends the access of those who have left.
 
 mod account;
 mod bindings;
 mod columns;
 mod faults;
 mod install;
+mod leaving;
 mod limit;
 mod rbac;
 mod space;
@@ -46,13 +47,16 @@ pub struct Settings {
 impl Settings {
     /// Reserves `names`, or by default those that add-ons usually take.
     pub fn reserving(names: Option<&[String]>) -> Self {
-        let add_ons = ["cert-manager", "istio-system", "monitoring"].map(String::from);
-        Self { reserved_names: names.unwrap_or(&add_ons).iter().map(|name| name.trim().into()).collect() }
+        let reserved_names = match names {
+            Some(names) => names.iter().map(|name| name.trim().into()).collect(),
+            None => space::ADD_ON_NAMES.split_whitespace().map(Pattern::from).collect(),
+        };
+        Self { reserved_names }
     }
 }
 
 /// Starts this replica's part.
-pub async fn start(platform: &Arc<Platform>, _: Settings) -> Capability {
+pub async fn start(platform: &Arc<Platform>, settings: Settings) -> Capability {
     let (rbac, mandatory) =
         tokio::join!(Rbac::start(&platform.cluster), space::MandatoryInstances::start(&platform.cluster));
     let visibility = Visibility::start(platform, &rbac);
@@ -72,7 +76,7 @@ pub async fn start(platform: &Arc<Platform>, _: Settings) -> Capability {
     Capability {
         views: vec![
             Arc::new(account::AccountView::new(platform, visibility.accounts)),
-            Arc::new(space::SpaceView::new(platform, &rbac, &mandatory, visibility.spaces)),
+            Arc::new(space::SpaceView::new(platform, &rbac, &mandatory, visibility.spaces, settings)),
         ],
         reviewers: vec![(VALIDATE, Arc::new(Validator::<Account>::default()))],
         controllers: vec![

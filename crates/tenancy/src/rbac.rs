@@ -9,11 +9,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use stallage_api::{keys, tenancy};
+use stallage_platform::install::MANAGED_BY;
 use stallage_platform::watch::{Identity, Source};
 use stallage_platform::{Cache, Cluster, NamespaceRecord, Permission, Principal, cache_key, path};
 
 use crate::bindings::is_named_like_ours;
 use crate::install::VIEWER_ROLE;
+use crate::leaving::Withdrawn;
 
 pub(crate) type Principals = BTreeSet<Principal>;
 
@@ -21,7 +23,7 @@ pub(crate) type Principals = BTreeSet<Principal>;
 pub(crate) struct Rbac {
     pub(crate) roles: Cache<RoleRecord>,
     pub(crate) cluster_roles: Cache<RoleRecord>,
-    /// Indexed by [`BindingRecord::role`].
+    /// Indexed by [`BindingRecord::role`], and by [`service_accounts_term`].
     pub(crate) bindings: Cache<BindingRecord>,
     pub(crate) cluster_bindings: Cache<BindingRecord>,
 }
@@ -31,9 +33,7 @@ impl Rbac {
         let roles =
             |path: String| Cache::start(cluster, Source::new(path), RoleRecord::parse, |_| Vec::new());
         let bindings = |path: String| {
-            Cache::start(cluster, Source::new(path), BindingRecord::parse, |binding| {
-                vec![binding.role.clone()]
-            })
+            Cache::start(cluster, Source::new(path), BindingRecord::parse, BindingRecord::index_terms)
         };
         let (roles, cluster_roles, bindings, cluster_bindings) = tokio::join!(
             roles(path::all::<Role>()),
@@ -77,6 +77,12 @@ impl Rbac {
         }
         grants
     }
+}
+
+/// The term under which a binding is indexed if it names a ServiceAccount of another `namespace` than its own.
+pub(crate) fn service_accounts_term(namespace: &str) -> String {
+    // The key of a role has one slash at most.
+    format!("//{namespace}")
 }
 
 /// Who may read all objects of a kind, and who may read some by name.
@@ -165,9 +171,23 @@ pub(crate) struct BindingRecord {
     /// The `generateName` of a binding that kiosk made, which is its owning Account's name and a dash.
     pub(crate) kiosk_prefix: Option<String>,
     pub(crate) has_finalizers: bool,
+    /// Whether Stallage derives it from an Account or a Space, and removes it with those.
+    pub(crate) is_derived: bool,
+    pub(crate) withdrawn: Vec<Withdrawn>,
 }
 
 impl BindingRecord {
+    /// Whether Stallage or kiosk made it for an Account's members or guests.
+    pub(crate) fn is_generated(&self) -> bool {
+        (self.protected || self.kiosk_prefix.is_some()) && is_named_like_ours(self)
+    }
+
+    fn index_terms(&self) -> Vec<String> {
+        let namespaces = self.subjects.iter().filter_map(Principal::service_account_namespace);
+        let others = namespaces.filter(|namespace| *namespace != self.identity.namespace);
+        others.map(service_accounts_term).chain([self.role.clone()]).collect()
+    }
+
     /// Whether Stallage made it for another Account than `owner`.
     ///
     /// Bindings and namespaces arrive on separate watches. When a name passes from one team to another, the
@@ -178,7 +198,7 @@ impl BindingRecord {
             && self.account.as_deref().is_some_and(|it| Some(it) != owner)
     }
 
-    fn parse(object: &RawValue) -> serde_json::Result<Self> {
+    pub(crate) fn parse(object: &RawValue) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Object {
@@ -197,14 +217,18 @@ impl BindingRecord {
         let account = owner
             .as_ref()
             .filter(|owner| owner.kind == "Account" && owner.api_version.starts_with("config.kiosk.sh/"));
+        let labels = metadata.labels.unwrap_or_default();
+        let is_managed = labels.get(MANAGED_BY.0).is_some_and(|manager| manager == MANAGED_BY.1);
         Ok(Self {
+            is_derived: account.is_some() || (is_managed && !labels.contains_key(keys::TEMPLATED)),
+            withdrawn: Withdrawn::recorded_in(&metadata.annotations.unwrap_or_default()),
             kiosk_prefix: metadata
                 .generate_name
                 .filter(|prefix| account.is_some_and(|account| *prefix == format!("{}-", account.name))),
             account: account.map(|account| account.name.as_str().into()),
             role: cache_key(if role_ref.kind == "Role" { &identity.namespace } else { "" }, &role_ref.name),
             subjects: subjects.into_iter().collect(),
-            protected: metadata.labels.is_some_and(|labels| labels.contains_key(keys::PROTECTED)),
+            protected: labels.contains_key(keys::PROTECTED),
             owner: owner.map(|owner| owner.uid),
             has_finalizers: metadata.finalizers.is_some_and(|finalizers| !finalizers.is_empty()),
             identity,

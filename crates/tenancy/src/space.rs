@@ -1,17 +1,22 @@
 //! Spaces.
 //!
-//! - `shape` turns a Namespace into a Space and back; `metadata` has the rules for labels and annotations.
+//! - `shape` turns a Namespace into a Space and back; `metadata` has the labels and annotations it must bear.
+//! - `allow_list` and `names` say which keys and which names a tenant may choose.
 //! - `view` serves reads and deletion, `create` and `update` the other writes.
 //! - `furnishing` says whether the mandatory instances are in place, which access waits for.
-//! - `controller` converges every namespace that bears, or bore, an Account's label.
+//! - `controller` converges every namespace that bears, or bore, an Account's label, as `tenure` says.
 
 pub mod offline;
 
+mod allow_list;
 mod controller;
 mod create;
 mod furnishing;
 mod metadata;
+mod names;
+mod objection;
 mod shape;
+mod tenure;
 mod update;
 mod view;
 
@@ -21,6 +26,7 @@ use stallage_serving::rest::{Access, Column, Resource};
 
 pub(crate) use self::controller::controller;
 pub(crate) use self::furnishing::MandatoryInstances;
+pub(crate) use self::names::ADD_ON_NAMES;
 pub(crate) use self::view::SpaceView;
 use crate::columns::CREATED_AT;
 

@@ -47,7 +47,7 @@ pub struct AccountSpec {
     /// More roles to bind in every Space. Their subjects cannot create Spaces.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub role_bindings: Vec<AccountRoleBinding>,
-    /// While true, tenants can read and delete in the Account's Spaces, and nothing else.
+    /// While true, tenants can only read, hold Leases, and delete anything but Spaces and volume claims.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub suspended: bool,
     /// What keeps the Account's Spaces from the nodes and from other Accounts.
@@ -69,7 +69,8 @@ pub struct AccountSpace {
     /// How many Spaces the Account may have, terminating ones included. Unset: any number.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<i64>,
-    /// The ClusterRole that members get in each Space. Unset: admin. Empty: none.
+    /// The ClusterRole that members get in each Space. Unset: admin. Empty: none. With admin, members may
+    /// also delete the Account's Spaces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_role: Option<String>,
     /// Metadata that every Space carries.
@@ -79,11 +80,11 @@ pub struct AccountSpace {
     /// instances or their objects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub template_instances: Vec<AccountTemplateInstance>,
-    /// What the name of every new Space must start with.
+    /// What the name of every new Space must start with. A name belongs to the Account with the longest prefix.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub name_prefix: String,
-    /// The label keys that members may set on a Space; * stands for any characters. Unset: any key that is
-    /// not reserved. A key under kubernetes.io, k8s.io, kiosk.sh or stallage.dev needs a pattern that names
+    /// The label keys that members may set on a Space; * stands for any characters. Unset: only those that
+    /// kubectl, Helm, Argo CD and Flux add. A key under kubernetes.io, k8s.io, kiosk.sh or stallage.dev needs a pattern that names
     /// that domain.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed_labels: Option<Vec<Pattern>>,
@@ -93,9 +94,12 @@ pub struct AccountSpace {
 }
 
 impl AccountSpace {
+    /// The ClusterRole that members get unless the Account names another.
+    pub const DEFAULT_ROLE: &str = "admin";
+
     /// The ClusterRole that members get in each Space, if any.
     pub fn member_role(&self) -> Option<&str> {
-        Some(self.cluster_role.as_deref().unwrap_or("admin")).filter(|role| !role.is_empty())
+        Some(self.cluster_role.as_deref().unwrap_or(Self::DEFAULT_ROLE)).filter(|role| !role.is_empty())
     }
 }
 

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::desk::Job;
 use super::store::Stored;
 use super::{Lapse, Ledger, Ledgers, Reservation, SETTLE_DELAY};
+use crate::directory::last_account_term;
 use crate::{
     AccountRecord, Cache, Controller, Error, NamespaceRecord, Next, Reconciler, Term, path, revision_of,
 };
@@ -72,6 +73,13 @@ impl Keeper {
                 shared.queue.add(&account.name);
             }
         });
+        let (queue, known) = (ledgers.queue.clone(), accounts.clone());
+        namespaces.subscribe(move |change| {
+            if change.alters(|namespace| namespace.bound_by()) {
+                let names = change.both().filter_map(|namespace| namespace.bound_by());
+                names.filter(|name| known.get(name).is_none()).for_each(|name| queue.add(name));
+            }
+        });
         let clocks = Arc::<Mutex<HashMap<String, Clocks>>>::default();
         let (queue, timed) = (ledgers.queue.clone(), clocks.clone());
         ledgers.store.cache.subscribe(move |change| {
@@ -97,43 +105,41 @@ impl Keeper {
         Controller::new("ledgers", 8, ledgers.queue.clone(), Arc::new(keeper))
     }
 
-    /// Returns the Account's ledger, writing a new one if there is none and its limits are known.
-    async fn open(&self, account: &AccountRecord) -> Result<Option<Arc<Ledger>>, Error> {
+    /// Returns the ledger of Account `name`, writing a new one if there is none and its limits are known.
+    ///
+    /// If there is no such `account`, its departed Spaces go on in whichever ledger has that name.
+    async fn open(&self, name: &str, account: Option<&AccountRecord>) -> Result<Option<Arc<Ledger>>, Error> {
         let own = |stored: &Option<Arc<Stored>>| {
             stored
                 .as_ref()
                 .and_then(|stored| stored.ledger.clone())
-                .filter(|ledger| ledger.account_uid == account.uid)
+                .filter(|ledger| account.is_none_or(|account| ledger.account_uid == account.uid))
         };
-        let remembered = own(&self.ledgers.latest(&account.name));
-        if let Some(ledger) =
-            remembered.clone().filter(|_| self.ledgers.store.cached(&account.name).is_some())
-        {
+        let remembered = own(&self.ledgers.latest(name));
+        if let Some(ledger) = remembered.clone().filter(|_| self.ledgers.store.cached(name).is_some()) {
             return Ok(Some(ledger));
         }
-        let stored = self.ledgers.store.read(&account.name).await?;
-        self.ledgers.desks.remember(&account.name, stored.clone());
+        let stored = self.ledgers.store.read(name).await?;
+        self.ledgers.desks.remember(name, stored.clone());
         if let Some(ledger) = own(&stored) {
             return Ok(Some(ledger));
         }
 
         // A replica may have reserved in the ledger of an earlier Account of this name, for a request to this one.
         let earlier = stored.as_ref().and_then(|stored| stored.ledger.as_deref());
-        let mut ledger = Ledger::succeeding(earlier, &account.uid);
-        if !self.ledgers.settle(&account.name, &mut ledger, &[]) {
+        let mut ledger = Ledger::succeeding(earlier, account.map_or("", |account| &account.uid));
+        if !self.ledgers.settle(name, &mut ledger, &[]) {
             return Ok(None);
         }
-        let lost = remembered.is_some() || account.status.as_ref().is_some_and(|status| status.ledger_opened);
+        let status = account.and_then(|account| account.status.as_ref());
+        let lost = remembered.is_some() || status.is_some_and(|status| status.ledger_opened);
         ledger.frozen = lost && !ledger.limits.is_empty();
         if ledger.frozen {
-            tracing::warn!(
-                account = account.name,
-                "the ledger was lost; refusing growth until it is rebuilt"
-            );
-            self.clocks.lock().remove(&account.name);
+            tracing::warn!(account = name, "the ledger was lost; refusing growth until it is rebuilt");
+            self.clocks.lock().remove(name);
         }
-        let written = self.ledgers.store.write(&account.name, stored.as_deref(), ledger.clone()).await?;
-        self.ledgers.desks.remember(&account.name, Some(written));
+        let written = self.ledgers.store.write(name, stored.as_deref(), ledger.clone()).await?;
+        self.ledgers.desks.remember(name, Some(written));
         Ok(Some(Arc::new(ledger)))
     }
 
@@ -171,14 +177,25 @@ impl Reconciler for Keeper {
     fn begin(&self, term: &Term) -> Vec<String> {
         *self.ledgers.term.write() = Some(term.clone());
         let stored = self.ledgers.store.cache.all();
-        stored.iter().map(|stored| stored.account.clone()).chain(self.accounts.keys()).collect()
+        let namespaces = self.namespaces.all();
+        let binding = namespaces.iter().filter_map(|namespace| namespace.bound_by().map(str::to_owned));
+        stored
+            .iter()
+            .map(|stored| stored.account.clone())
+            .chain(self.accounts.keys())
+            .chain(binding)
+            .collect()
     }
 
     async fn reconcile(&self, name: &str) -> Result<Next, Error> {
-        let Some(account) = self.accounts.get(name) else {
+        let account = self.accounts.get(name);
+        let spaces = self.namespaces.count(name) + self.namespaces.count(&last_account_term(name));
+        if account.is_none() && spaces == 0 {
             return self.close(name).await.map(|()| Next::OnChange);
+        }
+        let Some(ledger) = self.open(name, account.as_deref()).await? else {
+            return Ok(Next::After(SETTLE_DELAY));
         };
-        let Some(ledger) = self.open(&account).await? else { return Ok(Next::After(SETTLE_DELAY)) };
         let now = Instant::now();
         let clocks = {
             let mut all = self.clocks.lock();

@@ -36,7 +36,7 @@ async fn changes_to_subjects_role_and_metadata_reach_existing_spaces() {
     second.post(&maps, &named("a")).await.refused(403, "cannot create resource");
     wait_for_spaces(&first, &[]).await;
     let labels = second.get(&format!("{SPACES}/follow-1")).await.ok()["metadata"]["labels"].take();
-    assert_eq!(labels, json!({ "new": "2", "kubernetes.io/metadata.name": "follow-1" }));
+    assert_eq!(["old", "new"].map(|key| labels[key].as_str()), [None, Some("2")]);
 }
 
 #[tokio::test]
@@ -66,7 +66,7 @@ async fn a_deleted_edited_or_squatted_binding_is_put_right() {
 }
 
 #[tokio::test]
-async fn a_labelled_namespace_is_adopted_moved_and_released() {
+async fn a_labelled_namespace_is_adopted_moved_and_disowned() {
     let gold = json!({ "spaceTemplate": { "metadata": { "labels": { "tier": "gold" } } } });
     let (old, new) =
         (shared().tenant("move-a", &gold, &[]).await, shared().tenant("move-b", &json!({}), &[]).await);
@@ -87,7 +87,9 @@ async fn a_labelled_namespace_is_adopted_moved_and_released() {
 
     admin.merge(&namespace, &owned_by(&json!(""))).await.ok();
     wait_for_spaces(&new, &[]).await;
-    assert_eq!(admin.get(&format!("{RBAC}/namespaces/move-1/rolebindings")).await.names(), [""; 0]);
+    admin
+        .wait_for(&format!("{RBAC}/namespaces/move-1/rolebindings"), |list| list["items"] == json!([]))
+        .await;
 }
 
 #[tokio::test]
@@ -141,7 +143,10 @@ async fn restrictions_land_even_where_the_rest_of_the_metadata_cannot() {
         (shared().admin().await, format!("{ACCOUNTS}/full"), format!("{NAMESPACES}/full-1"));
     let filling = |bytes: usize| json!({ "metadata": { "annotations": { "filler": "x".repeat(bytes) } } });
     member.merge(&format!("{SPACES}/full-1"), &filling(200 << 10)).await.refused(403, "may take 128 KiB");
-    admin.merge(&namespace, &filling((256 << 10) - 60)).await.ok();
+    let annotations = admin.get(&namespace).await.ok()["metadata"]["annotations"].take();
+    let sizes =
+        annotations.as_object().unwrap().iter().map(|(key, value)| key.len() + value.as_str().unwrap().len());
+    admin.merge(&namespace, &filling((256 << 10) - sizes.sum::<usize>() - 20)).await.ok();
 
     let template =
         |labels| json!({ "spec": { "space": { "spaceTemplate": { "metadata": { "labels": labels } } } } });

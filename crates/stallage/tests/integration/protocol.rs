@@ -42,7 +42,7 @@ async fn discovery_openapi_and_tables() {
 
 #[tokio::test]
 async fn all_four_patch_types_and_optimistic_locking() {
-    let member = shared().tenant("patch", &json!({}), &["patch-1"]).await;
+    let member = shared().tenant("patch", &json!({ "allowedLabels": ["*"] }), &["patch-1"]).await;
     let admin = shared().admin().await;
     for (client, path) in [(&member, format!("{SPACES}/patch-1")), (&admin, format!("{ACCOUNTS}/patch"))] {
         let stale = client.get(&path).await.ok();
@@ -78,7 +78,7 @@ async fn all_four_patch_types_and_optimistic_locking() {
 
 #[tokio::test]
 async fn server_side_apply_creates_only_for_those_who_may_create() {
-    let member = shared().tenant("ssa", &json!({}), &[]).await;
+    let member = shared().tenant("ssa", &json!({ "allowedLabels": ["a", "b"] }), &[]).await;
     let (admin, path) = (shared().admin().await, format!("{SPACES}/ssa-1?fieldManager=gitops"));
     let mut wanted = space("ssa-1");
     wanted["metadata"]["labels"] = json!({ "a": "1", "b": "1" });
@@ -88,7 +88,7 @@ async fn server_side_apply_creates_only_for_those_who_may_create() {
     assert_eq!(again["metadata"]["resourceVersion"], created.body["metadata"]["resourceVersion"]);
     wanted["metadata"]["labels"] = json!({ "a": "2" });
     let changed = member.patch("apply-patch+yaml", &path, &wanted).await.ok();
-    assert_eq!(changed["metadata"]["labels"], json!({ "a": "2", "kubernetes.io/metadata.name": "ssa-1" }));
+    assert_eq!(["a", "b"].map(|key| changed["metadata"]["labels"][key].as_str()), [Some("2"), None]);
 
     let rules =
         json!([{ "apiGroups": ["tenancy.kiosk.sh"], "resources": ["accounts"], "verbs": ["get", "patch"] }]);
@@ -118,7 +118,7 @@ async fn dry_runs_and_diffs_change_nothing() {
         rig.kubectl().feed(&format!("{command} -f -"), &account("dry-new", &json!({}))).ok();
     }
     rig.kubectl().run("--as=dry delete space dry-1 --dry-run=server").ok();
-    rig.kubectl().run("--as=dry label space dry-1 a=b --dry-run=server").ok();
+    rig.kubectl().run("--as=dry label space dry-1 name=dry-1 --dry-run=server").ok();
     rig.kubectl().run("delete account dry --dry-run=server").ok();
     for (object, change) in
         [(account("dry", &json!({ "limit": 9 })), "+    limit: 9"), (space("dry-2"), "+  name: dry-2")]
@@ -133,7 +133,7 @@ async fn dry_runs_and_diffs_change_nothing() {
     assert_eq!(admin.get(&format!("{ACCOUNTS}/dry")).await.ok()["spec"]["space"]["limit"], 2);
     let untouched = admin.get(&format!("{SPACES}/dry-1")).await.ok();
     assert_eq!(
-        (&untouched["status"]["phase"], &untouched["metadata"]["labels"]["a"]),
+        (&untouched["status"]["phase"], &untouched["metadata"]["labels"]["name"]),
         (&json!("Active"), &Value::Null)
     );
 }

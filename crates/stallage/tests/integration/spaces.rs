@@ -1,7 +1,7 @@
 //! Creating, changing and deleting Spaces.
 
 use futures::future::join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 use stallage_testkit::objects::{
     ACCOUNTS, NAMESPACES, RBAC, SPACES, account, binding, named, space, space_in, user,
 };
@@ -103,7 +103,7 @@ async fn members_edit_metadata_within_the_allow_lists_by_every_route() {
     member
         .merge(
             &path,
-            &with(json!({ "labels": { "app.example.com/a": "1" }, "annotations": { "note": "x" } })),
+            &with(json!({ "labels": { "app.example.com/a": "1" }, "annotations": { "kubernetes.io/change-cause": "x" } })),
         )
         .await
         .ok();
@@ -115,6 +115,7 @@ async fn members_edit_metadata_within_the_allow_lists_by_every_route() {
             json!({ "annotations": { "scheduler.alpha.kubernetes.io/node-selector": "" } }),
             "allowedAnnotations",
         ),
+        (json!({ "annotations": { "note": "x" } }), "is on no allow-list"),
         (json!({ "finalizers": ["example.com/keep"] }), "metadata.finalizers"),
         (json!({ "ownerReferences": [owner] }), "metadata.ownerReferences"),
     ] {
@@ -138,13 +139,52 @@ async fn members_edit_metadata_within_the_allow_lists_by_every_route() {
     assert_eq!(reply.warnings(), [r#"299 - "tier is decided by the Account, so it stays""#]);
     let labels = member.get(&format!("{NAMESPACES}/labels-1")).await.ok()["metadata"]["labels"].take();
     assert_eq!(
-        labels,
-        json!({ "tier": "gold", "kiosk.sh/account": "labels", "kubernetes.io/metadata.name": "labels-1" })
+        ["tier", "kiosk.sh/account", "stallage.dev/last-account", "app.example.com/a"]
+            .map(|key| labels[key].as_str()),
+        [Some("gold"), Some("labels"), Some("labels"), None]
     );
     member
         .merge(&path, &json!({ "spec": { "account": "other" } }))
         .await
         .refused(403, "only an administrator");
+}
+
+#[tokio::test]
+async fn with_no_allow_list_only_the_tools_own_keys_are_free() {
+    let member = shared().tenant("unlisted", &json!({}), &["unlisted-1"]).await;
+    let (admin, path) = (shared().admin().await, format!("{SPACES}/unlisted-1"));
+    let set = async |map: &str, key: &str, value: Value| {
+        member.merge(&path, &json!({ "metadata": { map: { key: value } } })).await
+    };
+    for (map, key, reason) in [
+        ("labels", "team", "spec.space.allowedLabels"),
+        ("labels", "argocd.argoproj.io/managed-by", "spec.space.allowedLabels"),
+        ("labels", "name", "may only be the Space's own name, unlisted-1"),
+        ("annotations", "linkerd.io/inject", "spec.space.allowedAnnotations"),
+    ] {
+        set(map, key, "green".into()).await.refused(403, reason);
+    }
+
+    admin.merge(&path, &json!({ "metadata": { "labels": { "team": "blue" } } })).await.ok();
+    for (map, key) in [
+        ("labels", "name"),
+        ("labels", "kustomize.toolkit.fluxcd.io/name"),
+        ("annotations", "argocd.argoproj.io/tracking-id"),
+        ("annotations", "meta.helm.sh/release-name"),
+    ] {
+        assert_eq!(set(map, key, "unlisted-1".into()).await.ok()["metadata"][map][key], "unlisted-1");
+    }
+    set("labels", "team", "green".into()).await.refused(403, "is on no allow-list");
+    set("labels", "team", Value::Null).await.ok();
+}
+
+#[tokio::test]
+async fn members_delete_their_spaces_unless_their_role_is_a_lesser_one() {
+    let member = shared().tenant("tidy", &json!({}), &["tidy-1"]).await;
+    let viewer = shared().tenant("tidy-view", &json!({ "clusterRole": "view" }), &["tidy-2"]).await;
+    member.delete(&format!("{SPACES}/tidy-2")).await.refused(404, "not found");
+    viewer.delete(&format!("{SPACES}/tidy-2")).await.refused(403, "spec.space.clusterRole is unset");
+    assert_eq!(member.delete(&format!("{SPACES}/tidy-1")).await.ok()["status"]["phase"], "Terminating");
 }
 
 #[tokio::test]
@@ -181,7 +221,7 @@ async fn thirty_concurrent_creates_against_a_limit_of_five_admit_five() {
 
 #[tokio::test]
 async fn a_failed_create_gives_its_place_back() {
-    let member = shared().tenant("refund", &json!({ "limit": 1 }), &[]).await;
+    let member = shared().tenant("refund", &json!({ "limit": 1, "allowedLabels": ["a"] }), &[]).await;
     let mut invalid = space("refund-1");
     invalid["metadata"]["labels"] = json!({ "a": "not valid" });
     member
@@ -296,8 +336,9 @@ async fn guards_stop_rights_from_inside_a_space_and_pass_rights_across_the_clust
 }
 
 #[tokio::test]
-async fn a_suspended_account_can_only_read_and_delete() {
-    let member = shared().tenant("paused", &json!({}), &["paused-1"]).await;
+async fn a_suspended_account_keeps_its_leases_spaces_and_claims_and_can_otherwise_only_read_and_delete() {
+    let member =
+        shared().tenant("paused", &json!({ "clusterRole": "kiosk-space-admin" }), &["paused-1"]).await;
     let (admin, maps) = (shared().admin().await, format!("{NAMESPACES}/paused-1/configmaps"));
     member
         .post(&maps, &json!({ "metadata": { "name": "a", "finalizers": ["example.com/hold"] } }))
@@ -305,6 +346,9 @@ async fn a_suspended_account_can_only_read_and_delete() {
         .ok();
     admin.wait_for_code(&format!("{NAMESPACES}/paused-1/serviceaccounts/default"), 200).await;
     member.post(&format!("{NAMESPACES}/paused-1/pods"), &stallage_testkit::objects::pod("p")).await.ok();
+    let claims = format!("{NAMESPACES}/paused-1/persistentvolumeclaims");
+    let spec = json!({ "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } });
+    member.post(&claims, &json!({ "metadata": { "name": "data" }, "spec": spec })).await.ok();
     let suspend = async |suspended: bool, code: u16| {
         admin.merge(&format!("{ACCOUNTS}/paused"), &json!({ "spec": { "suspended": suspended } })).await.ok();
         until(
@@ -320,6 +364,14 @@ async fn a_suspended_account_can_only_read_and_delete() {
     member.merge(&format!("{maps}/a"), &json!({ "data": { "k": "v" } })).await.refused(403, "suspended");
     shared().kubectl().run("--as=paused -n paused-1 exec p -- true").refused("suspended");
     admin.post(&maps, &named("by-admin")).await.ok();
+    let leases = "/apis/coordination.k8s.io/v1/namespaces/paused-1/leases";
+    member.post(leases, &named("leader")).await.ok();
+    member.merge(&format!("{leases}/leader"), &json!({ "spec": { "holderIdentity": "p" } })).await.ok();
+    member.delete(&format!("{SPACES}/paused-1")).await.refused(403, "account paused is suspended");
+    for path in [format!("{NAMESPACES}/paused-1"), format!("{claims}/data"), claims] {
+        member.delete(&path).await.refused(403, "its Spaces and volume claims are kept");
+        admin.delete(&format!("{path}?dryRun=All")).await.ok();
+    }
     member.delete(&format!("{maps}/a")).await.ok();
     let smuggling = json!({ "metadata": { "finalizers": null }, "binaryData": { "k": "dg==" } });
     member.merge(&format!("{maps}/a"), &smuggling).await.refused(403, "suspended");

@@ -62,7 +62,7 @@ async fn pages_are_cut_after_filtering() {
 
 #[tokio::test]
 async fn a_watch_follows_access_as_it_is_given_and_taken() {
-    let owner = shared().tenant("share", &json!({}), &["share-1", "share-2"]).await;
+    let owner = shared().tenant("share", &json!({ "allowedLabels": ["a"] }), &["share-1", "share-2"]).await;
     let admin = shared().admin().await;
     let colleague = admin.as_user("share-colleague");
     let start = version(&colleague, SPACES).await;

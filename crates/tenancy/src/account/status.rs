@@ -107,9 +107,10 @@ fn findings(
             ),
         ),
         None if let Some(fault) = fault => Finding::not_ready("SpaceNotConverged", fault),
-        None if spec.suspended => {
-            Finding::not_ready("Suspended", "tenants can only read and delete until spec.suspended is lifted")
-        }
+        None if spec.suspended => Finding::not_ready(
+            "Suspended",
+            "tenants can only read, and delete anything but Spaces and volume claims, until spec.suspended is lifted",
+        ),
         None => Finding::ready("Active", "members can use the Account"),
     };
     let exceeded = spec.space.limit.filter(|limit| spaces > *limit).map(|limit| {

@@ -1,13 +1,15 @@
 //! Converges a namespace's metadata and bindings on what its Account says.
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Namespace;
+use parking_lot::Mutex;
 use serde_json::json;
 use stallage_api::keys;
-use stallage_platform::status::merge_patch;
+use stallage_platform::status::{EventType, merge_patch, record_event};
 use stallage_platform::{
     AccountRecord, Controller, Error, NamespaceRecord, Next, Platform, Queue, Reconciler, Term, path,
 };
@@ -15,12 +17,16 @@ use stallage_platform::{
 use super::MandatoryInstances;
 use super::furnishing::Furnishing;
 use super::metadata::Metadata;
+use super::tenure::Tenure;
 use crate::bindings::{self, Step};
 use crate::faults::Faults;
-use crate::rbac::Rbac;
+use crate::leaving::{self, Cause, Standing, tenant_of};
+use crate::rbac::{BindingRecord, Rbac};
 
 /// How long the request that creates a Space is left to finish it. Then it may have crashed.
 const HEAD_START: Duration = Duration::from_secs(1);
+/// How long kube-apiserver may go on authorizing by a binding that has changed. Then bindings are checked again.
+const AUTHORIZER_LAG: Duration = Duration::from_millis(300);
 
 pub(crate) fn controller(
     platform: &Arc<Platform>,
@@ -42,13 +48,32 @@ pub(crate) fn controller(
             keys.add_after(&namespace.name, if being_created { HEAD_START } else { Duration::ZERO });
         }
     });
+    // A departed Space's bindings keep the ServiceAccounts of its siblings for as long as those are siblings.
+    let (keys, known) = (queue.clone(), platform.clone());
+    platform.namespaces.subscribe(move |change| {
+        if let Some(account) = change.old.and_then(|old| tenant_of(old))
+            && change.alters(|namespace| tenant_of(namespace))
+        {
+            let siblings = known.namespaces_bound_by(account);
+            siblings
+                .iter()
+                .filter(|sibling| is_marked_departed(sibling))
+                .for_each(|sibling| keys.add(&sibling.name));
+        }
+    });
     let keys = queue.clone();
     platform.on_account_change(
         |change| change.alters(|account| (&account.uid, &account.spec, account.is_live())),
         move |space| keys.add(space),
     );
-    let keys = queue.clone();
+    let (keys, namespaces) = (queue.clone(), platform.namespaces.clone());
     rbac.bindings.subscribe(move |change| {
+        if let Some(BindingRecord { identity, withdrawn, .. }) = change.new.map(Arc::as_ref)
+            && (!withdrawn.is_empty()
+                || namespaces.get(&identity.namespace).is_some_and(|it| is_marked_departed(&it)))
+        {
+            keys.add(&identity.namespace);
+        }
         if let Some(binding) = change.both().find(|binding| bindings::is_named_like_ours(binding)) {
             keys.add_after(
                 &binding.identity.namespace,
@@ -69,8 +94,13 @@ pub(crate) fn controller(
         rbac: rbac.clone(),
         mandatory: mandatory.clone(),
         faults: faults.clone(),
+        rechecks: Mutex::default(),
     };
     Controller::new("spaces", 8, queue, Arc::new(spaces))
+}
+
+fn is_marked_departed(namespace: &NamespaceRecord) -> bool {
+    namespace.labels.contains_key(keys::DEPARTED)
 }
 
 struct Spaces {
@@ -78,6 +108,8 @@ struct Spaces {
     rbac: Rbac,
     mandatory: MandatoryInstances,
     faults: Faults,
+    /// By Space in transition, when bindings that need no change show that access has ended.
+    rechecks: Mutex<HashMap<String, Instant>>,
 }
 
 #[async_trait]
@@ -87,48 +119,99 @@ impl Reconciler for Spaces {
     }
 
     async fn reconcile(&self, name: &str) -> Result<Next, Error> {
+        let recheck = self.rechecks.lock().get(name).copied();
+        if let Some(wait) = recheck.and_then(|due| due.checked_duration_since(Instant::now())) {
+            return Ok(Next::After(wait));
+        }
+        self.rechecks.lock().remove(name);
         let namespace = self.platform.namespaces.get(name);
         let outcome = match &namespace {
-            Some(namespace) => self.converge(namespace).await,
-            None => Ok(()),
+            Some(namespace) => self.converge(namespace, recheck.is_some()).await,
+            None => Ok(Next::OnChange),
         };
         // A lost race is tried again at once, and says nothing either way.
         if !outcome.as_ref().is_err_and(Error::is_outdated) {
             let account = namespace.as_ref().and_then(|namespace| namespace.account.as_deref());
             self.faults.record(name, account, outcome.as_ref().err().map(ToString::to_string));
         }
-        outcome.map(|()| Next::OnChange)
+        outcome
     }
 
     fn end(&self) {
         self.faults.clear();
+        self.rechecks.lock().clear();
     }
 }
 
 impl Spaces {
-    async fn converge(&self, namespace: &NamespaceRecord) -> Result<(), Error> {
-        let name = &namespace.name;
+    /// `is_recheck` says that the last pass began to end someone's access, and succeeded in all that it tried.
+    async fn converge(&self, cached: &Arc<NamespaceRecord>, is_recheck: bool) -> Result<Next, Error> {
+        let (cluster, name) = (&self.platform.cluster, &cached.name);
         let existing = self.rbac.bindings.in_namespace(name);
-        let owner = match namespace
-            .account
-            .as_deref()
-            .map(|account| (account, self.platform.accounts.get(account)))
-        {
-            // Another replica may have made this Space for an Account that our cache has yet to show.
-            Some((account, None)) if !bindings::plan(None, &existing).is_empty() => {
-                self.platform.read_account(account).await?.map(Arc::new)
-            }
-            other => other.and_then(|(_, cached)| cached),
-        };
-        let owner = owner.as_deref().filter(|account| account.is_live());
-
+        let Some(tenure) = self.tenure(cached, &existing).await? else { return Ok(Next::OnChange) };
+        let owner = tenure.owner.as_deref();
         let furnishing =
             owner.map(|owner| self.mandatory.furnishing(name, owner, bindings::admit(owner, &existing)));
-        let admitted = owner.filter(|_| !furnishing.as_ref().is_some_and(Furnishing::withholds_access));
+        let is_held_up = tenure.standing == Standing::Moving
+            || furnishing.as_ref().is_some_and(Furnishing::withholds_access);
+        let admitted = owner.filter(|_| !is_held_up);
 
-        // Access comes last, but it must also go even if the metadata cannot be written.
-        let mut marked = self.converge_metadata(namespace, owner, furnishing.as_ref()).await;
-        let steps = bindings::plan(admitted, &existing);
+        // Access comes last, but it must also go even if something else cannot be written.
+        let mut steps = bindings::plan(admitted, &existing);
+        let revocations = if admitted.is_none() { std::mem::take(&mut steps) } else { Vec::new() };
+        let revoked = self.converge_bindings(&tenure.namespace, revocations, Ok(())).await;
+        let amended = match tenure.terms(admitted.is_some(), |account| self.spaces_of(account)) {
+            Some(terms)
+                if tenure.is_in_transition() || existing.iter().any(|binding| terms.affect(binding)) =>
+            {
+                leaving::amend_bindings(cluster, name, &terms).await
+            }
+            _ => Ok(false),
+        };
+        let is_over =
+            !tenure.is_in_transition() || (is_recheck && revoked.is_ok() && matches!(amended, Ok(false)));
+        if is_over && matches!(tenure.standing, Standing::Moving | Standing::Released) {
+            leaving::delete_tokens(cluster, name).await?;
+        }
+        let marked = self.converge_metadata(&tenure, is_over, furnishing.as_ref()).await;
+        self.converge_bindings(&tenure.namespace, steps, marked).await?;
+        revoked.and(amended)?;
+        if is_over {
+            return Ok(Next::OnChange);
+        }
+        self.rechecks.lock().insert(name.clone(), Instant::now() + AUTHORIZER_LAG);
+        Ok(Next::After(AUTHORIZER_LAG))
+    }
+
+    /// From the caches, or from consistent reads if access would end. `None` if the namespace has gone.
+    async fn tenure(
+        &self,
+        cached: &Arc<NamespaceRecord>,
+        bindings: &[Arc<BindingRecord>],
+    ) -> Result<Option<Tenure>, Error> {
+        let tenure = Tenure::new(cached.clone(), self.platform.live_owner(cached), bindings);
+        if !tenure.ends_access() {
+            return Ok(Some(tenure));
+        }
+        let Some(namespace) = self.platform.read_namespace(&cached.name).await? else { return Ok(None) };
+        let account = match &namespace.account {
+            Some(account) => self.platform.read_account(account).await?.filter(AccountRecord::is_live),
+            None => None,
+        };
+        Ok(Some(Tenure::new(Arc::new(namespace), account.map(Arc::new), bindings)))
+    }
+
+    fn spaces_of(&self, account: &str) -> Vec<String> {
+        self.platform.namespaces_bound_by(account).iter().map(|space| space.name.clone()).collect()
+    }
+
+    /// Takes `steps`, but gives new access only to a Space that is `marked` and prepared.
+    async fn converge_bindings(
+        &self,
+        namespace: &NamespaceRecord,
+        steps: Vec<Step<'_>>,
+        mut marked: Result<(), Error>,
+    ) -> Result<(), Error> {
         if marked.is_ok()
             && !namespace.terminating
             && steps.iter().any(|step| matches!(step, Step::Create(_)))
@@ -137,7 +220,7 @@ impl Spaces {
         }
         for step in steps {
             if !matches!(step, Step::Create(_)) || (marked.is_ok() && !namespace.terminating) {
-                step.take(&self.platform.cluster, name).await?;
+                step.take(&self.platform.cluster, &namespace.name).await?;
             }
         }
         marked
@@ -145,24 +228,18 @@ impl Spaces {
 
     async fn converge_metadata(
         &self,
-        namespace: &NamespaceRecord,
-        owner: Option<&AccountRecord>,
+        tenure: &Tenure,
+        is_over: bool,
         furnishing: Option<&Furnishing>,
     ) -> Result<(), Error> {
-        // A deleted Account's namespaces keep what it gave them: a template may hold their Pod Security level.
-        if namespace.account.is_some() && owner.is_none() {
-            return Ok(());
-        }
+        let namespace = &*tenure.namespace;
         let current = Metadata::from(namespace);
-        let mut wanted = current.clone().owned_by(owner).marked(&self.platform, &namespace.name, owner);
+        let mut wanted =
+            tenure.metadata(is_over).marked(&self.platform, &namespace.name, tenure.owner.as_deref());
         // The instances of a terminating namespace go, and that is no failure.
         if let Some(furnishing) = furnishing.filter(|_| !namespace.terminating) {
             furnishing.record_in(&mut wanted);
         }
-        // A label that names no owner, being empty or on a reserved namespace, is not Stallage's to remove.
-        wanted.labels.extend(
-            current.labels.get_key_value(keys::ACCOUNT).map(|(key, value)| (key.clone(), value.clone())),
-        );
         let outcome = self.write_metadata(namespace, &current, &wanted).await;
         // What restricts tenants must not wait on the rest: annotations may be full, or a template's label refused.
         if outcome.as_ref().is_err_and(|error| matches!(error.code(), Some(400 | 403 | 422))) {
@@ -171,6 +248,15 @@ impl Spaces {
                     break;
                 }
             }
+        }
+        if outcome.is_ok()
+            && matches!(tenure.standing, Standing::Departed(_))
+            && !is_marked_departed(namespace)
+        {
+            let NamespaceRecord { name, uid, account, .. } = namespace;
+            let reference = json!({ "apiVersion": "v1", "kind": "Namespace", "name": name, "namespace": name, "uid": uid });
+            let message = Cause::explain(name, account.as_deref(), tenant_of(namespace).unwrap_or_default());
+            record_event(&self.platform.cluster, &reference, EventType::Warning, "Departed", &message).await;
         }
         outcome
     }

@@ -15,6 +15,7 @@ use stallage_serving::{Caller, Refusal};
 use tokio::time::{sleep, timeout};
 
 use super::metadata::Metadata;
+use super::names::{RESERVED_NAME, prefix_objection};
 use super::update::tenant_objection;
 use super::view::forbidden;
 use super::{RESOURCE, SpaceView, shape};
@@ -24,16 +25,6 @@ use crate::{bindings, topic};
 
 /// How long a write waits to take effect. It has succeeded either way.
 const PATIENCE: Duration = Duration::from_secs(2);
-
-pub(super) const RESERVED_NAME: &str =
-    "default, kube-* and Stallage's own namespace cannot be Spaces: choose another name";
-
-pub(super) fn prefix_objection(account: &AccountRecord, name: &str) -> Option<String> {
-    let (account, prefix) = (&account.name, &account.spec.space.name_prefix);
-    (!name.starts_with(prefix)).then(|| {
-        format!("Spaces of account {account} must have the name prefix {prefix:?}: try {prefix}{name}")
-    })
-}
 
 impl SpaceView {
     /// With `applying`, the caller's fields are recorded as a server-side apply would record them.
@@ -53,15 +44,15 @@ impl SpaceView {
         space["metadata"]["name"] = name.as_str().into();
         let account = self.choose_account(caller, &name, &space).await?;
         let requested = Metadata::requested_by(&space);
-        let mut metadata =
-            requested.clone().with_internal_keys_of(&Metadata::default()).owned_by(account.as_ref());
+        let mut metadata = requested.clone().new_in(account.as_ref());
         // An exported Space has the labels that every Space gets, and needs no permission for those.
         let given =
             Metadata::default().owned_by(account.as_ref()).marked(&self.platform, &name, account.as_ref());
         metadata.labels.retain(|key, value| given.labels.get(key) != Some(value));
         let mut metadata = metadata.owned_by(account.as_ref());
+        let mut warnings = Vec::new();
         if let Some(account) = &account {
-            self.check_admission(caller, account, &name, &space, &metadata).await?;
+            warnings.extend(self.check_admission(caller, account, &name, &space, &metadata).await?);
         }
         metadata = metadata.marked(&self.platform, &name, account.as_ref());
         // A taken name is the better answer when the limit is reached too.
@@ -69,6 +60,10 @@ impl SpaceView {
             && self.platform.read_namespace(&name).await?.is_some()
         {
             return Err(Refusal::already_exists(&RESOURCE.group_resource(), &name));
+        }
+        // It binds administrators too, since a GitOps tool creates a tenant's Spaces with their rights.
+        if let Some(objection) = account.as_ref().and_then(|account| self.name_objection(&name, account)) {
+            warnings.push(objection.raise(&name, self.platform.installation.isolation)?);
         }
 
         let mark = random_suffix(16);
@@ -98,7 +93,7 @@ impl SpaceView {
             namespace = self.furnish_or_remove(namespace, account.as_ref()).await?;
             self.open(caller, &namespace, account.as_ref()).await?;
         }
-        let mut warnings = requested.overridden_in(&metadata);
+        warnings.extend(requested.overridden_in(&metadata));
         let role = account.as_ref().map(|account| account.spec.space.member_role().unwrap_or_default());
         if let Some(role) = role.filter(|role| !self.rbac.reveals(role, &name)) {
             warnings.push(format!("members will not see this Space: the Account's spec.space.clusterRole, {role:?}, does not let them get it"));
@@ -201,6 +196,7 @@ impl SpaceView {
         accounts
     }
 
+    /// Returns a warning, if what would be refused is let through.
     async fn check_admission(
         &self,
         caller: &Caller,
@@ -208,13 +204,15 @@ impl SpaceView {
         name: &str,
         space: &Value,
         metadata: &Metadata,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Option<String>, Refusal> {
         if let Some(why) = prefix_objection(account, name) {
             return Err(forbidden(name, why));
         }
-        match tenant_objection(account, (&Value::Null, &Metadata::default()), (space, metadata)) {
-            Some(why) if !self.is_administrator(caller, "create").await? => Err(forbidden(name, why)),
-            _ => Ok(()),
+        match tenant_objection(name, account, (&Value::Null, &Metadata::default()), (space, metadata)) {
+            Some(objection) if !self.is_administrator(caller, "create").await? => {
+                objection.raise(name, self.platform.installation.isolation).map(Some)
+            }
+            _ => Ok(None),
         }
     }
 

@@ -1,29 +1,13 @@
-//! Which labels and annotations a Space must have, and which its tenants may set.
+//! Which labels and annotations a Space must have.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use stallage_api::config::AccountSpace;
-use stallage_api::{Pattern, keys};
+use stallage_api::keys;
 use stallage_platform::{AccountRecord, NamespaceRecord, Platform, SpaceDraft};
 
-/// Keys in or under these domains change how Kubernetes or Stallage treats a namespace.
-const RESERVED_DOMAINS: [&str; 4] = ["kubernetes.io", "k8s.io", "kiosk.sh", "stallage.dev"];
-/// The bookkeeping of kubectl and Helm, which no allow-list should have to mention.
-const FREE: [&str; 7] = [
-    "kubectl.kubernetes.io/*",
-    "kubernetes.io/change-cause",
-    // kube-apiserver sets it, whatever is sent.
-    "kubernetes.io/metadata.name",
-    "applyset.kubernetes.io/part-of",
-    "app.kubernetes.io/managed-by",
-    "meta.helm.sh/*",
-    "helm.sh/*",
-];
-
-/// Kubernetes takes twice this. The rest is room for the Account's own.
-const MAX_ANNOTATIONS_KIB: usize = 128;
+use crate::leaving::{Cause, People};
 
 type Entries = BTreeMap<String, String>;
 
@@ -114,8 +98,43 @@ impl Metadata {
             self.labels.insert(keys::SUSPENDED.into(), "true".into());
         }
         self.labels.insert(keys::ACCOUNT.into(), account.name.clone());
-        self.labels.insert(keys::LAST_ACCOUNT.into(), account.name.clone());
         self
+    }
+
+    /// This once no earlier Account has access: it remembers `owner`, its people, and those who are `leaving`.
+    pub(super) fn settled_in(mut self, owner: &AccountRecord, leaving: &People) -> Self {
+        self.labels.retain(|key, _| key != keys::DEPARTED && key != keys::DEPARTURE_CAUSE);
+        self.labels.insert(keys::LAST_ACCOUNT.into(), owner.name.clone());
+        People::of(owner).record_in(&mut self.annotations, leaving);
+        self
+    }
+
+    /// This as a new Space of `owner`, or a new namespace of nobody, must have it.
+    pub(super) fn new_in(self, owner: Option<&AccountRecord>) -> Self {
+        let owned = self.with_internal_keys_of(&Self::default()).owned_by(owner);
+        match owner {
+            Some(owner) => owned.settled_in(owner, &People::default()),
+            None => owned,
+        }
+    }
+
+    pub(super) fn departed(mut self, account: &str, cause: Cause) -> Self {
+        let labels = [
+            (keys::LAST_ACCOUNT, account),
+            (keys::DEPARTED, "true"),
+            (keys::DEPARTURE_CAUSE, cause.as_str()),
+        ];
+        self.labels.extend(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        self
+    }
+
+    /// This without anything that tenancy has put there.
+    pub(super) fn released(mut self) -> Self {
+        self.labels.retain(|key, _| {
+            ![keys::LAST_ACCOUNT, keys::DEPARTED, keys::DEPARTURE_CAUSE].contains(&key.as_str())
+        });
+        self.annotations.retain(|key, _| key != keys::PEOPLE && key != keys::LEAVING);
+        self.owned_by(None)
     }
 
     /// Marks a Space that is becoming `owner`'s as not usable yet, if `owner` has mandatory instances.
@@ -164,73 +183,6 @@ impl Metadata {
         let annotations = self.annotations.keys().filter(|key| outcome.annotations.contains_key(*key));
         labels.chain(annotations).map(|key| format!("{key} is decided by the Account, so it stays")).collect()
     }
-
-    /// Why a tenant may not change `self` into `new`. Keys that stay as they are need no permission.
-    pub(super) fn objection_to(&self, new: &Self, rules: &AccountSpace) -> Option<String> {
-        let size = |metadata: &Self| {
-            metadata.annotations.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>()
-        };
-        if size(new) > size(self).max(MAX_ANNOTATIONS_KIB << 10) {
-            return Some(format!(
-                "the annotations of a Space may take {MAX_ANNOTATIONS_KIB} KiB: keep large values in a ConfigMap"
-            ));
-        }
-        let template = &rules.space_template.metadata;
-        let maps = [
-            ("label", "allowedLabels", &self.labels, &new.labels, &template.labels, &rules.allowed_labels),
-            (
-                "annotation",
-                "allowedAnnotations",
-                &self.annotations,
-                &new.annotations,
-                &template.annotations,
-                &rules.allowed_annotations,
-            ),
-        ];
-        maps.into_iter().find_map(|(noun, list, old, new, template, allowed)| {
-            let keys: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
-            let mut changed = keys.into_iter().filter(|key| old.get(*key) != new.get(*key));
-            let key = changed.find(|key| {
-                !keys::is_internal(key)
-                    && !template.contains_key(*key)
-                    && !is_allowed(key, allowed.as_deref())
-            })?;
-            let cause = match (reserved_domain(key), allowed.as_deref()) {
-                (Some(_), _) => "is reserved".to_owned(),
-                (None, Some([]) | None) => format!("is not allowed, like any other {noun}"),
-                (None, Some(patterns)) => {
-                    format!(
-                        "is not among those allowed ({})",
-                        patterns.iter().map(Pattern::as_str).collect::<Vec<_>>().join(", ")
-                    )
-                }
-            };
-            Some(format!(
-                "{noun} {key:?} {cause}: ask an administrator to add it to the Account's spec.space.{list}"
-            ))
-        })
-    }
-}
-
-fn is_allowed(key: &str, allowed: Option<&[Pattern]>) -> bool {
-    if FREE.iter().any(|free| Pattern::from(*free).matches(key)) {
-        return true;
-    }
-    let mut matching = allowed.into_iter().flatten().filter(|pattern| pattern.matches(key));
-    match reserved_domain(key) {
-        // A bare `*` is no decision to hand over Pod Security or node selection.
-        Some(domain) => matching.any(|pattern| pattern.as_str().contains(domain)),
-        None => allowed.is_none() || matching.next().is_some(),
-    }
-}
-
-fn reserved_domain(key: &str) -> Option<&'static str> {
-    // Annotation keys are valid in any case.
-    let prefix = key.split_once('/')?.0.to_ascii_lowercase();
-    let is_under = |domain: &&str| {
-        prefix.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
-    };
-    RESERVED_DOMAINS.into_iter().find(is_under)
 }
 
 #[cfg(test)]
@@ -249,41 +201,6 @@ mod tests {
     }
 
     #[test]
-    fn allow_lists_and_reserved_domains() {
-        const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
-        for (key, allowed, expected) in [
-            ("team", None, true),
-            ("team", Some(vec![]), false),
-            ("app.example.com/x", Some(vec!["app.example.com/*"]), true),
-            ("other.example.com/x", Some(vec!["app.example.com/*"]), false),
-            (ENFORCE, None, false),
-            (ENFORCE, Some(vec!["*"]), false),
-            (ENFORCE, Some(vec!["pod-security.kubernetes.io/*"]), true),
-            ("KIOSK.sh/x", None, false),
-            ("notk8s.io/x", None, true),
-            ("app.kubernetes.io/managed-by", Some(vec![]), true),
-        ] {
-            let patterns = allowed.map(|list| list.into_iter().map(Pattern::from).collect::<Vec<_>>());
-            assert_eq!(is_allowed(key, patterns.as_deref()), expected, "{key} {patterns:?}");
-        }
-    }
-
-    #[test]
-    fn only_changed_keys_are_judged_and_removal_is_a_change() {
-        let rules = AccountSpace::default();
-        let old = labelled(&json!({ "k8s.io/set-by-admin": "x" }));
-        assert_eq!(
-            old.objection_to(&labelled(&json!({ "k8s.io/set-by-admin": "x", "team": "a" })), &rules),
-            None
-        );
-        assert!(
-            old.objection_to(&Metadata::default(), &rules)
-                .unwrap()
-                .starts_with(r#"label "k8s.io/set-by-admin" is reserved"#)
-        );
-    }
-
-    #[test]
     fn a_change_of_owner_withdraws_the_old_template_and_keeps_the_rest() {
         let template = |labels| json!({ "space": { "spaceTemplate": { "metadata": { "labels": labels } } } });
         let (blue, red) = (
@@ -293,10 +210,7 @@ mod tests {
         let own = labelled(&json!({ "mine": "1", "tier": "platinum" }));
 
         let in_blue = own.clone().owned_by(Some(&blue));
-        assert_eq!(
-            json!(in_blue.labels),
-            json!({ "mine": "1", "tier": "gold", keys::ACCOUNT: "blue", keys::LAST_ACCOUNT: "blue" })
-        );
+        assert_eq!(json!(in_blue.labels), json!({ "mine": "1", "tier": "gold", keys::ACCOUNT: "blue" }));
         assert_eq!(
             own.overridden_in(&in_blue),
             ["label tier is decided by the Account, so your value is ignored"]
@@ -304,12 +218,8 @@ mod tests {
         assert_eq!(in_blue.clone().owned_by(Some(&blue)), in_blue);
 
         let in_red = in_blue.owned_by(Some(&red));
-        assert_eq!(
-            in_red,
-            labelled(
-                &json!({ "mine": "1", keys::ACCOUNT: "red", keys::LAST_ACCOUNT: "red", keys::SUSPENDED: "true" })
-            )
-        );
-        assert_eq!(in_red.owned_by(None), labelled(&json!({ "mine": "1", keys::LAST_ACCOUNT: "red" })));
+        assert_eq!(in_red, labelled(&json!({ "mine": "1", keys::ACCOUNT: "red", keys::SUSPENDED: "true" })));
+        let departed = in_red.settled_in(&red, &People::default()).departed("red", Cause::LabelRemoved);
+        assert_eq!(departed.released(), labelled(&json!({ "mine": "1" })));
     }
 }

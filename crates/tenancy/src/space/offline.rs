@@ -7,9 +7,11 @@ use stallage_api::{FieldError, Syntax};
 use stallage_platform::AccountRecord;
 use stallage_platform::install::Installation;
 
-use super::create::{RESERVED_NAME, prefix_objection};
 use super::metadata::Metadata;
+use super::names::{RESERVED_NAME, account_objection, add_on_objection, prefix_objection};
+use super::objection::Objection;
 use super::update::tenant_objection;
+use crate::Settings;
 
 /// What creating a Space would come to.
 pub struct Preview {
@@ -29,18 +31,31 @@ pub fn preview(
     installation: &Installation,
 ) -> Preview {
     let requested = Metadata::requested_by(space);
-    let metadata = requested.clone().with_internal_keys_of(&Metadata::default()).owned_by(owner);
+    let metadata = requested.clone().new_in(owner);
     let unfit = installation
         .reserves(name)
         .then(|| RESERVED_NAME.to_owned())
         .or_else(|| prefix_objection(owner?, name))
         .map(|why| FieldError::new("metadata.name", why));
     let mut warnings = requested.overridden_in(&metadata);
-    warnings.extend(
-        owner.and_then(|owner| {
-            tenant_objection(owner, (&Value::Null, &Metadata::default()), (space, &metadata))
-        }),
-    );
+    warnings.extend(owner.and_then(|owner| {
+        tenant_objection(name, owner, (&Value::Null, &Metadata::default()), (space, &metadata))
+            .map(Objection::into_reason)
+    }));
     let Metadata { labels, annotations } = metadata;
     Preview { labels, annotations, fault: Syntax::DnsLabel.check("metadata.name", name).or(unfit), warnings }
+}
+
+/// Why `name` belongs to another of `accounts`, so that `owner` could not create a Space of that name.
+pub fn name_fault<'a>(
+    name: &str,
+    owner: &AccountRecord,
+    accounts: impl Iterator<Item = &'a AccountRecord>,
+) -> Option<String> {
+    account_objection(name, owner, accounts)
+}
+
+/// Why no Space may have `name`, unless an installation reserves other names than the default ones.
+pub fn name_warning(name: &str) -> Option<String> {
+    add_on_objection(name, &Settings::reserving(None).reserved_names)
 }

@@ -2,17 +2,24 @@
 
 use serde_json::{Map, Value, json};
 use stallage_api::keys;
-use stallage_platform::json::items;
+use stallage_platform::json::{items, name, text};
 use stallage_platform::{NamespaceRecord, Revision};
 use stallage_serving::Refusal;
 use stallage_serving::rest::Selection;
 
 use super::RESOURCE;
 use super::metadata::Metadata;
+use crate::leaving::Cause;
 use crate::visibility::Listed;
 
-const HIDDEN_ANNOTATIONS: [&str; 4] =
-    [keys::RESERVATION, keys::TEMPLATE_KEYS, keys::TEMPLATE_FAILURE, keys::PROTECTED_SCALE];
+const HIDDEN_ANNOTATIONS: [&str; 6] = [
+    keys::PEOPLE,
+    keys::LEAVING,
+    keys::RESERVATION,
+    keys::TEMPLATE_KEYS,
+    keys::TEMPLATE_FAILURE,
+    keys::PROTECTED_SCALE,
+];
 
 impl Listed for NamespaceRecord {
     fn revision(&self) -> Revision {
@@ -37,6 +44,9 @@ impl Listed for NamespaceRecord {
         let status = status(&namespace);
         let mut metadata = namespace["metadata"].take();
         remove(&mut metadata, "labels", &[keys::ACCOUNT]);
+        if self.last_account == self.account {
+            remove(&mut metadata, "labels", &[keys::LAST_ACCOUNT]);
+        }
         remove(&mut metadata, "annotations", &HIDDEN_ANNOTATIONS);
         managed_fields(&mut metadata).for_each(entry_to_space);
         let mut spec = if namespace["spec"].is_object() { namespace["spec"].take() } else { json!({}) };
@@ -53,7 +63,20 @@ fn status(namespace: &Value) -> Value {
     if deleted.is_null() {
         let (annotations, created) =
             (&namespace["metadata"]["annotations"], &namespace["metadata"]["creationTimestamp"]);
+        let label = |key: &str| Some(text(&namespace["metadata"]["labels"][key])).filter(|it| !it.is_empty());
+        let (account, last_account) = (label(keys::ACCOUNT), label(keys::LAST_ACCOUNT));
+        let has_departed = label(keys::DEPARTED).is_some() || (account.is_none() && last_account.is_some());
         let ready = match annotations[keys::TEMPLATE_FAILURE].as_str() {
+            _ if has_departed => {
+                let message = Cause::explain(name(namespace), account, last_account.unwrap_or_default());
+                condition("False", "Departed", &message, created)
+            }
+            _ if last_account.is_some() && account != last_account => condition(
+                "False",
+                "Moving",
+                "access waits until that of the former Account has ended",
+                created,
+            ),
             Some(cause) => condition("False", "TemplateFailed", cause, created),
             None if annotations[keys::INITIALIZING].is_string() => {
                 condition("False", "Initializing", "access waits for the mandatory templates", created)

@@ -1,5 +1,7 @@
 //! Changing a Space's metadata, or its owner.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::Value;
 use stallage_api::keys;
@@ -9,26 +11,28 @@ use stallage_serving::{Caller, Refusal};
 
 use super::create::no_account;
 use super::metadata::Metadata;
+use super::objection::Objection;
 use super::view::forbidden;
-use super::{RESOURCE, SpaceView, shape};
+use super::{RESOURCE, SpaceView, allow_list, shape};
 use crate::limit::Arrival;
 use crate::topic;
 use crate::visibility::Listed;
 
+/// How long a move waits for the leader to end the former owner's access. It covers a change of leader.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(25);
+
 /// A Space or Namespace, with the labels and annotations that are stored for it.
 type Version<'a> = (&'a Value, &'a Metadata);
 
-/// Why a tenant of `account` may not make this change.
+/// Why a tenant of `account` may not make this change to Space `name`.
 pub(super) fn tenant_objection(
+    name: &str,
     account: &AccountRecord,
     old: Version<'_>,
     new: Version<'_>,
-) -> Option<String> {
+) -> Option<Objection> {
     if account.spec.suspended {
-        return Some(format!(
-            "account {} is suspended: ask an administrator to lift spec.suspended",
-            account.name
-        ));
+        return Some(Objection::Always(suspension_of(account)));
     }
     // An owner reference lets the garbage collector delete the namespace, and a finalizer keeps it for ever.
     let list =
@@ -36,11 +40,15 @@ pub(super) fn tenant_objection(
     if let Some(field) =
         ["ownerReferences", "finalizers"].into_iter().find(|field| list(old.0, field) != list(new.0, field))
     {
-        return Some(format!(
+        return Some(Objection::Always(format!(
             "only an administrator can change metadata.{field} of a Space: leave it as it is"
-        ));
+        )));
     }
-    old.1.objection_to(new.1, &account.spec.space)
+    allow_list::objection(name, old.1, new.1, &account.spec.space)
+}
+
+pub(super) fn suspension_of(account: &AccountRecord) -> String {
+    format!("account {} is suspended: ask an administrator to lift spec.suspended", account.name)
 }
 
 /// A change that the caller is known to have some right to make.
@@ -76,7 +84,8 @@ impl SpaceView {
         let mut revising = self.begin(caller, &current, &space).await?;
         let removed = Metadata::requested_by(shown).without(&Metadata::requested_by(&space));
         revising.warnings.extend(removed.kept_in(&revising.metadata));
-        self.judge(&revising, (&space, &revising.metadata)).await?;
+        let warning = self.judge(&revising, (&space, &revising.metadata)).await?;
+        revising.warnings.extend(warning);
 
         let mut namespace = shape::namespace(&space, &revising.metadata);
         let mut stored = current.to_json();
@@ -93,7 +102,7 @@ impl SpaceView {
         mut space: Value,
         options: &WriteOptions,
     ) -> Result<Written, Refusal> {
-        let revising = self.begin(caller, current, &space).await?;
+        let mut revising = self.begin(caller, current, &space).await?;
         let version = &mut space["metadata"]["resourceVersion"];
         if !version.is_null() && *version != *current.revision.to_string() {
             return Err(Refusal::conflict(&RESOURCE.group_resource(), &current.name));
@@ -104,7 +113,8 @@ impl SpaceView {
         let configuration = shape::namespace(&space, &revising.metadata);
         let apply = || self.platform.cluster.apply(&path::of::<Namespace>(&current.name), &configuration);
         let outcome = self.write(apply().on_behalf(options).dry_run(true)).await?;
-        self.judge(&revising, (&outcome.to_json(), &Metadata::from(&outcome))).await?;
+        let warning = self.judge(&revising, (&outcome.to_json(), &Metadata::from(&outcome))).await?;
+        revising.warnings.extend(warning);
         self.commit(revising, apply(), options).await
     }
 
@@ -148,8 +158,15 @@ impl SpaceView {
 
         let requested = Metadata::requested_by(space);
         let mut metadata = requested.clone().with_internal_keys_of(&current.into());
-        if moves || owner.is_some() {
+        if owner.is_some() {
             metadata = metadata.owned_by(owner.as_ref());
+        } else if moves {
+            metadata.labels.remove(keys::ACCOUNT);
+        } else if requested.labels.contains_key(keys::DEPARTURE_CAUSE)
+            && !requested.labels.contains_key(keys::DEPARTED)
+        {
+            // It is a release only if the request keeps the other label, as `kubectl label` does and a manifest does not.
+            metadata.labels.remove(keys::DEPARTED);
         }
         if moves && owner.is_some() {
             metadata.annotations.insert(keys::RESERVATION.into(), random_suffix(16));
@@ -160,21 +177,25 @@ impl SpaceView {
         Ok(Revising { caller, current, owner, moves, metadata, warnings })
     }
 
-    async fn judge(&self, revising: &Revising<'_>, new: Version<'_>) -> Result<(), Refusal> {
+    /// Returns a warning, if what would be refused is let through.
+    async fn judge(&self, revising: &Revising<'_>, new: Version<'_>) -> Result<Option<String>, Refusal> {
         let Revising { caller, current, owner, .. } = revising;
         let objection = match owner {
             Some(owner) => tenant_objection(
+                &current.name,
                 owner,
                 (&current.to_json(), &Metadata::from(*current).owned_by(Some(owner))),
                 new,
             ),
-            None => Some(
+            None => Some(Objection::Always(
                 "it belongs to no Account that exists, so only an administrator can change it here".into(),
-            ),
+            )),
         };
         match objection {
-            Some(why) if !self.may_edit_all(caller).await? => Err(forbidden(&current.name, why)),
-            _ => Ok(()),
+            Some(objection) if !self.may_edit_all(caller).await? => {
+                objection.raise(&current.name, self.platform.installation.isolation).map(Some)
+            }
+            _ => Ok(None),
         }
     }
 
@@ -196,7 +217,7 @@ impl SpaceView {
             _ => write.await?,
         };
         if moves && !options.dry_run && !namespace.terminating {
-            namespace = self.furnish(namespace, owner.as_ref()).await.map_err(|cause| {
+            namespace = self.hand_over(namespace, owner.as_ref()).await.map_err(|cause| {
                 Refusal::internal(format!(
                     "Space {} has moved, but access to it waits: {cause}",
                     current.name
@@ -207,6 +228,35 @@ impl SpaceView {
             self.platform.replicas.propagate(&[(topic::NAMESPACES, namespace.revision)]).await;
         }
         Ok(Written { object: namespace.render(), created: false, warnings })
+    }
+
+    /// Waits until the leader has ended the former owner's access to a Space that has moved, and it is furnished.
+    async fn hand_over(
+        &self,
+        moved: NamespaceRecord,
+        owner: Option<&AccountRecord>,
+    ) -> Result<NamespaceRecord, String> {
+        let Some(account) = owner else { return Ok(moved) };
+        let namespaces = &self.platform.namespaces;
+        let is_settled = |_: &u64| {
+            namespaces.get(&moved.name).is_some_and(|now| {
+                now.revision >= moved.revision
+                    && now.last_account.as_ref() == Some(&account.name)
+                    && !now.labels.contains_key(keys::DEPARTED)
+            })
+        };
+        if tokio::time::timeout(HANDOVER_PATIENCE, namespaces.positions().wait_for(is_settled)).await.is_err()
+        {
+            return Err(
+                "the former owner's access has not ended yet. The Account's status says what holds that up"
+                    .into(),
+            );
+        }
+        let settled = self.platform.read_namespace(&moved.name).await.map_err(|error| error.to_string())?;
+        match settled.filter(|now| now.uid == moved.uid && now.account == moved.account) {
+            Some(settled) => self.furnish(settled, owner).await,
+            None => Err("it has been deleted or moved again".into()),
+        }
     }
 
     async fn may_edit_all(&self, caller: &Caller) -> Result<bool, Refusal> {

@@ -7,21 +7,24 @@ use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::DeleteOptions;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use stallage_api::config::AccountSpace;
 use stallage_platform::{Call, Error, NamespaceRecord, Permission, Platform, path};
 use stallage_serving::rest::{
     ListQuery, Page, Resource, View, WatchQuery, WatchStream, WriteOptions, Written,
 };
 use stallage_serving::{Caller, Refusal};
 
+use super::update::suspension_of;
 use super::{MandatoryInstances, RESOURCE, shape};
 use crate::rbac::Rbac;
-use crate::topic;
 use crate::visibility::{Index, Listed};
+use crate::{Settings, topic};
 
 pub(crate) struct SpaceView {
     pub(super) platform: Arc<Platform>,
     pub(super) rbac: Rbac,
     pub(super) mandatory: MandatoryInstances,
+    pub(super) settings: Settings,
     index: Arc<Index<NamespaceRecord>>,
 }
 
@@ -35,8 +38,9 @@ impl SpaceView {
         rbac: &Rbac,
         mandatory: &MandatoryInstances,
         index: Arc<Index<NamespaceRecord>>,
+        settings: Settings,
     ) -> Self {
-        Self { platform: platform.clone(), rbac: rbac.clone(), mandatory: mandatory.clone(), index }
+        Self { platform: platform.clone(), rbac: rbac.clone(), mandatory: mandatory.clone(), settings, index }
     }
 
     /// A consistent read. To the caller, a Space that it may not see is one that does not exist.
@@ -58,6 +62,44 @@ impl SpaceView {
     fn is_member(&self, caller: &Caller, namespace: &NamespaceRecord) -> bool {
         let account = namespace.account.as_deref().and_then(|account| self.platform.accounts.get(account));
         account.is_some_and(|account| account.is_live() && account.has_member(caller))
+    }
+
+    /// Why `caller` may not delete `namespace`, by its Account as it is now.
+    async fn deletion_objection(
+        &self,
+        caller: &Caller,
+        namespace: &NamespaceRecord,
+    ) -> Result<Option<String>, Refusal> {
+        let name = &namespace.name;
+        if self.is_administrator(caller, "delete").await? {
+            return Ok(None);
+        }
+        let owner = match &namespace.account {
+            Some(account) => self.read_account(name, account).await?,
+            None => None,
+        };
+        if let Some(owner) = owner.as_ref().filter(|owner| owner.spec.suspended) {
+            return Ok(Some(suspension_of(owner)));
+        }
+        // Kubernetes' own role lacks the right, since it is not meant for those who create namespaces.
+        let has_default_role = owner.as_ref().is_some_and(|owner| {
+            owner.has_member(caller) && owner.spec.space.member_role() == Some(AccountSpace::DEFAULT_ROLE)
+        });
+        let has_left = owner.is_none() && namespace.bound_by().is_some();
+        if has_default_role
+            || (!has_left && self.allows(caller, Permission::on_namespace("delete", name)).await?)
+        {
+            return Ok(None);
+        }
+        Ok(Some(if has_left {
+            "the Space has departed, so only an administrator can delete it here".into()
+        } else {
+            format!(
+                "User {:?} cannot delete its namespace: members can if the Account's spec.space.clusterRole is unset, \
+                 admin or kiosk-space-admin",
+                caller.name
+            )
+        }))
     }
 
     pub(super) async fn allows(&self, caller: &Caller, permission: Permission<'_>) -> Result<bool, Error> {
@@ -129,16 +171,9 @@ impl View for SpaceView {
 
     async fn delete(&self, caller: &Caller, name: &str, options: &DeleteOptions) -> Result<Value, Refusal> {
         let namespace = self.require(caller, name).await?;
-        let already_going = namespace.terminating && self.is_member(caller, &namespace);
-        if !self.allows(caller, Permission::on_namespace("delete", name)).await? {
-            if already_going {
-                return Ok(namespace.render());
-            }
-            let why = format!(
-                "User {:?} cannot delete its namespace: members can if the Account's spec.space.clusterRole is kiosk-space-admin",
-                caller.name
-            );
-            return Err(forbidden(name, why));
+        if let Some(why) = self.deletion_objection(caller, &namespace).await? {
+            let already_going = namespace.terminating && self.is_member(caller, &namespace);
+            return if already_going { Ok(namespace.render()) } else { Err(forbidden(name, why)) };
         }
         // The checks above were about this namespace, and not a successor of the same name.
         let mut options = options.clone();

@@ -1,8 +1,8 @@
 //! What users see of a quota.
 
 use serde_json::{Value, json};
+use stallage_testkit::Run;
 use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, STORED_ACCOUNTS, named, pod};
-use stallage_testkit::{Run, eventually};
 
 use super::{QUOTAS, Team, condition, quota, within};
 use crate::shared;
@@ -80,12 +80,17 @@ async fn usage_comes_and_goes_with_a_namespace() {
     team.uses("pods", "1").await;
     team.create_pod(0, "own").await.refused(403, "exceeded quota");
     label(Value::Null).await;
+    let path = format!("{NAMESPACES}/{namespace}");
+    admin.wait_for(&path, |it| it["metadata"]["labels"]["stallage.dev/departed"].is_string()).await;
+    team.create_pod(0, "own").await.refused(403, "exceeded quota");
+    admin.post(&within(namespace, "pods"), &pod("more")).await.refused(403, "exceeded quota");
+    admin.merge(&path, &json!({ "metadata": { "labels": { "stallage.dev/departed": null } } })).await.ok();
     team.uses("pods", "0").await;
     team.create_pod(0, "own").await.ok();
 }
 
 #[tokio::test]
-async fn a_quota_binds_while_its_account_exists_and_says_when_it_does_not() {
+async fn a_quota_says_when_its_account_does_not_exist_and_binds_its_departed_spaces() {
     let (admin, path) = (shared().admin().await, format!("{QUOTAS}/quota-absent"));
     let is_orphan = |quota: &Value| condition(quota, "Ready")["reason"] == "AccountNotFound";
     admin.post(QUOTAS, &quota("quota-absent", "quota-absent", &json!({ "hard": { "pods": 0 } }))).await.ok();
@@ -97,9 +102,12 @@ async fn a_quota_binds_while_its_account_exists_and_says_when_it_does_not() {
     team.create_pod(0, "a").await.refused(403, "limited: pods=0");
 
     admin.delete(&format!("{STORED_ACCOUNTS}/quota-absent")).await.ok();
-    admin.wait_for(&path, is_orphan).await;
-    eventually("the namespace is free", async || admin.post(&team.path(0, "pods"), &pod("a")).await.is_ok())
-        .await;
+    let orphan = admin.wait_for(&path, is_orphan).await;
+    assert!(
+        condition(&orphan, "Ready")["message"].to_string().contains("binds in its departed Spaces"),
+        "{orphan}"
+    );
+    admin.post(&team.path(0, "pods"), &pod("a")).await.refused(403, "limited: pods=0");
 }
 
 #[tokio::test]

@@ -1,0 +1,134 @@
+//! Leaving ends access: when a person leaves an Account, and when a Space does.
+//!
+//! - `standing` decides whether a namespace is owned, moving, departed, released or unowned.
+//! - `people` is a Space's record of its members and guests, by which a removal shows.
+//! - `withdrawal` decides which subjects a tenant's RoleBinding loses, and which it gets back.
+//! - `guards` keep those who are leaving from binding themselves again.
+//! - This module makes the writes, for the Space controller.
+
+mod guards;
+mod people;
+mod standing;
+mod withdrawal;
+
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::rbac::v1::{RoleBinding, Subject};
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+use stallage_api::keys;
+use stallage_platform::status::{EventType, record_event};
+use stallage_platform::watch::{self, Event, Source};
+use stallage_platform::{Cluster, Error, path};
+
+pub(crate) use self::guards::guards;
+pub(crate) use self::people::People;
+pub(crate) use self::standing::{Cause, Standing, tenant_of};
+use self::withdrawal::Amendment;
+pub(crate) use self::withdrawal::{Loss, Terms, Withdrawn};
+use crate::rbac::BindingRecord;
+
+/// How many subjects an Event names.
+const MAX_NAMED: usize = 10;
+
+/// Holds every RoleBinding in `namespace` to `terms`, from a consistent list. Returns whether any had to change.
+pub(crate) async fn amend_bindings(cluster: &Cluster, namespace: &str, terms: &Terms) -> Result<bool, Error> {
+    let mut due = Vec::new();
+    let mut note = |event: Event<'_>| {
+        if let Event::Put(_, object) = event
+            && BindingRecord::parse(object).is_ok_and(|binding| terms.affect(&binding))
+        {
+            due.push(serde_json::from_str::<RoleBinding>(object.get()));
+        }
+    };
+    watch::list(cluster, &Source::new(path::within::<RoleBinding>(namespace)), &mut note).await?;
+    // One binding that cannot be written must not keep a subject in the others.
+    let mut outcome = Ok(!due.is_empty());
+    for binding in due {
+        let binding = binding?;
+        if let Err(error) = amend(cluster, namespace, &binding, &terms.amend(&binding)).await {
+            outcome = Err(error);
+        }
+    }
+    outcome
+}
+
+async fn amend(
+    cluster: &Cluster,
+    namespace: &str,
+    binding: &RoleBinding,
+    amendment: &Amendment,
+) -> Result<(), Error> {
+    let Amendment { subjects, record, withdrawn, restored } = amendment;
+    let path = path::item(&path::within::<RoleBinding>(namespace), &binding.name_any());
+    // A withdrawal names no version, or a tenant who kept writing the binding would keep it from landing.
+    let mut metadata = json!({ "uid": binding.uid() });
+    if withdrawn.is_empty() {
+        metadata["resourceVersion"] = json!(binding.resource_version());
+    }
+    let write = |record: Option<String>| {
+        let mut patch = json!({ "metadata": metadata, "subjects": subjects });
+        patch["metadata"]["annotations"] = json!({ keys::WITHDRAWN: record });
+        cluster.merge(&path, &patch).metadata_only().run()
+    };
+    match write((!record.is_empty()).then(|| json!(record).to_string())).await {
+        // A binding that has no room for the record loses its subjects all the same.
+        Err(error) if is_too_large(&error) => write(None).await?,
+        outcome => outcome?,
+    }
+
+    let reference = json!(binding.object_ref(&()));
+    if !withdrawn.is_empty() {
+        let message = format!(
+            "withdrew {}: access ends when a person or a Space leaves its Account. The annotation {} has what comes \
+             back on their return",
+            named(withdrawn),
+            keys::WITHDRAWN
+        );
+        record_event(cluster, &reference, EventType::Warning, "SubjectsWithdrawn", &message).await;
+    }
+    if !restored.is_empty() {
+        let message = format!("restored {}", named(restored));
+        record_event(cluster, &reference, EventType::Normal, "SubjectsRestored", &message).await;
+    }
+    Ok(())
+}
+
+/// Annotations have a limit of their own. The whole object meets kube-apiserver's, or that of etcd or its client.
+fn is_too_large(error: &Error) -> bool {
+    let message = error.to_string();
+    error.code() == Some(413)
+        || ["annotations: Too long", "request is too large", "larger than max"]
+            .iter()
+            .any(|words| message.contains(words))
+}
+
+fn named(subjects: &[Subject]) -> String {
+    let name = |Subject { kind, name, namespace, .. }: &Subject| match namespace {
+        Some(namespace) => format!("{kind} {namespace}/{name}"),
+        None => format!("{kind} {name}"),
+    };
+    let mut names: Vec<String> = subjects.iter().take(MAX_NAMED).map(name).collect();
+    names.extend((subjects.len() > MAX_NAMED).then(|| format!("{} more", subjects.len() - MAX_NAMED)));
+    names.join(", ")
+}
+
+/// Deletes the Secrets that hold long-lived ServiceAccount tokens, which revokes every copy of those.
+pub(crate) async fn delete_tokens(cluster: &Cluster, namespace: &str) -> Result<(), Error> {
+    let collection = path::within::<Secret>(namespace);
+    let field_selector = "type=kubernetes.io/service-account-token".into();
+    let source = Source { field_selector, ..Source::new(collection.clone()).metadata_only() };
+    let mut tokens = Vec::new();
+    let mut note = |event: Event<'_>| {
+        if let Event::Put(identity, _) = event {
+            tokens.push(identity);
+        }
+    };
+    watch::list(cluster, &source, &mut note).await?;
+    for token in tokens {
+        cluster.delete_exactly(&path::item(&collection, &token.name), &token.uid).await?;
+        let reference = json!({ "apiVersion": "v1", "kind": "Secret", "namespace": namespace, "name": token.name, "uid": token.uid });
+        let message = "deleted, since the former Account may have a copy of the token: create the Secret again for a new one";
+        record_event(cluster, &reference, EventType::Warning, "TokenRevoked", message).await;
+    }
+    Ok(())
+}

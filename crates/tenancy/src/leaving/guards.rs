@@ -1,0 +1,112 @@
+//! The guards that keep a withdrawal from being outrun, undone or forged.
+
+use serde_json::{Value, json};
+use stallage_api::keys::{ACCOUNT, DEPARTED, DEPARTURE_CAUSE, LAST_ACCOUNT, LEAVING, PROTECTED, WITHDRAWN};
+use stallage_platform::install::Guard;
+
+pub(crate) fn guards() -> [Guard; 3] {
+    [leaving(), withdrawn(), last_account()]
+}
+
+/// CEL for a label or an annotation of `object`, which is empty if it has none.
+fn entry(object: &str, map: &str, key: &str) -> String {
+    format!("{object}.metadata.?{map}[?'{key}'].orValue('')")
+}
+
+fn binding_writes() -> Value {
+    json!({
+        "apiGroups": ["rbac.authorization.k8s.io"], "resources": ["rolebindings"],
+        "operations": ["CREATE", "UPDATE"], "scope": "Namespaced",
+    })
+}
+
+/// The variable with the subjects that a write adds to a binding.
+fn added() -> (&'static str, String) {
+    let added = "dyn(object).?subjects.orValue([])\
+        .filter(subject, oldObject == null || !(subject in dyn(oldObject).?subjects.orValue([])))";
+    ("added", added.into())
+}
+
+/// Without it, someone who makes bindings faster than Stallage withdraws them would keep access.
+fn leaving() -> Guard {
+    let label = |key| entry("namespaceObject", "labels", key);
+    let [departed, cause, account, last] = [DEPARTED, DEPARTURE_CAUSE, ACCOUNT, LAST_ACCOUNT].map(label);
+    // As `Principal` writes them.
+    let people = "variables.added.map(subject, subject.kind == 'Group' ? 'group ' + subject.name \
+        : subject.kind == 'User' ? 'user ' + subject.name \
+        : 'user system:serviceaccount:' + subject.?namespace.orValue(request.namespace) + ':' + subject.name)";
+    Guard {
+        name: "stallage-leaving",
+        rule: binding_writes(),
+        object_label: None,
+        namespace_label: None,
+        variables: vec![
+            added(),
+            ("people", people.into()),
+            ("hasLeft", format!("{cause} != '' || !({last} in ['', {account}])")),
+            // In a departed Space, Stallage itself withdraws the ServiceAccounts of other Accounts.
+            (
+                "spared",
+                format!("{departed} != '' && {account} in ['', {last}] ? '' : request.namespace + ':'"),
+            ),
+            ("leaving", entry("namespaceObject", "annotations", LEAVING)),
+        ],
+        allowed: "(!variables.hasLeft && variables.leaving == '') || variables.clusterWide \
+            || variables.people.all(person, variables.hasLeft \
+                ? person.startsWith('user system:serviceaccount:' + variables.spared) \
+                    || (person != 'group system:serviceaccounts' \
+                        && (person + ':').startsWith('group system:serviceaccounts:' + variables.spared)) \
+                : !(person in variables.leaving.split('\\n')))",
+        message: "a subject of this binding, or the Space, has left the Account: remove the subject, \
+            or ask an administrator to bind it with the label stallage.dev/protected",
+    }
+}
+
+/// Anyone may drop the record. While it stands, not even an administrator's GitOps tool puts a subject back.
+fn withdrawn() -> Guard {
+    let record = |object| entry(object, "annotations", WITHDRAWN);
+    let returns = r#"variables.added.exists(subject, variables.record.contains('"kind":"' + subject.kind + '","name":"' + subject.name
+        + (has(subject.namespace) ? '","namespace":"' + subject.namespace : '') + '"}'))"#;
+    Guard {
+        name: "stallage-withdrawn",
+        rule: binding_writes(),
+        object_label: None,
+        namespace_label: None,
+        variables: vec![
+            added(),
+            ("record", record("object")),
+            ("isUnchanged", format!("oldObject != null && variables.record == {}", record("oldObject"))),
+            ("isProtected", format!("object.metadata.?labels[?'{PROTECTED}'].hasValue()")),
+            ("returns", returns.into()),
+        ],
+        allowed: "variables.record == '' \
+            || (variables.isUnchanged ? variables.isProtected || !variables.returns : variables.clusterWide)",
+        message: "the annotation stallage.dev/withdrawn is Stallage's record of subjects that have left: \
+            leave it as it is and those subjects out, or remove the annotation",
+    }
+}
+
+/// `kubectl replace` drops every label. If it changed the owner too, nothing would show that the Space had left one.
+fn last_account() -> Guard {
+    let (old, new) = (|key| entry("oldObject", "labels", key), |key| entry("object", "labels", key));
+    Guard {
+        name: "stallage-last-account",
+        rule: json!({
+            "apiGroups": [""],
+            "resources": ["namespaces", "namespaces/status", "namespaces/finalize"],
+            "operations": ["UPDATE"],
+        }),
+        object_label: Some(LAST_ACCOUNT),
+        namespace_label: None,
+        variables: vec![
+            (
+                "remembers",
+                format!("{} != '' || {} in ['', {}]", new(LAST_ACCOUNT), old(LAST_ACCOUNT), new(ACCOUNT)),
+            ),
+            ("isReleased", format!("{} != '' && {} == ''", old(DEPARTURE_CAUSE), old(DEPARTED))),
+        ],
+        allowed: "variables.remembers || variables.isReleased",
+        message: "the label stallage.dev/last-account stays until the Space is released: remove only kiosk.sh/account, \
+            and then the label stallage.dev/departed that appears",
+    }
+}

@@ -1,0 +1,108 @@
+//! An Account's members and guests. Each Space records them, so a removal shows whenever it happened.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use stallage_api::keys;
+use stallage_platform::{AccountRecord, NamespaceRecord, Principal};
+
+use super::tenant_of;
+use crate::bindings;
+use crate::rbac::BindingRecord;
+
+/// A larger record would crowd out a Space's other annotations. Stallage's bindings then have to do.
+const MAX_RECORD_BYTES: usize = 48 << 10;
+
+/// A member who becomes a guest has been removed as a member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Membership {
+    Guest,
+    Member,
+}
+
+/// By [`Principal`], as text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct People(BTreeMap<String, Membership>);
+
+impl FromIterator<(String, Membership)> for People {
+    fn from_iter<I: IntoIterator<Item = (String, Membership)>>(people: I) -> Self {
+        let mut highest = BTreeMap::new();
+        for (person, membership) in people {
+            highest.entry(person).and_modify(|known| *known = membership.max(*known)).or_insert(membership);
+        }
+        Self(highest)
+    }
+}
+
+impl People {
+    pub(crate) fn of(account: &AccountRecord) -> Self {
+        let members = account.members.iter().map(|member| (member.to_string(), Membership::Member));
+        members.chain(account.guests().map(|guest| (guest.to_string(), Membership::Guest))).collect()
+    }
+
+    /// Those who had access when `namespace` was last converged, by its record or else by Stallage's `bindings`.
+    pub(crate) fn recorded(namespace: &NamespaceRecord, bindings: &[Arc<BindingRecord>]) -> Self {
+        let record = namespace.annotations.get(keys::PEOPLE).and_then(|text| serde_json::from_str(text).ok());
+        if let Some(people) = record {
+            return people;
+        }
+        let account = tenant_of(namespace);
+        let generated =
+            bindings.iter().filter(|binding| binding.is_generated() && binding.account.as_deref() == account);
+        let bound = generated.flat_map(|binding| {
+            let membership =
+                if bindings::is_for_guests(binding) { Membership::Guest } else { Membership::Member };
+            binding.subjects.iter().map(move |subject| (subject.to_string(), membership))
+        });
+        bound.collect()
+    }
+
+    pub(crate) fn membership(&self, principal: &Principal) -> Option<Membership> {
+        self.0.get(&principal.to_string()).copied()
+    }
+
+    /// Those of these who are less in `now`.
+    pub(crate) fn missing_from(&self, now: &Self) -> Self {
+        let left = self.0.iter().filter(|(person, was)| now.0.get(*person) < Some(was));
+        left.map(|(person, was)| (person.clone(), *was)).collect()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Has `annotations` record these people, and those who are `leaving` until their access has ended.
+    pub(crate) fn record_in(&self, annotations: &mut BTreeMap<String, String>, leaving: &Self) {
+        let all: Self = self.0.clone().into_iter().chain(leaving.0.clone()).collect();
+        let lines = leaving.0.keys().map(String::as_str).collect::<Vec<_>>().join("\n");
+        for (key, text) in [(keys::PEOPLE, serde_json::json!(all).to_string()), (keys::LEAVING, lines)] {
+            annotations.remove(key);
+            annotations.extend((1..=MAX_RECORD_BYTES).contains(&text.len()).then(|| (key.to_owned(), text)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn whoever_is_less_than_before_is_leaving_and_stays_on_record_meanwhile() {
+        let people = |people| serde_json::from_value::<People>(people).unwrap();
+        let before =
+            people(json!({ "user a": "member", "user b": "member", "user c": "guest", "user d": "guest" }));
+        let now = people(json!({ "user b": "guest", "user c": "member", "user e": "member" }));
+        let mut annotations = BTreeMap::new();
+        now.record_in(&mut annotations, &before.missing_from(&now));
+        assert_eq!(annotations[keys::LEAVING], "user a\nuser b\nuser d");
+        let recorded: People = serde_json::from_str(&annotations[keys::PEOPLE]).unwrap();
+        assert_eq!(recorded.missing_from(&now), before.missing_from(&now));
+
+        now.record_in(&mut annotations, &People::default());
+        assert_eq!(annotations, [(keys::PEOPLE.to_owned(), json!(now).to_string())].into());
+    }
+}

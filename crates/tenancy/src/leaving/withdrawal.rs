@@ -1,0 +1,199 @@
+//! Which subjects a tenant's RoleBinding loses, and which it gets back.
+//!
+//! Kubernetes records no author, so every binding is the tenant's unless it has the label [`keys::PROTECTED`].
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::rbac::v1::{RoleBinding, Subject};
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+use stallage_api::keys;
+use stallage_platform::Principal;
+
+use super::people::{Membership, People};
+use crate::rbac::BindingRecord;
+
+/// One entry of the annotation [`keys::WITHDRAWN`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Withdrawn {
+    /// The Account under which the subject had access.
+    account: String,
+    subject: Subject,
+    /// What the subject was in that Account. It must be as much again to come back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    was: Option<Membership>,
+}
+
+impl Withdrawn {
+    pub(crate) fn recorded_in(annotations: &BTreeMap<String, String>) -> Vec<Self> {
+        annotations.get(keys::WITHDRAWN).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+}
+
+/// Who loses access.
+pub(crate) enum Loss {
+    Of(People),
+    /// Everyone but the ServiceAccounts of these namespaces.
+    AllBut(BTreeSet<String>),
+}
+
+/// What the bindings of one Space are held to.
+pub(crate) struct Terms {
+    /// The Account that has the Space, or had it last.
+    pub(crate) account: String,
+    /// Its people, as the Space has recorded them.
+    pub(crate) recorded: People,
+    pub(crate) loss: Loss,
+    /// Its people now, if it has access. Only then does anything come back.
+    pub(crate) present: Option<People>,
+    /// Whether records count. No guard protects them in an unowned namespace, so they end at its border.
+    pub(crate) keeps_records: bool,
+}
+
+/// What becomes of one binding.
+pub(super) struct Amendment {
+    pub(super) subjects: Vec<Subject>,
+    pub(super) record: Vec<Withdrawn>,
+    pub(super) withdrawn: Vec<Subject>,
+    pub(super) restored: Vec<Subject>,
+}
+
+impl Terms {
+    /// Whether `binding` has to change.
+    pub(crate) fn affect(&self, binding: &BindingRecord) -> bool {
+        let is_tenant_s = !binding.protected && !binding.is_generated();
+        let is_due = |entry| !self.keeps_records || self.restore(entry, &binding.identity.namespace);
+        (is_tenant_s && binding.subjects.iter().any(|subject| self.withdraw(subject)))
+            || binding.withdrawn.iter().any(is_due)
+    }
+
+    pub(super) fn amend(&self, binding: &RoleBinding) -> Amendment {
+        let namespace = binding.namespace().unwrap_or_default();
+        let principal = |subject: &Subject| Principal::named_by(subject, &namespace);
+        let entries =
+            Withdrawn::recorded_in(binding.annotations()).into_iter().filter(|_| self.keeps_records);
+        let (due, mut record): (Vec<_>, Vec<_>) = entries.partition(|entry| self.restore(entry, &namespace));
+
+        let is_tenant_s = !binding.labels().contains_key(keys::PROTECTED);
+        let (withdrawn, mut subjects): (Vec<_>, Vec<_>) = (binding.subjects.iter().flatten().cloned())
+            .partition(|subject| is_tenant_s && principal(subject).is_some_and(|it| self.withdraw(&it)));
+        for subject in withdrawn.iter().filter(|_| self.keeps_records) {
+            let was = principal(subject).and_then(|it| self.recorded.membership(&it));
+            let entry = Withdrawn { account: self.account.clone(), subject: subject.clone(), was };
+            if !record.contains(&entry) {
+                record.push(entry);
+            }
+        }
+        let mut restored = Vec::new();
+        for Withdrawn { subject, .. } in due {
+            if !subjects.contains(&subject) {
+                subjects.push(subject.clone());
+                restored.push(subject);
+            }
+        }
+        Amendment { subjects, record, withdrawn, restored }
+    }
+
+    fn withdraw(&self, subject: &Principal) -> bool {
+        match &self.loss {
+            Loss::Of(people) => people.membership(subject).is_some(),
+            Loss::AllBut(spared) => {
+                !subject.service_account_namespace().is_some_and(|it| spared.contains(it))
+            }
+        }
+    }
+
+    fn restore(&self, entry: &Withdrawn, namespace: &str) -> bool {
+        let (Some(present), Some(subject)) = (&self.present, Principal::named_by(&entry.subject, namespace))
+        else {
+            return false;
+        };
+        entry.account == self.account && present.membership(&subject) >= entry.was && !self.withdraw(&subject)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn people(people: Value) -> People {
+        serde_json::from_value(people).unwrap()
+    }
+
+    fn terms(account: &str, loss: Loss, present: Option<Value>) -> Terms {
+        let recorded = people(json!({ "user ann": "member" }));
+        Terms { account: account.into(), recorded, loss, present: present.map(people), keeps_records: true }
+    }
+
+    fn owned(account: &str, present: Value) -> Terms {
+        terms(account, Loss::Of(People::default()), Some(present))
+    }
+
+    fn left(spared: &[&str]) -> Terms {
+        terms("blue", Loss::AllBut(spared.iter().map(|&it| it.to_owned()).collect()), None)
+    }
+
+    /// The names of the subjects after each of `history`.
+    fn outcomes(labels: &Value, history: &[Terms]) -> Vec<String> {
+        let mut binding: RoleBinding = serde_json::from_value(json!({
+            "metadata": { "name": "own", "namespace": "a", "resourceVersion": "1", "labels": labels },
+            "roleRef": { "apiGroup": "", "kind": "Role", "name": "r" },
+            "subjects": [
+                { "kind": "User", "name": "ann" },
+                { "kind": "Group", "name": "friends" },
+                { "kind": "ServiceAccount", "name": "here" },
+                { "kind": "Group", "name": "system:serviceaccounts:b" },
+            ],
+        }))
+        .unwrap();
+        let record = |binding: &RoleBinding| {
+            BindingRecord::parse(&serde_json::value::to_raw_value(binding).unwrap()).unwrap()
+        };
+        let step = |terms: &Terms| {
+            let amendment = terms.amend(&binding);
+            binding.annotations_mut().insert(keys::WITHDRAWN.into(), json!(amendment.record).to_string());
+            binding.subjects = Some(amendment.subjects);
+            assert!(!terms.affect(&record(&binding)), "one write is enough");
+            let mut names: Vec<_> =
+                binding.subjects.iter().flatten().filter_map(|it| it.name.rsplit(':').next()).collect();
+            names.sort_unstable();
+            names.join(" ")
+        };
+        history.iter().map(step).collect()
+    }
+
+    #[test]
+    fn a_removed_member_comes_back_only_as_a_member() {
+        let removal = terms("blue", Loss::Of(people(json!({ "user ann": "member" }))), Some(json!({})));
+        let history = [
+            removal,
+            owned("blue", json!({ "user ann": "guest" })),
+            owned("blue", json!({ "user ann": "member" })),
+        ];
+        assert_eq!(
+            outcomes(&json!({}), &history),
+            ["b friends here", "b friends here", "ann b friends here"]
+        );
+    }
+
+    #[test]
+    fn what_a_departure_and_a_move_withdraw_comes_back_only_with_the_same_account() {
+        let history = [
+            left(&["a", "b"]),
+            left(&["a"]),
+            owned("red", json!({ "user ann": "member" })),
+            owned("blue", json!({})),
+        ];
+        assert_eq!(outcomes(&json!({}), &history), ["b here", "here", "here", "b friends here"]);
+    }
+
+    #[test]
+    fn a_release_is_for_good_and_an_administrator_s_binding_is_spared() {
+        let history =
+            [left(&["a"]), Terms { keeps_records: false, ..left(&["a"]) }, owned("blue", json!({}))];
+        assert_eq!(outcomes(&json!({}), &history), ["here"; 3]);
+        assert_eq!(outcomes(&json!({ keys::PROTECTED: "true" }), &history), ["ann b friends here"; 3]);
+    }
+}

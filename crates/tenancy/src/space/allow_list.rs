@@ -1,0 +1,225 @@
+//! Which labels and annotations a Space's tenants may set.
+//!
+//! NetworkPolicies, Gateways and operators select namespaces by these, so a key is refused unless it is allowed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use stallage_api::config::AccountSpace;
+use stallage_api::{Pattern, keys};
+
+use super::metadata::Metadata;
+use super::objection::Objection;
+
+/// Keys in or under these domains change how Kubernetes or Stallage treats a namespace.
+const RESERVED_DOMAINS: [&str; 4] = ["kubernetes.io", "k8s.io", "kiosk.sh", "stallage.dev"];
+
+/// The bookkeeping of kubectl, Helm, Argo CD and Flux, which no allow-list should have to mention.
+///
+/// Keys are listed by exact name, since others in the same domains grant rights: `argocd.argoproj.io/managed-by`.
+const FREE_LABELS: [&str; 14] = [
+    // kube-apiserver sets it, whatever is sent.
+    "kubernetes.io/metadata.name",
+    "applyset.kubernetes.io/part-of",
+    "app.kubernetes.io/managed-by",
+    "app.kubernetes.io/instance",
+    "helm.sh/chart",
+    "argocd.argoproj.io/instance",
+    "helm.toolkit.fluxcd.io/name",
+    "helm.toolkit.fluxcd.io/namespace",
+    "kustomize.toolkit.fluxcd.io/name",
+    "kustomize.toolkit.fluxcd.io/namespace",
+    "kustomize.toolkit.fluxcd.io/force",
+    "kustomize.toolkit.fluxcd.io/prune",
+    "kustomize.toolkit.fluxcd.io/reconcile",
+    "kustomize.toolkit.fluxcd.io/ssa",
+];
+const FREE_ANNOTATIONS: [&str; 19] = [
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "kubernetes.io/change-cause",
+    "meta.helm.sh/release-name",
+    "meta.helm.sh/release-namespace",
+    "helm.sh/hook",
+    "helm.sh/hook-delete-policy",
+    "helm.sh/hook-weight",
+    "helm.sh/resource-policy",
+    "argocd.argoproj.io/compare-options",
+    "argocd.argoproj.io/hook",
+    "argocd.argoproj.io/hook-delete-policy",
+    "argocd.argoproj.io/installation-id",
+    "argocd.argoproj.io/sync-options",
+    "argocd.argoproj.io/sync-wave",
+    "argocd.argoproj.io/tracking-id",
+    "kustomize.toolkit.fluxcd.io/force",
+    "kustomize.toolkit.fluxcd.io/prune",
+    "kustomize.toolkit.fluxcd.io/reconcile",
+    "kustomize.toolkit.fluxcd.io/ssa",
+];
+/// Helm gives a namespace this label. Older network policies select by it, so it is free only with the true name.
+const NAME_LABEL: &str = "name";
+
+/// Kubernetes takes twice this. The rest is room for the Account's own.
+const MAX_ANNOTATIONS_KIB: usize = 128;
+
+type Entries = BTreeMap<String, String>;
+
+/// The rules for labels, or those for annotations.
+struct AllowList<'a> {
+    noun: &'static str,
+    field: &'static str,
+    free: &'static [&'static str],
+    /// The value with which [`NAME_LABEL`] is free.
+    own_name: Option<&'a str>,
+    template: &'a Entries,
+    patterns: Option<&'a [Pattern]>,
+}
+
+/// Why a tenant may not change the metadata of Space `name` so. Keys that stay as they are need no permission.
+pub(super) fn objection(
+    name: &str,
+    old: &Metadata,
+    new: &Metadata,
+    rules: &AccountSpace,
+) -> Option<Objection> {
+    let size = |metadata: &Metadata| {
+        let own = metadata.annotations.iter().filter(|(key, _)| !keys::is_internal(key));
+        own.map(|(key, value)| key.len() + value.len()).sum::<usize>()
+    };
+    if size(new) > size(old).max(MAX_ANNOTATIONS_KIB << 10) {
+        return Some(Objection::Always(format!(
+            "the annotations of a Space may take {MAX_ANNOTATIONS_KIB} KiB: keep large values in a ConfigMap"
+        )));
+    }
+    let template = &rules.space_template.metadata;
+    let labels = AllowList {
+        noun: "label",
+        field: "allowedLabels",
+        free: &FREE_LABELS,
+        own_name: Some(name),
+        template: &template.labels,
+        patterns: rules.allowed_labels.as_deref(),
+    };
+    let annotations = AllowList {
+        noun: "annotation",
+        field: "allowedAnnotations",
+        free: &FREE_ANNOTATIONS,
+        own_name: None,
+        template: &template.annotations,
+        patterns: rules.allowed_annotations.as_deref(),
+    };
+    let objections = [
+        labels.objections(&old.labels, &new.labels),
+        annotations.objections(&old.annotations, &new.annotations),
+    ];
+    objections.into_iter().flatten().min()
+}
+
+impl AllowList<'_> {
+    fn objections(&self, old: &Entries, new: &Entries) -> Vec<Objection> {
+        let keys: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
+        let changed = keys.into_iter().filter(|key| old.get(*key) != new.get(*key));
+        changed.filter_map(|key| self.objection(key, old.get(key), new.get(key))).collect()
+    }
+
+    fn objection(&self, key: &str, old: Option<&String>, new: Option<&String>) -> Option<Objection> {
+        let Self { noun, field, .. } = self;
+        let own_name = self.own_name.filter(|_| key == NAME_LABEL);
+        if keys::is_internal(key)
+            || self.template.contains_key(key)
+            || self.free.contains(&key)
+            || own_name.is_some_and(|name| new.or(old).is_some_and(|value| value == name))
+        {
+            return None;
+        }
+        let because = |cause: &str| {
+            format!(
+                "{noun} {key:?} {cause}: ask an administrator to add it to the Account's spec.space.{field}"
+            )
+        };
+        let mut matching = self.patterns.into_iter().flatten().filter(|pattern| pattern.matches(key));
+        if let Some(domain) = reserved_domain(key) {
+            // A bare `*` is no decision to hand over Pod Security or node selection.
+            let is_named = matching.any(|pattern| pattern.as_str().contains(domain));
+            return (!is_named).then(|| Objection::Always(because("is reserved")));
+        }
+        let cause = match (own_name, self.patterns) {
+            _ if matching.next().is_some() => return None,
+            (Some(name), _) => format!("may only be the Space's own name, {name}"),
+            (None, None | Some([])) => "is on no allow-list".into(),
+            (None, Some(patterns)) => {
+                format!(
+                    "is not among those allowed ({})",
+                    patterns.iter().map(Pattern::as_str).collect::<Vec<_>>().join(", ")
+                )
+            }
+        };
+        match self.patterns {
+            // A list also keeps what an administrator has set from being removed.
+            Some(_) => Some(Objection::Always(because(&cause))),
+            None => new.map(|_| Objection::Isolation(because(&cause))),
+        }
+    }
+}
+
+fn reserved_domain(key: &str) -> Option<&'static str> {
+    // Annotation keys are valid in any case.
+    let prefix = key.split_once('/')?.0.to_ascii_lowercase();
+    let is_under = |domain: &&str| {
+        prefix.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    };
+    RESERVED_DOMAINS.into_iter().find(is_under)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn why(allowed: &Value, old: &Value, new: &Value) -> String {
+        let labelled = |labels| Metadata::requested_by(&json!({ "metadata": { "labels": labels } }));
+        let rules = serde_json::from_value(json!({ "allowedLabels": allowed })).unwrap();
+        objection("own", &labelled(old), &labelled(new), &rules)
+            .map_or("passes".into(), Objection::into_reason)
+    }
+
+    #[test]
+    fn a_key_is_free_allowed_reserved_or_refused() {
+        const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
+        for (key, value, allowed, expected) in [
+            ("team", "x", json!(null), "is on no allow-list"),
+            ("team", "x", json!([]), "is on no allow-list"),
+            ("team", "x", json!(["*"]), "passes"),
+            ("app.example.com/x", "x", json!(["app.example.com/*"]), "passes"),
+            ("other.example.com/x", "x", json!(["app.example.com/*"]), "is not among those allowed"),
+            (ENFORCE, "x", json!(null), "is reserved"),
+            (ENFORCE, "x", json!(["*"]), "is reserved"),
+            (ENFORCE, "x", json!(["pod-security.kubernetes.io/*"]), "passes"),
+            ("KIOSK.sh/x", "x", json!(["*"]), "is reserved"),
+            ("notk8s.io/x", "x", json!(["*"]), "passes"),
+            ("app.kubernetes.io/managed-by", "x", json!([]), "passes"),
+            ("argocd.argoproj.io/managed-by", "x", json!(null), "is on no allow-list"),
+            ("argocd.argoproj.io/tracking-id", "x", json!(null), "is on no allow-list"),
+            ("helm.sh/other", "x", json!(null), "is on no allow-list"),
+            ("name", "own", json!([]), "passes"),
+            ("name", "monitoring", json!(null), "may only be the Space's own name, own"),
+            ("name", "monitoring", json!(["name"]), "passes"),
+        ] {
+            let why = why(&allowed, &json!({}), &json!({ key: value }));
+            assert!(why.contains(expected), "{key} under {allowed}: {why}");
+        }
+    }
+
+    #[test]
+    fn what_stays_is_not_judged_and_a_removal_only_if_the_key_is_reserved_or_there_is_a_list() {
+        for (key, allowed, removal) in [
+            ("team", json!(null), "passes"),
+            ("team", json!([]), "no allow-list"),
+            ("k8s.io/x", json!(null), "reserved"),
+        ] {
+            let old = json!({ key: "a" });
+            assert_eq!(why(&allowed, &old, &json!({ key: "a", "helm.sh/chart": "c" })), "passes");
+            assert!(why(&allowed, &old, &json!({ key: "b" })).contains("allowedLabels"));
+            assert!(why(&allowed, &old, &json!({})).contains(removal), "{key} under {allowed}");
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! Why a write to a Space is not allowed.
+
+use stallage_platform::install::IsolationMode;
+use stallage_serving::Refusal;
+
+use super::view::forbidden;
+
+/// The graver kind is ordered first.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Objection {
+    Always(String),
+    /// It keeps Accounts apart by default, so under [`IsolationMode::Warn`] it is only a warning.
+    Isolation(String),
+}
+
+impl Objection {
+    pub(super) fn into_reason(self) -> String {
+        let (Self::Always(why) | Self::Isolation(why)) = self;
+        why
+    }
+
+    /// Refuses the write to Space `name`, or returns the warning that it gets instead.
+    pub(super) fn raise(self, name: &str, mode: IsolationMode) -> Result<String, Refusal> {
+        match self {
+            Self::Isolation(why) if mode == IsolationMode::Warn => {
+                Ok(format!("isolation would refuse this: {why}"))
+            }
+            objection => Err(forbidden(name, objection.into_reason())),
+        }
+    }
+}
