@@ -7,8 +7,10 @@ mod usage;
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::Serialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use stallage_api::config::Isolation;
+use stallage_api::keys;
 use stallage_platform::json::{items, name, text};
 
 pub(crate) use self::item::{Item, Problem, State};
@@ -32,7 +34,7 @@ pub(crate) struct Seen {
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub(crate) accounts: Vec<Account>,
-    /// Spaces whose Account is gone, or is not the caller's to see.
+    /// Spaces that have departed, or whose Account is not the caller's to see.
     pub(crate) other_spaces: Vec<Space>,
     pub(crate) problems: Vec<Problem>,
     /// Kinds inside Spaces that the caller may not list, in some Space or in all.
@@ -48,6 +50,7 @@ pub(crate) struct Account {
     pub(crate) state: State,
     pub(crate) members: Vec<Member>,
     pub(crate) name_prefix: String,
+    pub(crate) isolation: IsolationSummary,
     pub(crate) space_count: u64,
     pub(crate) space_limit: Option<u64>,
     pub(crate) spaces: Vec<Space>,
@@ -55,6 +58,16 @@ pub(crate) struct Account {
     /// Its templates, policies, secrets and webhooks, when it is the only Account in view.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) items: Option<Vec<Item>>,
+}
+
+/// An Account's `spec.isolation`, with the defaults written out.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct IsolationSummary {
+    pub(crate) pod_security: String,
+    pub(crate) network: String,
+    pub(crate) allow_from: Vec<String>,
+    pub(crate) allow: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -82,10 +95,11 @@ impl Status {
             problems.extend(Problem::all(Kind::Account, account, name(account)));
         }
         for space in &seen.spaces {
-            let owner = text(&space["spec"]["account"]);
+            let owner = account_of(space);
             if !owner.is_empty() {
                 owners.insert(name(space), owner);
-                spaces.entry(owner).or_default().push(Space::of(space));
+                // One that has lost its label is under no Account, although that may exist.
+                spaces.entry(text(&space["spec"]["account"])).or_default().push(Space::of(space));
                 problems.extend(Problem::all(Kind::Space, space, owner));
             }
         }
@@ -138,6 +152,7 @@ impl Account {
             state: State::of(account),
             members: items(&account["spec"]["subjects"]).iter().map(member).collect(),
             name_prefix: text(&account["spec"]["space"]["namePrefix"]).into(),
+            isolation: IsolationSummary::of(&account["spec"]["isolation"]),
             space_count: counted.max(spaces.len() as u64),
             space_limit: account["spec"]["space"]["limit"].as_u64(),
             spaces,
@@ -147,15 +162,35 @@ impl Account {
     }
 }
 
+impl IsolationSummary {
+    fn of(spec: &Value) -> Self {
+        let isolation = Isolation::deserialize(spec).unwrap_or_default();
+        Self {
+            pod_security: text(&json!(isolation.pod_security)).into(),
+            network: text(&json!(isolation.network)).into(),
+            allow: isolation.allow.iter().map(ToString::to_string).collect(),
+            allow_from: isolation.allow_from,
+        }
+    }
+}
+
 impl Space {
     fn of(space: &Value) -> Self {
         Self {
             name: name(space).into(),
-            account: text(&space["spec"]["account"]).into(),
+            account: account_of(space).into(),
             uid: text(&space["metadata"]["uid"]).into(),
             created: text(&space["metadata"]["creationTimestamp"]).into(),
             state: State::of(space),
         }
+    }
+}
+
+/// The Account of a Space, or the one that it has departed from. It is empty for an unowned namespace.
+pub(crate) fn account_of(space: &Value) -> &str {
+    match text(&space["spec"]["account"]) {
+        "" => text(&space["metadata"]["labels"][keys::LAST_ACCOUNT]),
+        account => account,
     }
 }
 

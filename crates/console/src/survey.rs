@@ -6,12 +6,13 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, future, stream};
+use serde_json::Value;
 use stallage_api::did_you_mean;
 use stallage_platform::Error;
-use stallage_platform::json::{name, text};
+use stallage_platform::json::{condition, name, text};
 
 use crate::collection::{Collection, Kind};
-use crate::model::{Seen, Status, strings};
+use crate::model::{Seen, Status, account_of, strings};
 use crate::reader::{Listing, Object, Reader};
 
 const MAX_SPACES_ENTERED: usize = 50;
@@ -31,6 +32,8 @@ pub enum SurveyError {
     NotFound { kind: &'static str, name: String, hint: String },
     #[error("the namespace {0} belongs to no Account")]
     Unowned(String),
+    #[error("the Space {name} has departed: {why}")]
+    Departed { name: String, why: String },
     #[error(
         "this cluster does not serve tenancy.kiosk.sh: install Stallage, or choose another with --context"
     )]
@@ -47,13 +50,12 @@ pub async fn survey(reader: &Reader, focus: &Focus) -> Result<Status, SurveyErro
     let chosen = match focus {
         Focus::All => None,
         Focus::Account(account) => Some(find("Account", &accounts, account)?),
-        Focus::OwnerOf(space) => match text(&find("Space", &spaces, space)?["spec"]["account"]) {
-            "" => return Err(SurveyError::Unowned(space.clone())),
-            account => Some(find("Account", &accounts, account)?),
-        },
+        Focus::OwnerOf(space) => {
+            Some(find("Account", &accounts, owner_of(&*find("Space", &spaces, space)?)?)?)
+        }
     };
     if let Some(account) = &chosen {
-        spaces.retain(|space| text(&space["spec"]["account"]) == name(account));
+        spaces.retain(|space| account_of(space) == name(account));
         accounts = vec![account.clone()];
     }
 
@@ -77,6 +79,17 @@ async fn view(reader: &Reader, kind: Kind) -> Result<Vec<Object>, SurveyError> {
         Ok(Listing::Forbidden | Listing::NotServed) => Err(SurveyError::NotInstalled),
         Err(error) if matches!(error.code(), Some(502..=504)) => Err(SurveyError::Down(error)),
         Err(error) => Err(SurveyError::Failed(error)),
+    }
+}
+
+fn owner_of(space: &Value) -> Result<&str, SurveyError> {
+    let ready = condition(space, "Ready");
+    match text(&space["spec"]["account"]) {
+        _ if ready["reason"] == "Departed" => {
+            Err(SurveyError::Departed { name: name(space).into(), why: text(&ready["message"]).into() })
+        }
+        "" => Err(SurveyError::Unowned(name(space).into())),
+        account => Ok(account),
     }
 }
 

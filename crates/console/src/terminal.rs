@@ -7,7 +7,7 @@ use stallage_platform::plural;
 use self::sheet::Tone::{Bad, Faint, Good, Normal, Strong, Warning};
 pub use self::sheet::plain;
 use self::sheet::{Cell, Sheet, Tone};
-use crate::model::{Account, Item, Problem, Space, State, Status, Usage};
+use crate::model::{Account, IsolationSummary, Item, Problem, Space, State, Status, Usage};
 
 const BAR_WIDTH: u8 = 12;
 /// With more Accounts than this, each gets one line.
@@ -63,14 +63,15 @@ fn overview(sheet: &mut Sheet, accounts: &[Account]) {
 }
 
 fn detail(sheet: &mut Sheet, account: &Account) {
-    sheet.line(&[Faint.cell("Account"), Strong.cell(&account.name), state(&account.state)]);
+    sheet.line(&[Faint.cell("Account  "), Strong.cell(&account.name), state(&account.state)]);
     let members: Vec<String> =
         account.members.iter().map(|it| format!("{} ({})", it.name, it.kind)).collect();
     sheet.line(&[
-        Faint.cell("Members"),
+        Faint.cell("Members  "),
         Normal.cell(if members.is_empty() { "none".into() } else { members.join(", ") }),
     ]);
-    sheet.line(&[Faint.cell("Spaces "), spaces(account)]);
+    sheet.line(&[Faint.cell("Spaces   "), spaces(account)]);
+    sheet.line(&[Faint.cell("Isolation"), isolation(&account.isolation)]);
 
     let limit = |usage: &Usage| {
         let left = Normal.cell(usage.left.map(|left| left.to_string()).unwrap_or_default());
@@ -125,6 +126,15 @@ fn spaces(account: &Account) -> Cell {
         (count, None) => Normal.cell(count.to_string()),
         (count, Some(limit)) => if count < limit { Normal } else { Warning }.cell(format!("{count}/{limit}")),
     }
+}
+
+/// A warning, if the Account may do more than one with no settings.
+fn isolation(IsolationSummary { pod_security, network, allow_from, allow }: &IsolationSummary) -> Cell {
+    let mut parts = vec![format!("Pod Security {pod_security}"), format!("network {network}")];
+    parts.extend((!allow_from.is_empty()).then(|| format!("also from {}", allow_from.join(", "))));
+    parts.extend((!allow.is_empty()).then(|| format!("allows {}", allow.join(", "))));
+    let is_loosened = pod_security == "privileged" || network == "Open" || !allow.is_empty();
+    if is_loosened { Warning } else { Normal }.cell(parts.join("; "))
 }
 
 /// The quota is named only where several limit the same resource.

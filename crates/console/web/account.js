@@ -4,7 +4,7 @@ import { withQuery } from "./api.js";
 import { createSpace, deleteSpace } from "./dialogs.js";
 import { h } from "./dom.js";
 import {
-  ago, bar, card, empty, fullest, heading, limitName, notes, paged, percent, problemCard, quantity, search,
+  ago, badge, bar, card, empty, fullest, heading, limitName, notes, paged, percent, problemCard, quantity, search,
   stateBadge, table, toneOf,
 } from "./parts.js";
 
@@ -35,6 +35,7 @@ export function render(status, parameters) {
     problemCard(status.problems, parameters),
     limits(account, colourOf),
     spaces(account, colourOf, parameters),
+    isolation(account.isolation),
     h("div.pair", { "data-key": "items" }, SECTIONS.map((about) => section(about, account.items, status.hidden))),
     notes(status.notes),
   ];
@@ -99,6 +100,22 @@ function spaces(account, colourOf, { q, page }) {
   const none = q ? empty("No Space matches", "Try another word.")
     : empty("No Spaces yet", "A Space is a namespace that arrives with the Account's access, quota and templates.");
   return card("Spaces", { count: account.spaces.length, tools }, shown.length > 0 ? table("spaces", headings, shown.map(row)) : none, footer);
+}
+
+const NETWORKS = {
+  Account: "Other Accounts' pods cannot connect to these Spaces.",
+  Space: "No other Space's pods can connect to a Space.",
+  Open: "Every pod in the cluster can connect to these Spaces.",
+};
+
+function isolation({ podSecurity, network, allowFrom, allow }) {
+  const row = (name, text, value, isLoose) =>
+    h("li", h("div", h("strong", name), h("small", text)), badge(isLoose ? "warn" : "good", value));
+  const ranges = allowFrom.length > 0 ? ` These ranges may: ${allowFrom.join(", ")}.` : "";
+  return card("Isolation", {}, h("ul.rows",
+    row("Pod Security", "The standard that every pod must meet.", podSecurity, podSecurity === "privileged"),
+    row("Network", NETWORKS[network] + ranges, network, network === "Open"),
+    allow.length > 0 && row("Exemptions", allow.join(", "), String(allow.length), true)));
 }
 
 function section({ name, kinds, readyAs, none }, everything, hidden) {

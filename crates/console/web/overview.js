@@ -87,5 +87,6 @@ function row(account, problems) {
 
 const otherSpace = (space) =>
   h("li",
-    h("div", h("strong", space.name), h("small", `Its Account, ${space.account}, is gone or is not yours to see.`)),
+    h("div", h("strong", space.name), h("small",
+      space.reason === "Departed" ? `It has departed from the Account ${space.account}.` : `Its Account, ${space.account}, is not yours to see.`)),
     stateBadge(space));

@@ -34,7 +34,7 @@ export function ago(time) {
 export const badge = (tone, text, title) => h("span.badge", { class: tone, title }, text);
 
 export function stateBadge({ ready, reason, message }, readyAs = "Ready") {
-  const isPassing = ["Pending", "Initializing", "Terminating", "Suspended"].includes(reason);
+  const isPassing = ["Pending", "Initializing", "Moving", "Terminating", "Suspended"].includes(reason);
   return ready ? badge("good", readyAs) : badge(isPassing ? "warn" : "bad", reason || "Not ready", message);
 }
 

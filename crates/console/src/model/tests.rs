@@ -1,7 +1,5 @@
 use std::sync::Arc;
 
-use serde_json::json;
-
 use super::*;
 
 fn object(space: &str, name: &str, spec: &Value, fault: &str) -> Value {
@@ -90,6 +88,21 @@ fn an_excess_a_failed_call_and_silence_are_problems_too() {
         let reasons: Vec<_> = Problem::all(Kind::SpaceWebhook, &object, "").map(|it| it.reason).collect();
         assert_eq!(reasons, expected);
     }
+}
+
+#[test]
+fn a_space_that_has_lost_its_label_is_a_problem_of_its_last_account_but_none_of_its_spaces() {
+    let mut seen = example("");
+    let mut departed = object("", "blue-c", &json!({}), "the label was removed");
+    departed["metadata"]["labels"] = json!({ keys::LAST_ACCOUNT: "blue" });
+    seen.spaces.push(Arc::new(departed));
+    let status = Status::of(seen);
+    let [other, problem] = [json!(status.other_spaces[0]), json!(status.problems[0])];
+    assert_eq!(
+        [&other["name"], &other["account"], &problem["name"], &problem["account"]],
+        ["blue-c", "blue", "blue-c", "blue"]
+    );
+    assert_eq!(status.accounts[0].space_count, 2);
 }
 
 #[test]

@@ -105,6 +105,10 @@ impl<'a> Inventory<'a> {
         self.accounts.get(name)
     }
 
+    pub(super) fn accounts(&self) -> impl Iterator<Item = &AccountRecord> {
+        self.accounts.values().map(Rc::as_ref)
+    }
+
     pub(super) fn spaces_of(&self, account: &str) -> Vec<Rc<Site>> {
         let owned = |site: &&Rc<Site>| site.account.as_ref().is_some_and(|owner| owner.name == account);
         self.sites.values().filter(owned).cloned().collect()

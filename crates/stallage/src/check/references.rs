@@ -14,6 +14,7 @@ use stallage_api::tenancy::Space;
 use stallage_api::webhook::SpaceWebhook;
 use stallage_api::{did_you_mean, keys};
 use stallage_platform::json::text;
+use stallage_tenancy::offline::{name_fault, name_warning};
 
 use super::inventory::{Basis, Inventory};
 use super::manifest::Manifest;
@@ -180,7 +181,13 @@ fn check_spaces(inventory: &Inventory<'_>, report: &mut Report) {
         if let Some(fault) = preview.fault {
             report.add(Severity::Error, manifest, &fault.field, fault.message);
         }
-        if site.account_name().is_some_and(|name| inventory.account(name).is_some()) {
+        if let Some(why) = name_warning(&site.namespace) {
+            report.add(Severity::Warning, manifest, "metadata.name", why);
+        }
+        if let Some(owner) = site.account_name().and_then(|name| inventory.account(name)) {
+            if let Some(why) = name_fault(&site.namespace, owner, inventory.accounts()) {
+                report.add(Severity::Error, manifest, "metadata.name", why);
+            }
             preview
                 .warnings
                 .iter()

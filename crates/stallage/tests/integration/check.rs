@@ -101,6 +101,16 @@ fn faulty() -> Vec<(String, usize, &'static str)> {
             6,
             "expected a string: put it in quotes",
         ),
+        (
+            named(config, "Account", "spec:\n  isolation:\n    allow: [Nodename]"),
+            6,
+            "unknown variant `Nodename`",
+        ),
+        (
+            named(config, "Account", "spec:\n  isolation:\n    allowFrom: [10.0.0.0/33]"),
+            6,
+            "write a CIDR range",
+        ),
         (object(config, "Account", "metadata:\n  name: Checked"), 4, "metadata.name: Invalid value"),
         (
             named(
@@ -204,6 +214,16 @@ fn references_and_grants_are_followed() {
             r#":6: error: TemplateInstance i: spec.parameters: parameter SIZ does not exist in template base (did you mean "SIZE"?)"#,
         ),
         (space("red"), 1, r#"must have the name prefix "blue-""#),
+        (
+            space("monitoring"),
+            1,
+            "warning: Space monitoring: metadata.name: the name is reserved for add-ons",
+        ),
+        (
+            object(config, "Account", "metadata: {name: dev}\nspec: {space: {namePrefix: blue-d}}"),
+            1,
+            "error: Space blue-dev: metadata.name: the name is under another Account's spec.space.namePrefix",
+        ),
         (space("blue-two"), 1, "the input has 2 Spaces of this Account, and the limit is 1"),
         (space("blue-dev"), 0, "also defined at <stdin>:1"),
         (external(vault, "teams/blue/db"), 0, "ok: 0 errors and 0 warnings"),

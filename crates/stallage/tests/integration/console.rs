@@ -133,6 +133,7 @@ async fn a_tenant_works_by_keyboard_and_sees_refusals_changes_and_outages() {
     browser.shows(".spaces", "ui-keys-a Active 2 50%").await;
     browser.shows("[aria-label=Templates]", "You may not list TemplateInstance").await;
     browser.shows("[aria-label=Secrets]", "no ExternalSecrets").await;
+    browser.shows("[aria-label=Isolation]", "Other Accounts' pods cannot connect").await;
     browser.press(&format!("nui-keys-c{ENTER}")).await;
     browser.shows(".spaces", "ui-keys-c Active").await;
     browser.loses("dialog", "New Space").await;

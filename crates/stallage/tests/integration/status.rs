@@ -53,7 +53,7 @@ async fn a_tenant_sees_its_own_usage_and_faults_as_an_administrator_does() {
 
     for arguments in ["--as status-own", "status-own", "-n status-own-a"] {
         let parts = [
-            "Spaces 2/3",
+            "Spaces 2/3 Isolation Pod Security baseline; network Account",
             "pods █████████░░░ 3/4 1 status-own-a 2, status-own-b 1",
             "! ExternalSecret status-own-b/db SecretSyncedError",
             "2 Spaces, 1 problem.",
@@ -78,6 +78,27 @@ async fn a_tenant_sees_its_own_usage_and_faults_as_an_administrator_does() {
     foreign.refused("you can see no Account named \"status-other\"\n");
     rig.stallage().run("status -n kube-system").refused("belongs to no Account");
     assert!(rig.stallage().run("status --as status-nobody").ok().starts_with("You can see no Accounts"));
+}
+
+#[tokio::test]
+async fn exemptions_show_and_so_does_a_departed_space_with_its_cause_and_fix() {
+    let (rig, account) = (shared(), format!("{ACCOUNTS}/status-left"));
+    rig.tenant("status-left", &json!({}), &["status-left-a", "status-left-b"]).await;
+    let (admin, isolation) =
+        (rig.admin().await, json!({ "podSecurity": "restricted", "allow": ["NodeName"] }));
+    admin.merge(&account, &json!({ "spec": { "isolation": isolation } })).await.ok();
+    rig.kubectl().run("label namespace status-left-a kiosk.sh/account-").ok();
+    let parts = [
+        "Isolation Pod Security restricted; network Account; allows NodeName",
+        "status-left-a status-left Departed",
+        "the label kiosk.sh/account was removed",
+        "kubectl label namespace status-left-a stallage.dev/departed-",
+    ];
+    printed(rig, "status-left", &parts).await;
+
+    admin.delete(&account).await.ok();
+    printed(rig, "", &["! Space status-left-b Departed Account status-left does not exist"]).await;
+    rig.stallage().run("status -n status-left-b").refused("has departed: Account status-left does not exist");
 }
 
 #[tokio::test]
