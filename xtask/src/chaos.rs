@@ -1,12 +1,13 @@
 //! `cargo xtask chaos`: load and faults, and then a verdict on Stallage's promises.
 //!
-//! - `scene` is the cluster with its teams, and `load` is what they do.
+//! - `scene` is the cluster with its teams, and `load` is what they do. `leaving` is one more team, which comes and goes.
 //! - `plan` turns a seed into faults, and `inject` makes them happen.
 //! - `record` gathers evidence, as `object`s, and `check` judges it. It is pure.
 //! - `sabotage` breaks promises on purpose.
 
 mod check;
 mod inject;
+mod leaving;
 pub(crate) mod load;
 mod object;
 mod plan;
@@ -21,7 +22,8 @@ use std::time::{Duration, Instant};
 use anyhow::{bail, ensure};
 use clap::ValueEnum;
 
-use self::check::{Breach, Promise};
+use self::check::{Breach, Evidence, Promise};
+use self::leaving::Leaving;
 use self::load::{Load, Names};
 use self::record::Recorder;
 use self::scene::Scene;
@@ -47,6 +49,7 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(options: &Options, program: PathBuf) -> anyhow::Result<()> {
     let scene = Scene::set("chaos", program).await;
+    let mut leaving = Leaving::start(&scene).await;
     let recorder = Recorder::start(&scene).await;
     let load = Load::start(&scene, options.seed, Names::Contested);
 
@@ -67,8 +70,9 @@ pub(crate) async fn run(options: &Options, program: PathBuf) -> anyhow::Result<(
     injected.iter().for_each(|(kind, count)| println!("{count:>7}  {kind}"));
     load.stop_writing().await;
     load.print_tally();
+    println!("\nA member or a Space left {} times.", leaving.stop().await);
 
-    let breaches = await_verdict(&recorder, &load, <[_]>::is_empty).await;
+    let breaches = await_verdict(&recorder, &load, &leaving, <[_]>::is_empty).await;
     println!("\nSettled for {:.0?}. {}", load.since_stopped(), recorder.summary());
     print_verdict(&breaches);
     scene.check_processes()?;
@@ -79,11 +83,12 @@ pub(crate) async fn run(options: &Options, program: PathBuf) -> anyhow::Result<(
         println!("\nBreaking on purpose: {promise}");
         let is_of_it = |breach: &Breach| breach.promise == promise;
         ensure!(
-            !await_verdict(&recorder, &load, |_| true).await.iter().any(is_of_it),
+            !await_verdict(&recorder, &load, &leaving, |_| true).await.iter().any(is_of_it),
             "it is broken already"
         );
         sabotage::commit(&scene, promise).await;
-        let mut breaches = await_verdict(&recorder, &load, |breaches| breaches.iter().any(is_of_it)).await;
+        let mut breaches =
+            await_verdict(&recorder, &load, &leaving, |breaches| breaches.iter().any(is_of_it)).await;
         breaches.retain(is_of_it);
         ensure!(!breaches.is_empty(), "THE CHECKER DID NOT NOTICE");
         breaches.iter().for_each(|breach| println!("  {}", breach.what));
@@ -95,10 +100,16 @@ pub(crate) async fn run(options: &Options, program: PathBuf) -> anyhow::Result<(
 }
 
 /// Judges the evidence until the verdict is `awaited`, or there has been time enough to settle.
-async fn await_verdict(recorder: &Recorder, load: &Load, awaited: impl Fn(&[Breach]) -> bool) -> Vec<Breach> {
+async fn await_verdict(
+    recorder: &Recorder,
+    load: &Load,
+    leaving: &Leaving,
+    awaited: impl Fn(&[Breach]) -> bool,
+) -> Vec<Breach> {
     let started = Instant::now();
     loop {
-        let breaches = check::check(&recorder.evidence(load).await);
+        let evidence = Evidence { after_leaving: leaving.breaches().await, ..recorder.evidence(load).await };
+        let breaches = check::check(&evidence);
         if awaited(&breaches) || started.elapsed() > SETTLING {
             return breaches;
         }

@@ -16,6 +16,7 @@ use super::scene::{POD_QUOTA, SPACE_LIMIT, TEAMS};
 pub(super) enum Promise {
     Limits,
     Isolation,
+    Leaving,
     Spaces,
     Secrets,
     Reservations,
@@ -26,6 +27,7 @@ impl fmt::Display for Promise {
         f.write_str(match self {
             Self::Limits => "no limit passed",
             Self::Isolation => "no foreign object seen or touched",
+            Self::Leaving => "no access kept and no limit lifted by leaving",
             Self::Spaces => "no half-made or lost Space",
             Self::Secrets => "no lost Secret",
             Self::Reservations => "no leaked reservation",
@@ -74,6 +76,8 @@ pub(super) struct Evidence {
     pub(super) granted: BTreeMap<String, String>,
     /// That of the passwords in the store.
     pub(super) edition: u64,
+    /// What the team that leaves could do, or did not get back.
+    pub(super) after_leaving: Vec<String>,
 }
 
 pub(super) fn check(evidence: &Evidence) -> Vec<Breach> {
@@ -106,6 +110,7 @@ pub(super) fn check(evidence: &Evidence) -> Vec<Breach> {
     for Sighting { viewer, owner, what } in evidence.sightings.iter().filter(|it| it.viewer != it.owner) {
         findings.add(Promise::Isolation, format!("{viewer} was shown {what}, of {owner:?},"));
     }
+    evidence.after_leaving.iter().for_each(|what| findings.add(Promise::Leaving, what.clone()));
     let breach = |((promise, what), when)| Breach { promise, what: format!("{what} {when}") };
     findings.first_seen.into_iter().map(breach).collect()
 }

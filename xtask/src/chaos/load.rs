@@ -21,7 +21,7 @@ use super::check::{Evidence, Sighting};
 use super::scene::{self, STORES, Scene, TEAMS};
 
 /// After this the caller gives up, and does not know what became of its request.
-const REQUEST_PATIENCE: Duration = Duration::from_secs(40);
+pub(super) const REQUEST_PATIENCE: Duration = Duration::from_secs(40);
 const RECOVERY_PATIENCE: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Copy)]

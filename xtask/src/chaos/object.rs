@@ -10,6 +10,7 @@ use serde_json::Value;
 use stallage_platform::json::{items, text};
 use stallage_testkit::objects::{NAMESPACES, RBAC};
 
+use super::leaving;
 use super::scene::{EXTERNAL_SECRETS, NETWORKING, STAMP, TEAM, within};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,16 +37,24 @@ impl Kind {
         Self::Ledger,
     ];
 
-    /// The collection, with a query to which more can be added.
+    /// The collection, with a query to which more can be added. The team that leaves is judged by itself.
     pub(super) fn path(self) -> String {
-        let foreign_to_stallage = "fieldSelector=metadata.namespace!%3Dstallage-system";
+        let of_teams = format!(
+            "fieldSelector=metadata.namespace!%3Dstallage-system,metadata.namespace!%3D{}",
+            leaving::TEAM
+        );
         match self {
-            Self::Namespace => format!("{NAMESPACES}?labelSelector=kiosk.sh/account"),
-            Self::Access => format!("{RBAC}/rolebindings?labelSelector=stallage.dev/protected"),
-            Self::Furniture => format!("{NETWORKING}/networkpolicies?{foreign_to_stallage}"),
-            Self::Pod => format!("/api/v1/pods?{foreign_to_stallage}"),
-            Self::ExternalSecret => format!("{EXTERNAL_SECRETS}/externalsecrets?{foreign_to_stallage}"),
-            Self::Secret => format!("/api/v1/secrets?{foreign_to_stallage}"),
+            Self::Namespace => {
+                format!(
+                    "{NAMESPACES}?labelSelector=kiosk.sh/account&fieldSelector=metadata.name!%3D{}",
+                    leaving::TEAM
+                )
+            }
+            Self::Access => format!("{RBAC}/rolebindings?labelSelector=stallage.dev/protected&{of_teams}"),
+            Self::Furniture => format!("{NETWORKING}/networkpolicies?labelSelector={TEAM}&{of_teams}"),
+            Self::Pod => format!("/api/v1/pods?{of_teams}"),
+            Self::ExternalSecret => format!("{EXTERNAL_SECRETS}/externalsecrets?{of_teams}"),
+            Self::Secret => format!("/api/v1/secrets?{of_teams}"),
             Self::Ledger => within("stallage-system", "configmaps?labelSelector=stallage.dev/ledger"),
         }
     }

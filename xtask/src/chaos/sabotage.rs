@@ -5,6 +5,7 @@ use stallage_platform::json::text;
 use stallage_testkit::objects::{QUOTAS, RBAC, binding, user};
 
 use super::check::Promise;
+use super::leaving;
 use super::scene::{
     FURNITURE, KEPT_SECRET, NETWORKING, POD_QUOTA, REPLICAS, Scene, TEAMS, create, pod_of, within,
 };
@@ -28,6 +29,11 @@ pub(super) async fn commit(scene: &Scene, promise: Promise) {
         Promise::Isolation => {
             let bindings = format!("{RBAC}/namespaces/{team}/rolebindings");
             create(admin, &bindings, &binding("intruder", "view", &user(other))).await;
+        }
+        Promise::Leaving => {
+            let mut kept = binding("kept", "admin", &user(leaving::LEAVER));
+            kept["metadata"]["labels"] = json!({ "stallage.dev/protected": "true" });
+            create(admin, &leaving::bindings(), &kept).await;
         }
         Promise::Spaces => {
             admin.delete(&format!("{NETWORKING}/namespaces/{team}/networkpolicies/{FURNITURE}")).await.ok();

@@ -30,7 +30,7 @@ fn calm() -> Evidence {
         stored,
         sightings: [Sighting { viewer: "blue", owner: "blue".into(), what: "a".into() }].into(),
         granted: [("a/a".into(), "a".into())].into(),
-        edition: 0,
+        ..Evidence::default()
     }
 }
 
