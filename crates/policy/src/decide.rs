@@ -161,6 +161,11 @@ impl<'a> Decision<'a> {
         let protected = request.is_protected();
         // Without its bindings, a Space could not be made.
         let exempt = protected && request.resource == "rolebindings.rbac.authorization.k8s.io";
+        // Nor could it be closed without its NetworkPolicies.
+        let isolates = |object: &Value| object["metadata"]["labels"][keys::PROTECTED] == keys::FOR_ISOLATION;
+        let exempt = exempt
+            || (request.resource == "networkpolicies.networking.k8s.io"
+                && (isolates(request.object) || request.old.is_some_and(isolates)));
         let policies = self.policies.iter().map(|policy| &**policy);
         policies.filter(move |policy| !(exempt || (protected && policy.id.is_tenants())))
     }

@@ -131,4 +131,6 @@ async fn an_account_policy_does_not_keep_a_stored_policy_open() {
     team.confine_peers().await;
     team.isolate(json!({ "allow": null })).await;
     team.comes_to_admit("db", &["hemmed-2"], &["onlooker"]).await;
+    team.admin.wait_for(&team.policy("db"), |db| db["metadata"]["labels"][keys::PROTECTED].is_null()).await;
+    team.member.delete(&team.policy("db")).await.ok();
 }
