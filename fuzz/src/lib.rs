@@ -107,9 +107,12 @@ pub fn key_path(key: &str) {
         let account =
             to_raw_value(&json!({ "metadata": { "name": "blue" }, "spec": { "secrets": grant } })).unwrap();
         let store = json!({ "spec": { "provider": provider } });
-        if stallage_secrets::offline::objection(&external, &AccountRecord::parse(&account).unwrap(), &|_| {
-            Some(&store)
-        })
+        if stallage_secrets::offline::objection(
+            &external,
+            &AccountRecord::parse(&account).unwrap(),
+            Arc::default(),
+            &|_| Some(&store),
+        )
         .is_none()
         {
             let parts: Vec<&str> =

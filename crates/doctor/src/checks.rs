@@ -21,7 +21,7 @@ use crate::{Finding, Report, Severity, Skipped};
 type Check = for<'a> fn(&'a Survey, &mut Notes) -> Result<(), &'a Error>;
 
 /// Causes come before their effects.
-const CHECKS: [(&str, Check); 16] = [
+const CHECKS: [(&str, Check); 17] = [
     ("reachability", installation::reachability),
     ("reviews", installation::reviews),
     ("certificates", installation::certificates),

@@ -35,9 +35,7 @@ pub fn manifests(installation: &Installation) -> Vec<Value> {
         hook("released", NARROW, Reach::Unlabelled, restoring.clone()),
         hook("emptied", NARROW, Reach::Disowned, restoring),
     ];
-    let mut mutating = installation.hooks(Phase::Mutating, WEBHOOKS, ENFORCE, narrowing);
-    // A mutating configuration is registered before Stallage listens, so only the validating one can be probed.
-    mutating["webhooks"].as_array_mut().map(Vec::pop);
+    let mutating = installation.hooks(Phase::Mutating, WEBHOOKS, ENFORCE, narrowing);
     let enforcing =
         hook("spaces", ENFORCE, spaces, format!("{alters_spec} && !({by_stallage} && {has_own_name})"));
     let validating = installation.hooks(Phase::Validating, WEBHOOKS, ENFORCE, vec![enforcing]);

@@ -100,6 +100,10 @@ impl Rules<'_> {
         &self.policies
     }
 
+    pub(crate) fn retain(&mut self, keeps: impl Fn(&Policy) -> bool) {
+        self.policies.retain(|policy| keeps(policy));
+    }
+
     /// Whether an AccountPolicy lists `host` under `hostnames.allowed`.
     pub(crate) fn grants_host(&self, host: &str) -> bool {
         let granting = self.policies.iter().filter(|it| !it.id.is_tenants() && self.place.account.is_some());

@@ -8,11 +8,13 @@ use async_trait::async_trait;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use stallage_api::policy::Action;
+use stallage_api::{keys, secrets};
 use stallage_platform::Error;
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Operation, Review, Reviewer};
 
 use crate::decide::{CLAIMS, HOST_RESOURCES, PODS, Request, Rules, Taken, describe, diff};
+use crate::install::RBAC;
 use crate::isolation::hosts::Applicant;
 use crate::store::{Site, Store};
 use crate::{pod_security, volumes};
@@ -60,8 +62,26 @@ fn or_warning(outcome: Result<Admitted, Refusal>) -> Admitted {
     })
 }
 
+/// The rules for a request. None may undo or refuse the writes by which Stallage ends somebody's access.
+fn rules_for<'a>(store: &Store, site: &'a Site, review: &Review<'_>) -> Rules<'a> {
+    let mut rules = store.rules(site);
+    let group = review.resource.group.as_str();
+    if [RBAC, secrets::GROUP].contains(&group)
+        && review.operation == Operation::Update
+        && review.caller().name == store.platform.installation.identity
+    {
+        let withdrawn = |object: Option<&RawValue>| {
+            let object: Value = serde_json::from_str(object?.get()).ok()?;
+            object["metadata"]["annotations"].get(keys::WITHDRAWN).cloned()
+        };
+        let withdraws = group == RBAC && withdrawn(review.object) != withdrawn(review.old_object);
+        rules.retain(|policy| !withdraws && !policy.id.is_tenants());
+    }
+    rules
+}
+
 fn mutate(store: &Store, site: &Site, review: &Review<'_>) -> Result<Admitted, Refusal> {
-    let rules = store.rules(site);
+    let rules = rules_for(store, site, review);
     if rules.policies().iter().all(|policy| policy.mutate.is_empty()) {
         return Ok(Admitted::default());
     }
@@ -79,7 +99,7 @@ impl Reviewer for Enforcer {
     async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
         let store = &self.0;
         let Some(site) = locate(store, review).await? else { return Ok(Admitted::default()) };
-        let rules = store.rules(&site);
+        let rules = rules_for(store, &site, review);
         if rules.policies().is_empty() {
             return Ok(Admitted::default());
         }

@@ -145,7 +145,12 @@ impl Store {
 
     /// A namespace as the caches show it.
     pub(crate) fn cached(&self, namespace: Arc<NamespaceRecord>) -> Site {
-        Site::new(namespace.bound_by().and_then(|name| self.platform.accounts.get(name)), namespace)
+        let accounts = &self.platform.accounts;
+        // A label that is changed to an Account that does not exist lifts nothing, even before the Space departs.
+        let bound_by = namespace.bound_by();
+        let existing = bound_by.filter(|name| accounts.get(name).is_some());
+        let name = existing.or(namespace.last_account.as_deref()).or(bound_by).map(str::to_owned);
+        Site::new(name.as_deref().and_then(|name| accounts.get(name)), name, namespace)
     }
 
     /// Looks up a namespace. Only a Space is believed from the cache: an unowned one would skip every rule.
@@ -156,10 +161,13 @@ impl Store {
             None => self.platform.read_namespace(name).await?.map(Arc::new),
         };
         let Some(mut site) = namespace.map(|namespace| self.cached(namespace)) else { return Ok(None) };
-        if let (Some(account), None) = (&site.namespace.account, &site.account)
+        // The Account may be newer than the cache.
+        if let Some(name) = &site.namespace.account
+            && site.account.as_ref().is_none_or(|account| account.name != *name)
             && !site.namespace.labels.contains_key(keys::DEPARTED)
+            && let Some(account) = self.platform.read_account(name).await?
         {
-            site.account = self.platform.read_account(account).await?.map(Arc::new);
+            site = Site::new(Some(Arc::new(account)), Some(name.clone()), site.namespace.clone());
         }
         Ok(Some(site))
     }
@@ -205,22 +213,27 @@ impl Tenancy for Store {
 pub(crate) struct Site {
     pub(crate) namespace: Arc<NamespaceRecord>,
     pub(crate) account: Option<Arc<AccountRecord>>,
+    account_name: Option<String>,
     /// The labels that the Account had last, if it has gone.
     recorded_labels: Labels,
 }
 
 impl Site {
-    fn new(account: Option<Arc<AccountRecord>>, namespace: Arc<NamespaceRecord>) -> Self {
+    fn new(
+        account: Option<Arc<AccountRecord>>,
+        account_name: Option<String>,
+        namespace: Arc<NamespaceRecord>,
+    ) -> Self {
         let recorded = namespace.annotations.get(keys::ACCOUNT_LABELS).filter(|_| account.is_none());
         let recorded_labels = recorded.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        Self { namespace, account, recorded_labels }
+        Self { namespace, account, account_name, recorded_labels }
     }
 
     pub(crate) fn place(&self) -> Place<'_> {
         Place {
             namespace: &self.namespace.name,
             namespace_labels: &self.namespace.labels,
-            account: self.namespace.bound_by(),
+            account: self.account_name.as_deref(),
             account_labels: self.account.as_deref().map_or(&self.recorded_labels, labels_of),
         }
     }
@@ -228,7 +241,10 @@ impl Site {
     /// Its owner's isolation, or what last bound it if it has departed. An unowned namespace has none.
     pub(crate) fn isolation(&self) -> Option<Isolation> {
         self.namespace.bound_by()?;
-        let owner = self.account.as_ref().filter(|it| it.is_live() && self.namespace.account.is_some());
+        let owner = self
+            .account
+            .as_ref()
+            .filter(|it| it.is_live() && self.namespace.account.as_ref() == Some(&it.name));
         Some(owner.map_or_else(|| self.namespace.recorded_isolation(), |owner| owner.spec.isolation.clone()))
     }
 }

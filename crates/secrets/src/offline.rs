@@ -25,9 +25,14 @@ pub fn faults(object: &Value) -> Vec<FieldError> {
 }
 
 /// Why an ExternalSecret or a SecretStore would be refused in a Space of `owner`, where Stallage syncs.
-pub fn objection(object: &Value, owner: &AccountRecord, stores: Stores<'_, '_>) -> Option<String> {
+pub fn objection(
+    object: &Value,
+    owner: &AccountRecord,
+    grants: Arc<Grants>,
+    stores: Stores<'_, '_>,
+) -> Option<String> {
     let tenure = Tenure::of(Some(&owner.name), Some(owner));
-    let fence = Fence::new(namespace(object), BTreeMap::new(), tenure, Arc::default());
+    let fence = Fence::new(namespace(object), BTreeMap::new(), tenure, grants);
     let target = check_target(&object["spec"]).err().map(|failure| failure.to_string());
     target.or_else(|| breach(object, &fence, stores, false))
 }

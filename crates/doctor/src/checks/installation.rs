@@ -14,13 +14,18 @@ use crate::survey::{AUDIT_API, Survey, TENANCY_API, or_none};
 use crate::{Severity, trust};
 
 /// The guards that every installation has, each with what tenants can do without it.
-const GUARDS: [(&str, &str); 6] = [
+const GUARDS: [(&str, &str); 11] = [
     ("stallage-namespaces", "relabel their namespaces, and so leave their Account"),
     ("stallage-objects", "change and delete protected objects"),
     ("stallage-pod-templates", "have controllers make protected objects for them"),
     ("stallage-suspended", "write while their Account is suspended"),
     ("stallage-scale", "scale protected workloads"),
     ("stallage-instance-status", "write the status of TemplateInstances"),
+    ("stallage-isolation-pods", "run pods on the control plane"),
+    ("stallage-isolation-services", "take over the traffic to any address"),
+    ("stallage-isolation-bindings", "open their Spaces to everyone"),
+    ("stallage-withdrawn", "give access back to those who have left"),
+    ("stallage-leaving", "bind those who are leaving"),
 ];
 /// The webhooks that the survey's two dry runs call.
 const PROBED: [&str; 2] = ["config.kiosk.sh", "accountpolicies.stallage.dev"];

@@ -57,9 +57,9 @@ impl Binder {
         store.platform.namespaces.subscribe(move |change| {
             let matters = |namespace: &Arc<NamespaceRecord>| {
                 !known.space_policies.in_namespace(&namespace.name).is_empty()
-                    || namespace.bound_by().is_some_and(|name| known.platform.accounts.get(name).is_none())
+                    || (namespace.bound_by().is_some() && known.platform.live_owner(namespace).is_none())
             };
-            if change.alters(|namespace| namespace.bound_by()) && change.both().any(matters) {
+            if change.alters(|it| (&it.account, &it.last_account)) && change.both().any(matters) {
                 changes.add(NAME);
             }
         });
@@ -84,9 +84,9 @@ impl Binder {
         let accounts = platform.accounts.all();
         let (mut routing, mut guards, mut roles) = (Routing::default(), Vec::new(), Vec::new());
         let mut failures = HashMap::new();
-        let sites = platform.namespaces.all().into_iter().map(|namespace| self.store.cached(namespace));
+        let spaces = platform.namespaces.all().into_iter().filter(|it| it.bound_by().is_some());
         let departed: Vec<Site> =
-            sites.filter(|site| site.account.is_none() && site.namespace.bound_by().is_some()).collect();
+            spaces.filter(|it| platform.live_owner(it).is_none()).map(|it| self.store.cached(it)).collect();
         for policy in policies {
             if let Some(namespace) = &policy.id.namespace {
                 let owner =
@@ -149,20 +149,20 @@ impl Binder {
     }
 }
 
-/// `departed` are the Spaces whose Account has gone, which a policy selects by the labels that it had last.
 fn exact_reach(policy: &Policy, selected: &[Arc<AccountRecord>], departed: &[Site]) -> Reach {
-    match &policy.account_selector {
-        Some(_) => {
-            let gone = departed.iter().map(Site::place).filter_map(|place| {
-                place.account.filter(|account| policy.selects_account(account, place.account_labels))
-            });
-            Reach::Accounts(
-                selected.iter().map(|it| it.name.as_str()).chain(gone).map(str::to_owned).collect(),
-            )
-        }
-        None if policy.accounts.is_empty() => Reach::AllAccountsBut([].into()),
-        None => Reach::Accounts(policy.accounts.iter().cloned().collect()),
-    }
+    let named: Vec<String> = match &policy.account_selector {
+        Some(_) => selected.iter().map(|account| account.name.clone()).collect(),
+        None if policy.accounts.is_empty() => return Reach::AllAccountsBut([].into()),
+        None => policy.accounts.clone(),
+    };
+    // kube-apiserver selects a departed Space by its label, which may name an Account that does not exist.
+    let labelled = departed.iter().filter_map(|site| {
+        let place = site.place();
+        let account =
+            place.account.filter(|account| policy.selects_account(account, place.account_labels))?;
+        Some(site.namespace.account.as_deref().unwrap_or(account).to_owned())
+    });
+    Reach::Accounts(named.into_iter().chain(labelled).collect())
 }
 
 fn version(record: &Record) -> (String, i64) {

@@ -100,8 +100,10 @@ impl Space {
         let label = |key: &str| metadata["labels"][key].as_str().filter(|name| !name.is_empty());
         let recorded =
             |key: &str| serde_json::from_str(text(&metadata["annotations"][key])).unwrap_or_default();
-        let account = label(keys::ACCOUNT).or(label(keys::LAST_ACCOUNT))?;
-        let (holder, isolation) = match label(keys::ACCOUNT).and_then(|name| accounts.get(name)) {
+        let owner = label(keys::ACCOUNT).and_then(|name| accounts.get(name));
+        let account =
+            owner.map(|owner| name(owner)).or(label(keys::LAST_ACCOUNT)).or(label(keys::ACCOUNT))?;
+        let (holder, isolation) = match owner {
             Some(owner) => (Holder::Account(account.into()), owner["spec"]["isolation"].clone()),
             None => (Holder::Departed(account.into()), recorded(keys::ISOLATION)),
         };

@@ -165,7 +165,9 @@ fn hold_to_grants(inventory: &Inventory<'_>, manifest: &Manifest, report: &mut R
     } else {
         let store =
             |name: &str| inventory.named("ClusterSecretStore", name).last().map(|store| &store.object);
-        owner.and_then(|owner| stallage_secrets::offline::objection(&manifest.object, owner, &store))
+        let grants = || stallage_secrets::offline::Grants::of(inventory.accounts()).into();
+        owner
+            .and_then(|owner| stallage_secrets::offline::objection(&manifest.object, owner, grants(), &store))
     };
     if let Some(why) = objection {
         // The fence starts with the field that it objects to.

@@ -15,8 +15,6 @@ use super::Claimant;
 use crate::discovery::Served;
 use crate::{namespace_of, path_of};
 
-/// Tenancy's record of the subjects that it gives back to a RoleBinding.
-const WITHDRAWN: &str = "stallage.dev/withdrawn";
 pub(super) const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 
 pub(super) struct Wanted {
@@ -124,7 +122,8 @@ fn map(written: &Value) -> Result<Map<String, Value>, String> {
         _ => return Err("metadata.labels and metadata.annotations must be maps".into()),
     };
     entries.retain(|key, _| {
-        ![keys::PROTECTED, keys::MANDATORY, keys::INSTANCE, keys::APPLIED, WITHDRAWN].contains(&key.as_str())
+        ![keys::PROTECTED, keys::MANDATORY, keys::INSTANCE, keys::APPLIED, keys::WITHDRAWN]
+            .contains(&key.as_str())
     });
     Ok(entries)
 }

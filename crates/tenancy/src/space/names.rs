@@ -10,6 +10,7 @@ use super::objection::Objection;
 use crate::rbac::{BindingRecord, service_accounts_term};
 
 /// The namespaces that add-ons are usually installed in. A later install would land in a tenant's Space.
+/// The last are top-level domains: every pod would take the Service `example` in `com` for example.com.
 pub(crate) const ADD_ON_NAMES: &str = "\
     amazon-cloudwatch argo argo-events argo-rollouts argo-workflows argocd calico-apiserver calico-system \
     capsule-system cattle-* cert-manager cilium cilium-secrets cnpg-system config-management-system \
@@ -19,7 +20,8 @@ pub(crate) const ADD_ON_NAMES: &str = "\
     kyverno linkerd linkerd-viz local-path-storage logging loki longhorn-system metallb-system metrics-server \
     monitoring nginx-gateway nginx-ingress observability olm openebs openshift openshift-* \
     opentelemetry-operator-system projectcontour prometheus rook-ceph sealed-secrets stallage-system \
-    tekton-pipelines tigera-operator traefik trivy-system vault velero";
+    tekton-pipelines tigera-operator traefik trivy-system vault velero \
+    com io net org";
 
 pub(super) const RESERVED_NAME: &str =
     "default, kube-* and Stallage's own namespace cannot be Spaces: choose another name";

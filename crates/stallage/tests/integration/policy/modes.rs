@@ -1,7 +1,7 @@
 //! Isolation from a trial to an outage, and after an Account has gone.
 
 use futures::future::join_all;
-use stallage_testkit::objects::named;
+use stallage_testkit::objects::{binding, named, user};
 use stallage_testkit::{Rig, Run};
 
 use super::neighbours::{ingress, ingresses, service};
@@ -126,9 +126,10 @@ async fn warn_only_warns_and_enforce_holds_through_races_and_an_outage() {
 #[tokio::test]
 async fn a_departed_space_keeps_its_isolation_and_its_policies() {
     let (gone, unlabelled) = (Team::new("parted-gone").await, Team::new("parted-unlabelled").await);
+    let mislabelled = Team::new("parted-mislabelled").await;
     let cel = json!([{ "resources": ["configmaps"], "expression": "object.metadata.name != 'no'", "message": "not that name" }]);
     let enforce = json!({ "images": { "allowed": ["registry.example.com/*"] }, "cel": cel });
-    for team in [&gone, &unlabelled] {
+    for team in [&gone, &unlabelled, &mislabelled] {
         let labels = json!({ "metadata": { "labels": { "parted": "yes" } } });
         team.admin.merge(&format!("{STORED_ACCOUNTS}/{}", team.name), &labels).await.ok();
         team.isolate(json!({ "allow": ["NodeName"] })).await;
@@ -142,7 +143,9 @@ async fn a_departed_space_keeps_its_isolation_and_its_policies() {
     gone.admin.delete(&format!("{STORED_ACCOUNTS}/{}", gone.name)).await.ok();
     let no_owner = json!({ "metadata": { "labels": { "kiosk.sh/account": null } } });
     gone.admin.merge(&format!("{NAMESPACES}/{}", unlabelled.name), &no_owner).await.ok();
-    for team in [&gone, &unlabelled] {
+    let typo = json!({ "metadata": { "labels": { "kiosk.sh/account": "parted-nobody" } } });
+    gone.admin.merge(&format!("{NAMESPACES}/{}", mislabelled.name), &typo).await.ok();
+    for team in [&gone, &unlabelled, &mislabelled] {
         team.member.wait_for_code(&team.core("pods"), 403).await;
     }
     // Once this change is in force, the rules have been registered anew.
@@ -152,7 +155,7 @@ async fn a_departed_space_keeps_its_isolation_and_its_policies() {
         &json!({ "accountSelector": selector, "enforce": enforce, "mutate": [{ "resources": ["pods"] }] }),
     )
     .await;
-    for team in [&gone, &unlabelled] {
+    for team in [&gone, &unlabelled, &mislabelled] {
         let run = async |pod: Value| team.admin.post(&team.core("pods?dryRun=All"), &pod).await;
         run(pod_with(&json!({ "hostPID": true }))).await.refused(403, "hostPID");
         run(pod_with(&json!({ "tolerations": [{ "operator": "Exists" }] })))
@@ -162,4 +165,16 @@ async fn a_departed_space_keeps_its_isolation_and_its_policies() {
         run(pod_with(&json!({ "nodeName": "a" }))).await.ok();
         team.admin.post(&team.core("configmaps"), &named("no")).await.refused(403, "not that name");
     }
+}
+
+#[tokio::test]
+async fn no_policy_keeps_a_removed_member_in() {
+    let team = Team::new("barred").await;
+    let bindings = team.path("rbac.authorization.k8s.io/v1", "rolebindings");
+    team.member.post(&bindings, &binding("mine", "view", &user(team.name))).await.ok();
+    let rule = json!({ "resources": ["rolebindings.rbac.authorization.k8s.io"], "annotations": { "forbidden": ["*"] } });
+    team.hold_to(json!({ "enforce": { "metadata": [rule] } })).await;
+    let others = json!({ "spec": { "subjects": [user("barred-successor")] } });
+    team.admin.merge(&format!("{STORED_ACCOUNTS}/{}", team.name), &others).await.ok();
+    team.member.wait_for_code(&team.core("pods"), 403).await;
 }
