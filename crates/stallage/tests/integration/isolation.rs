@@ -11,7 +11,7 @@ use serde_json::Value;
 use stallage_testkit::{Client, Reply};
 
 pub(crate) use self::cluster::record_an_event;
-use self::cluster::{OTHER, OWN, SUSPENDED, UNOWNED};
+use self::cluster::{DEPARTED, OTHER, OWN, SUSPENDED, UNOWNED};
 use self::request::Request;
 use self::table::Row;
 use crate::{own_rig, scratch};
@@ -28,8 +28,25 @@ const ROLES: [(&str, &str); 8] = [
     ("stranger", OWN),
 ];
 
+/// Those who had bound themselves in a Space, and have left: a removed member, a member of a deleted Account, and one
+/// of an Account whose Space has moved. There, each is held to the letters of the stranger.
+const LEAVERS: [(&str, &str); 3] =
+    [("blue-leaver", OWN), ("dusk-member", DEPARTED), ("former-member", OTHER)];
+
+/// Guards that no role of the matrix can meet in these places. Each has tests of its own.
+const GUARDS_TESTED_ELSEWHERE: [&str; 8] = [
+    "stallage-crds",
+    "stallage-isolation-baseline",
+    "stallage-isolation-restricted",
+    "stallage-isolation-scheduling",
+    "stallage-last-account",
+    "stallage-leaving",
+    "stallage-network-policies",
+    "stallage-probe",
+];
+
 /// The first that fits counts. A capital in the matrix also accepts `s`, since guards are tried in no fixed order.
-const REASONS: [(char, u16, &str); 14] = [
+const REASONS: [(char, u16, &str); 22] = [
     ('m', 403, "being no member of it"),
     ('u', 403, "only members of its Account can"),
     ('d', 403, "cannot delete its namespace"),
@@ -41,7 +58,15 @@ const REASONS: [(char, u16, &str); 14] = [
     ('t', 403, "'stallage-pod-templates' denied"),
     ('k', 403, "'stallage-scale' denied"),
     ('i', 403, "'stallage-instance-status' denied"),
+    ('w', 403, "'stallage-withdrawn' denied"),
+    ('l', 403, "is on no allow-list"),
+    ('z', 403, "'stallage-isolation-pods' denied"),
+    ('z', 403, "'stallage-isolation-workloads' denied"),
+    ('z', 403, "'stallage-isolation-services' denied"),
+    ('z', 403, "'stallage-isolation-bindings' denied"),
     ('s', 403, "'stallage-suspended' denied"),
+    ('s', 403, "'stallage-suspended-claims' denied"),
+    ('s', 403, "'stallage-suspended-spaces' denied"),
     ('s', 403, "is suspended"),
     // RBAC
     ('r', 403, "\" in API group \""),
@@ -55,13 +80,11 @@ async fn a_tenant_sees_and_touches_only_its_own() {
     cluster::populate(&rig, &admin).await;
     let mut faults = gaps(&admin, &rows).await;
 
-    let cells = rows
-        .iter()
-        .flat_map(|row| (0..3).flat_map(move |place| (0..ROLES.len()).map(move |role| (row, place, role))));
-    let (watches, others): (Vec<_>, Vec<_>) = cells.partition(|(row, ..)| row.verb == "watch");
+    let cells = rows.iter().flat_map(cells);
+    let (watches, others): (Vec<_>, Vec<_>) = cells.partition(|cell| cell.row.verb == "watch");
     // A watch that is allowed lasts a second, and costs nothing meanwhile.
     for (cells, at_once) in [(watches, 64), (others, 8)] {
-        let checks = futures::stream::iter(cells).map(|(row, place, role)| check(&admin, row, place, role));
+        let checks = futures::stream::iter(cells).map(|cell| check(&admin, cell));
         faults.extend(checks.buffer_unordered(at_once).collect::<Vec<_>>().await.into_iter().flatten());
     }
     faults.extend(lists_across_the_cluster(&admin, &rows).await);
@@ -69,11 +92,35 @@ async fn a_tenant_sees_and_touches_only_its_own() {
     assert!(faults.is_empty(), "{} faults:\n{}", faults.len(), faults.join("\n"));
 }
 
-async fn check(admin: &Client, row: &Row, place: usize, role: usize) -> Option<String> {
-    let ((user, home), cell) = (ROLES[role], row.cells[place]);
-    assert!([1, ROLES.len()].contains(&cell.len()), "{row:?}");
-    let expected = cell.chars().cycle().nth(role).unwrap();
-    let place = [home, OTHER, UNOWNED][place];
+/// One request, and the letter that its reply must have.
+struct Cell<'a> {
+    row: &'a Row,
+    user: &'a str,
+    place: &'a str,
+    expected: char,
+}
+
+fn cells(row: &Row) -> Vec<Cell<'_>> {
+    let letter = |place: usize, role: usize| {
+        assert!([1, ROLES.len()].contains(&row.cells[place].len()), "{row:?}");
+        row.cells[place].chars().cycle().nth(role).unwrap()
+    };
+    let mut cells = Vec::new();
+    for (role, (user, home)) in ROLES.into_iter().enumerate() {
+        for (index, place) in [home, OTHER, UNOWNED].into_iter().enumerate() {
+            cells.push(Cell { row, user, place, expected: letter(index, role) });
+        }
+    }
+    cells.extend(LEAVERS.map(|(user, place)| Cell {
+        row,
+        user,
+        place,
+        expected: letter(0, ROLES.len() - 1),
+    }));
+    cells
+}
+
+async fn check(admin: &Client, Cell { row, user, place, expected }: Cell<'_>) -> Option<String> {
     let request = Request::new(row, place, admin).await;
     let reply = request.send(&admin.as_user(user)).await;
     let found = if reply.is_ok() && request.is_withheld_in(&reply) { '-' } else { letter(&reply) };
@@ -141,7 +188,7 @@ async fn gaps(admin: &Client, rows: &[Row]) -> Vec<String> {
     for guard in own("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies").await {
         let letter =
             REASONS.iter().find(|(.., words)| words.contains(&format!("'{guard}'"))).map(|reason| reason.0);
-        if guard != "stallage-probe"
+        if !GUARDS_TESTED_ELSEWHERE.contains(&guard.as_str())
             && !letter.is_some_and(|letter| rows.iter().any(|row| row.cells[0].contains(letter)))
         {
             gaps.push(format!("the matrix never meets the guard {guard}"));

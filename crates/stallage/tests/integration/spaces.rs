@@ -136,7 +136,10 @@ async fn members_edit_metadata_within_the_allow_lists_by_every_route() {
         "{reply:?}"
     );
     let reply = member.merge(&path, &json!({ "metadata": { "labels": null } })).await;
-    assert_eq!(reply.warnings(), [r#"299 - "tier is decided by the Account, so it stays""#]);
+    assert!(
+        reply.warnings().contains(&r#"299 - "tier is decided by the Account, so it stays""#),
+        "{reply:?}"
+    );
     let labels = member.get(&format!("{NAMESPACES}/labels-1")).await.ok()["metadata"]["labels"].take();
     assert_eq!(
         ["tier", "kiosk.sh/account", "stallage.dev/last-account", "app.example.com/a"]

@@ -1,13 +1,16 @@
-//! The cluster that the matrix is about: three teams, and a namespace that is nobody's.
+//! The cluster that the matrix is about: three teams, a Space that has departed, and a namespace that is nobody's.
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
-use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, RBAC, named};
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, RBAC, SPACES, binding, named, user};
 use stallage_testkit::{Client, Rig, Run};
+
+use super::LEAVERS;
 
 pub(super) const OWN: &str = "blue";
 pub(super) const SUSPENDED: &str = "grey";
 pub(super) const OTHER: &str = "red";
+pub(super) const DEPARTED: &str = "dusk";
 pub(super) const UNOWNED: &str = "tools";
 
 const BASE: &str = "
@@ -32,11 +35,18 @@ resources:
 pub(super) async fn populate(rig: &Rig, admin: &Client) {
     rig.kubectl().feed("create -f -", BASE).ok();
     admin.post(NAMESPACES, &named(UNOWNED)).await.ok();
-    for team in [OWN, SUSPENDED, OTHER] {
-        rig.kubectl().feed("create -f -", &include_str!("team.yaml").replace("TEAM", team)).ok();
+    // The other team's Space begins as that of an Account that it moves away from.
+    let former = rig.tenant("former-member", &json!({}), &[OTHER]).await;
+    bind_oneself(&former, "former-member", OTHER).await;
+    for team in [OWN, SUSPENDED, OTHER, DEPARTED] {
+        rig.kubectl().feed("apply -f -", &include_str!("team.yaml").replace("TEAM", team)).ok();
+        admin
+            .wait_for_code(&format!("{RBAC}/namespaces/{team}/rolebindings/stallage:guests:view"), 200)
+            .await;
         let contents = include_str!("space.yaml").replace("TEAM", team);
         rig.kubectl().feed(&format!("create -n {team} -f -"), &contents).ok();
     }
+    leave(admin).await;
     let suspend = json!({ "spec": { "suspended": true, "space": { "clusterRole": "kiosk-space-admin" } } });
     admin.merge(&format!("{ACCOUNTS}/{SUSPENDED}"), &suspend).await.ok();
 
@@ -55,8 +65,37 @@ pub(super) async fn populate(rig: &Rig, admin: &Client) {
         (format!("{NAMESPACES}/{SUSPENDED}"), format!("{RBAC}/namespaces/{SUSPENDED}/rolebindings"));
     admin.wait_for(&space, |it| it["metadata"]["labels"]["stallage.dev/suspended"].is_string()).await;
     admin.wait_for_code(&format!("{bindings}/stallage:members:admin"), 404).await;
-    for namespace in [OWN, SUSPENDED, OTHER, UNOWNED] {
+    for namespace in [OWN, SUSPENDED, OTHER, DEPARTED, UNOWNED] {
         record_an_event(rig, namespace).await;
+    }
+}
+
+async fn bind_oneself(client: &Client, name: &str, space: &str) {
+    client.wait_for_code(&format!("{SPACES}/{space}"), 200).await;
+    client
+        .post(&format!("{RBAC}/namespaces/{space}/rolebindings"), &binding(name, "admin", &user(name)))
+        .await
+        .ok();
+}
+
+/// Has each of the leavers lose a binding of their own.
+async fn leave(admin: &Client) {
+    let set_members = async |names: &[&str]| {
+        let subjects: Vec<_> = names.iter().map(|name| user(name)).collect();
+        admin.merge(&format!("{ACCOUNTS}/{OWN}"), &json!({ "spec": { "subjects": subjects } })).await.ok();
+    };
+    set_members(&["blue-member", "blue-leaver"]).await;
+    for (name, space) in [("blue-leaver", OWN), ("dusk-member", DEPARTED)] {
+        bind_oneself(&admin.as_user(name), name, space).await;
+    }
+    set_members(&["blue-member"]).await;
+    for account in [DEPARTED, "former-member"] {
+        admin.delete(&format!("{ACCOUNTS}/{account}")).await.ok();
+    }
+    for (name, space) in LEAVERS {
+        let leaver = admin.as_user(name);
+        leaver.wait_for_code(&format!("{NAMESPACES}/{space}"), 403).await;
+        leaver.wait_for_code(&format!("/apis/stallage.dev/v1alpha1/accountpolicies/{space}"), 403).await;
     }
 }
 

@@ -82,6 +82,13 @@ impl<'a> Request<'a> {
             "protecting" => {
                 json!({ "spec": { "template": { "metadata": { "labels": { "stallage.dev/protected": "true" } } } } })
             }
+            "labelling" => json!({ "metadata": { "labels": { "team": OTHER } } }),
+            "forging" => json!({ "metadata": { "annotations": { "stallage.dev/withdrawn": "[]" } } }),
+            "claiming" => json!({ "metadata": { "labels": { "stallage.dev/protected": "true" } } }),
+            "public" => json!({ "subjects": [{ "kind": "Group", "name": "system:authenticated" }] }),
+            "placed" => json!({ "spec": { "nodeName": "control-plane" } }),
+            "hostpid" => json!({ "spec": { "template": { "spec": { "hostPID": true } } } }),
+            "external" => json!({ "spec": { "externalIPs": ["192.0.2.1"] } }),
             change => panic!("no change called {change}"),
         }
     }

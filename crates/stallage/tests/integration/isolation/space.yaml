@@ -1,4 +1,23 @@
 # What the team TEAM keeps in its Space.
+apiVersion: v1
+kind: Service
+metadata: {name: own}
+spec: {ports: [{port: 80}]}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: own}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+---
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata: {name: own}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: own}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}
+---
 apiVersion: config.kiosk.sh/v1alpha1
 kind: TemplateInstance
 metadata: {name: own}

@@ -9,7 +9,7 @@ kind: Account
 metadata: {name: TEAM}
 spec:
   subjects: [{kind: User, name: TEAM-member}]
-  space: {templateInstances: [{spec: {template: base}}]}
+  space: {allowedAnnotations: [example.com/*], templateInstances: [{spec: {template: base}}]}
   roleBindings:
   - {clusterRole: admin, subjects: [{kind: User, name: TEAM-admin}]}
   - {clusterRole: edit, subjects: [{kind: User, name: TEAM-edit}]}
