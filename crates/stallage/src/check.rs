@@ -1,9 +1,11 @@
 //! `stallage check`: what the server would say of some manifests, found out without one.
 //!
 //! The manifests are read (`sources`) and judged one by one (`kinds`). The valid ones make up an `inventory`, in
-//! which `rendering` deploys the Templates, `references` follows names and grants, and `policies` tries the rest.
+//! which `rendering` deploys the Templates, `references` follows names and grants, and `policies` and `isolation`
+//! try the rest.
 
 mod inventory;
+mod isolation;
 mod kinds;
 mod manifest;
 mod policies;
@@ -81,7 +83,9 @@ fn examine(
 
     let inventory = Inventory::of(manifests, assumptions);
     references::follow(&inventory, report);
-    policies::try_all(&inventory, report)
+    let outcomes = policies::try_all(&inventory, report);
+    isolation::try_all(&inventory, &outcomes, report);
+    outcomes.into_iter().map(|outcome| outcome.object).collect()
 }
 
 fn print_objects(objects: &[serde_json::Value]) -> anyhow::Result<()> {

@@ -20,8 +20,14 @@ use super::report::{Report, Severity};
 
 const LONGEST_SHOWN_VALUE: usize = 120;
 
-/// Returns the valid objects as the mutations leave them.
-pub(super) fn try_all(inventory: &Inventory<'_>, report: &mut Report) -> Vec<Value> {
+/// A valid object as the mutations leave it.
+pub(super) struct Outcome<'a> {
+    pub(super) manifest: &'a Manifest,
+    pub(super) resource: String,
+    pub(super) object: Value,
+}
+
+pub(super) fn try_all<'a>(inventory: &Inventory<'a>, report: &mut Report) -> Vec<Outcome<'a>> {
     let policies = load(inventory, report);
     let selective = inventory
         .all::<AccountPolicy>()
@@ -49,7 +55,10 @@ pub(super) fn try_all(inventory: &Inventory<'_>, report: &mut Report) -> Vec<Val
             Basis::Imagined => Ok(manifest.object.clone()),
             Basis::Stated | Basis::Assumed => trial.run(&rules, &request),
         };
-        outcomes.extend(outcome.map_err(|why| trial.say(Severity::Error, "", &why.to_string())));
+        match outcome {
+            Ok(object) => outcomes.push(Outcome { manifest, resource, object }),
+            Err(why) => trial.say(Severity::Error, "", &why.to_string()),
+        }
     }
     outcomes
 }

@@ -275,6 +275,24 @@ fn templates_are_rendered_and_policies_tried() {
 }
 
 #[test]
+fn isolation_is_tried_with_the_account_s_exemptions() {
+    let pod = |namespace: &str, field: &str| {
+        let spec = format!("spec: {{{field}, containers: [{{name: app, image: registry.example.com/a}}]}}");
+        object("v1", "Pod", &format!("metadata: {{name: web, namespace: {namespace}}}\n{spec}"))
+    };
+    let exempt = TEAM.replace("  secrets:", "  isolation: {allow: [NodeName]}\n  secrets:");
+    for (pod, team, code, expected) in [
+        (pod("blue-dev", "nodeName: a"), TEAM, 1, "add NodeName to the Account's spec.isolation.allow"),
+        (pod("blue-dev", "nodeName: a"), &exempt, 0, "ok: 0 errors and 0 warnings"),
+        (pod("blue-dev", "hostPID: true"), &exempt, 1, ":1: error: Pod web: isolation refuses this"),
+        (pod("unheard-of", "hostPID: true"), TEAM, 0, "warning: Pod web: isolation refuses this"),
+        (pod("kube-system", "hostPID: true"), TEAM, 0, "ok: 0 errors and 0 warnings"),
+    ] {
+        assert_finds(&format!("{pod}---\n{team}"), code, expected);
+    }
+}
+
+#[test]
 fn a_folder_is_read_as_people_save_it() {
     let dir = scratch("check");
     std::fs::remove_dir_all(&dir).ok();
