@@ -9,8 +9,9 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use stallage_api::keys;
 use stallage_platform::install::contains;
-use stallage_platform::json::{name, namespace, text};
+use stallage_platform::json::{items, name, namespace, text};
 use stallage_platform::path;
 use stallage_testkit::objects::{NAMESPACES, SPACES, named, pod, space};
 use stallage_testkit::{Client, WebhookServer, until};
@@ -56,6 +57,7 @@ async fn what_the_last_release_stored_opens_whole() {
 
     rig.add_replica();
     every_registration_is_today_s_or_gone(&admin, &dump, old_port).await;
+    the_spaces_are_isolated(&admin).await;
     access_limits_and_policies_hold(&admin).await;
     the_snapshot_and_the_webhook_serve(&admin).await;
     every_object_is_the_same_and_ready(&admin, &dump).await;
@@ -77,6 +79,16 @@ async fn every_registration_is_today_s_or_gone(admin: &Client, dump: &[Stored], 
             },
         )
         .await;
+    }
+}
+
+async fn the_spaces_are_isolated(admin: &Client) {
+    for (space, account, level) in [("blue-web", "blue", "baseline"), ("green-app", "green", "restricted")] {
+        let is_marked = |namespace: &Value| {
+            let labels = &namespace["metadata"]["labels"];
+            labels[keys::LAST_ACCOUNT] == account && labels["pod-security.kubernetes.io/enforce"] == level
+        };
+        admin.wait_for(&format!("{NAMESPACES}/{space}"), is_marked).await;
     }
 }
 
@@ -131,8 +143,9 @@ async fn the_snapshot_and_the_webhook_serve(admin: &Client) {
 async fn every_object_is_the_same_and_ready(admin: &Client, dump: &[Stored]) {
     for stored in dump.iter().filter(|stored| !stored.is_registration()) {
         let (path, old) = (stored.path(), &stored.object);
-        if old["kind"] == "ExternalSecret" {
-            admin.wait_for(&path, |it| it["metadata"]["finalizers"].is_null()).await;
+        admin.wait_for(&path, |it| !items(&it["metadata"]["finalizers"]).contains(&"orphan".into())).await;
+        if old["kind"] == "PersistentVolumeClaim" {
+            admin.wait_for(&path, |it| it["metadata"]["ownerReferences"].is_null()).await;
         }
         let live = if old["status"]["observedGeneration"].is_number() {
             admin.wait_until_ready(&path).await
