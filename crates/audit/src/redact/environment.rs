@@ -10,7 +10,7 @@ const ENDINGS: [&str; 5] = ["env", "envs", "envvars", "environment", "environmen
 /// Removes the values from a body: an object of any kind, or a patch of any kind.
 pub(super) fn strip_body(value: &mut Value) {
     match value {
-        Value::String(text) => cut(text, list_in(text)),
+        Value::String(text) if !is_path(text) => cut(text, list_in(text)),
         Value::Array(items) => items.iter_mut().for_each(strip_body),
         Value::Object(fields) => {
             strip_operation(fields);
@@ -38,6 +38,11 @@ pub(super) fn strip_message(text: &mut String) {
     // The diff in a refused update of a pod can show a variable without the name of its list.
     let in_diff = ["\"Value\":", "Value:"].into_iter().filter_map(|field| text.find(field));
     cut(text, in_diff.chain(list_in(text)).min());
+}
+
+/// A path alone, such as that of a JSON patch's operation, holds no value.
+fn is_path(text: &str) -> bool {
+    text.starts_with('/') && text.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.~".contains(c))
 }
 
 fn names_a_list(name: &str) -> bool {
@@ -180,7 +185,10 @@ mod tests {
             json!({
                 "labels": { "env": "prod" }, "note": "env: prod, é", "envFrom": [{ "configMapRef": { "name": "a" } }],
                 "env": [{ "name": "A", "value": value }, sourced, { "name": "C", "value": null }],
-                "patch": [{ "op": "add", "path": "/metadata/labels/env", "value": "prod" }],
+                "patch": [
+                    { "op": "add", "path": "/metadata/labels/env", "value": "prod" },
+                    { "op": "add", "path": "/env/0/value", "value": value },
+                ],
             })
         };
         assert_eq!(event(&json!({ "requestObject": body("1") })).request_object, Some(body("[redacted]")));
