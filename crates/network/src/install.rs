@@ -35,16 +35,20 @@ pub fn manifests(installation: &Installation) -> Vec<Value> {
         hook("released", NARROW, Reach::Unlabelled, restoring.clone()),
         hook("emptied", NARROW, Reach::Disowned, restoring),
     ];
-    let mutating = installation.hooks(Phase::Mutating, WEBHOOKS, ENFORCE, narrowing);
     let enforcing =
-        hook("spaces", ENFORCE, spaces, format!("{alters_spec} && !({by_stallage} && {has_own_name})"));
-    let validating = installation.hooks(Phase::Validating, WEBHOOKS, ENFORCE, vec![enforcing]);
-
-    let mut configurations = vec![mutating, validating];
-    if installation.isolation == IsolationMode::Warn {
-        let webhooks = configurations.iter_mut().filter_map(|it| it["webhooks"].as_array_mut()).flatten();
-        webhooks.for_each(|webhook| webhook["failurePolicy"] = "Ignore".into());
-    }
+        vec![hook("spaces", ENFORCE, spaces, format!("{alters_spec} && !({by_stallage} && {has_own_name})"))];
+    let configurations =
+        [(Phase::Mutating, narrowing), (Phase::Validating, enforcing)].map(|(phase, hooks)| {
+            let mut configuration = installation.hooks(phase, WEBHOOKS, ENFORCE, hooks);
+            if let Value::Array(webhooks) = &mut configuration["webhooks"] {
+                // The last is for probing. These are registered before the replica is ready, when no Service leads to it.
+                webhooks.pop();
+                if installation.isolation == IsolationMode::Warn {
+                    webhooks.iter_mut().for_each(|webhook| webhook["failurePolicy"] = "Ignore".into());
+                }
+            }
+            configuration
+        });
 
     // The label stallage.dev/protected keeps tenants from the policies that exist, and this from their names.
     let names = Guard {
@@ -59,5 +63,5 @@ pub fn manifests(installation: &Installation) -> Vec<Value> {
         allowed: "!variables.reserved || variables.clusterWide",
         message: "NetworkPolicies named stallage-isolation carry out the Account's spec.isolation.network: choose another name",
     };
-    [configurations, names.manifests(installation)].concat()
+    configurations.into_iter().chain(names.manifests(installation)).collect()
 }

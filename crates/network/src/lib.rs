@@ -17,7 +17,6 @@ mod writer;
 
 use std::sync::Arc;
 
-use stallage_platform::install::ProbeResponder;
 use stallage_platform::{Capability, Platform};
 use stallage_serving::admission::Endpoint;
 
@@ -37,7 +36,6 @@ pub async fn start(platform: &Arc<Platform>) -> Capability {
     Capability {
         reviewers: vec![
             (NARROW, Arc::new(Mutator(store.clone()))),
-            (ENFORCE, Arc::new(ProbeResponder { namespace: platform.installation.namespace.clone() })),
             (ENFORCE, Arc::new(Enforcer(store.clone()))),
         ],
         controllers: vec![controller::controller(&store)],
