@@ -37,18 +37,9 @@ pub fn manifests(installation: &Installation) -> Vec<Value> {
     ];
     let enforcing =
         vec![hook("spaces", ENFORCE, spaces, format!("{alters_spec} && !({by_stallage} && {has_own_name})"))];
-    let configurations =
-        [(Phase::Mutating, narrowing), (Phase::Validating, enforcing)].map(|(phase, hooks)| {
-            let mut configuration = installation.hooks(phase, WEBHOOKS, ENFORCE, hooks);
-            if let Value::Array(webhooks) = &mut configuration["webhooks"] {
-                // The last is for probing. These are registered before the replica is ready, when no Service leads to it.
-                webhooks.pop();
-                if installation.isolation == IsolationMode::Warn {
-                    webhooks.iter_mut().for_each(|webhook| webhook["failurePolicy"] = "Ignore".into());
-                }
-            }
-            configuration
-        });
+    let only_warns = installation.isolation == IsolationMode::Warn;
+    let configurations = [(Phase::Mutating, narrowing), (Phase::Validating, enforcing)]
+        .map(|(phase, hooks)| installation.hooks_at_start(phase, WEBHOOKS, hooks, only_warns));
 
     // The label stallage.dev/protected keeps tenants from the policies that exist, and this from their names.
     let names = Guard {

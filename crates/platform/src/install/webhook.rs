@@ -114,6 +114,20 @@ impl Installation {
 
     /// A configuration of `hooks`, with a last one by which to probe it at `probed`.
     pub fn hooks(&self, phase: Phase, name: &str, probed: Endpoint, hooks: Vec<Hook>) -> Value {
+        let mut entries = self.entries(phase, hooks);
+        entries.push(probe::sentinel_webhook(self, self.webhook(probe::WEBHOOK, probed), &entries));
+        self.stamp(configuration(phase, name, &entries))
+    }
+
+    /// A configuration to register at start. It cannot be probed, since no Service leads to a replica until that
+    /// is ready. If it `fails_open`, requests pass while Stallage is down.
+    pub fn hooks_at_start(&self, phase: Phase, name: &str, hooks: Vec<Hook>, fails_open: bool) -> Value {
+        let mut entries = self.entries(phase, hooks);
+        entries.iter_mut().filter(|_| fails_open).for_each(fail_open);
+        configuration(phase, name, &entries)
+    }
+
+    fn entries(&self, phase: Phase, hooks: Vec<Hook>) -> Vec<Value> {
         let entries_of = |Hook { name, endpoint, reach, mut rules, condition }| {
             for rule in &mut rules {
                 (rule["apiVersions"], rule["scope"]) = (json!(["*"]), json!("Namespaced"));
@@ -122,7 +136,7 @@ impl Installation {
             webhook["rules"] = rules.into();
             let mut namespaces = self.unreserved_expression();
             if matches!(reach, Reach::Unlabelled | Reach::Disowned) {
-                (webhook["failurePolicy"], webhook["timeoutSeconds"]) = ("Ignore".into(), 2.into());
+                fail_open(&mut webhook);
                 let expression = format!(
                     "!(request.namespace == '{}' || request.namespace.startsWith('kube-'))",
                     self.namespace
@@ -142,9 +156,7 @@ impl Installation {
                 webhook
             })
         };
-        let mut entries: Vec<Value> = hooks.into_iter().flat_map(entries_of).collect();
-        entries.push(probe::sentinel_webhook(self, self.webhook(probe::WEBHOOK, probed), &entries));
-        self.stamp(configuration(phase, name, &entries))
+        hooks.into_iter().flat_map(entries_of).collect()
     }
 
     /// How kube-apiserver reaches `endpoint`, whose reviewers are told the `route`.
@@ -174,6 +186,10 @@ impl Installation {
             "timeoutSeconds": 10,
         })
     }
+}
+
+fn fail_open(webhook: &mut Value) {
+    (webhook["failurePolicy"], webhook["timeoutSeconds"]) = ("Ignore".into(), 2.into());
 }
 
 fn configuration(phase: Phase, name: &str, webhooks: &[Value]) -> Value {

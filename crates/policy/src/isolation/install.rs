@@ -22,15 +22,12 @@ const ENDPOINT_CONTROLLERS: [&str; 4] = [
 ];
 
 pub(crate) fn manifests(installation: &Installation) -> Vec<Value> {
-    let is_enforced = installation.isolation == IsolationMode::Enforce;
-    let mut validating = installation.hooks(Phase::Validating, "stallage-isolation", ISOLATE, validating());
-    if !is_enforced {
-        fail_open(&mut validating);
-    }
+    let only_warns = installation.isolation == IsolationMode::Warn;
+    let validating =
+        installation.hooks_at_start(Phase::Validating, "stallage-isolation", validating(), only_warns);
     // Only mutating webhooks run before Pod Security. They run by name, and this one after the policies.
-    let explaining = Vec::from_iter(is_enforced.then(explaining));
-    let mut explaining = installation.hooks(Phase::Mutating, "stallage-unsafe-pods", EXPLAIN, explaining);
-    fail_open(&mut explaining);
+    let explaining =
+        installation.hooks_at_start(Phase::Mutating, "stallage-unsafe-pods", vec![explaining()], true);
     [guards::manifests(installation), vec![validating, explaining]].concat()
 }
 
@@ -68,11 +65,5 @@ fn hook(name: &str, endpoint: Endpoint, resources: &[&str], condition: String) -
         reach: Reach::AllAccountsBut([].into()),
         rules: resources.iter().map(|resource| rule(resource, &["CREATE", "UPDATE"])).collect(),
         condition: Some(condition),
-    }
-}
-
-fn fail_open(configuration: &mut Value) {
-    for webhook in configuration["webhooks"].as_array_mut().into_iter().flatten() {
-        (webhook["failurePolicy"], webhook["timeoutSeconds"]) = ("Ignore".into(), 2.into());
     }
 }

@@ -36,22 +36,28 @@ pub(crate) struct Isolator {
 #[async_trait]
 impl Reviewer for Isolator {
     async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
-        let outcome = self.judge(review).await;
-        if self.is_enforced() {
-            return outcome.map(|()| Admitted::default());
+        answer(&self.store, self.judge(review).await)
+    }
+}
+
+fn is_enforced(store: &Store) -> bool {
+    store.platform.installation.isolation == IsolationMode::Enforce
+}
+
+/// In the mode `warn`, a refusal becomes a warning.
+fn answer(store: &Store, outcome: Result<(), Refusal>) -> Result<Admitted, Refusal> {
+    match outcome {
+        Err(refusal) if !is_enforced(store) => {
+            let warnings = vec![format!("isolation, once enforced, refuses this: {refusal}")];
+            Ok(Admitted { warnings, ..Admitted::default() })
         }
-        let warning = outcome.err().map(|refusal| format!("once isolation is enforced: {refusal}"));
-        Ok(Admitted { warnings: warning.into_iter().collect(), ..Admitted::default() })
+        outcome => outcome.map(|()| Admitted::default()),
     }
 }
 
 impl Isolator {
     pub(crate) fn new(store: Arc<Store>) -> Self {
         Self { store, reserving: tokio::sync::Mutex::default() }
-    }
-
-    fn is_enforced(&self) -> bool {
-        self.store.platform.installation.isolation == IsolationMode::Enforce
     }
 
     async fn judge(&self, review: &Review<'_>) -> Result<(), Refusal> {
@@ -110,7 +116,7 @@ impl Isolator {
             applicant.objections(&hosts, &[&store.hosts.index.read(), &reserved], store)
         };
         let first = objections(&Reservations::read(&store.platform).await?);
-        if !first.is_empty() || review.dry_run || !self.is_enforced() {
+        if !first.is_empty() || review.dry_run || !is_enforced(store) {
             return Ok(first);
         }
         // A request that a policy refuses must not keep the host from those to whom the policy grants it.
@@ -181,6 +187,6 @@ impl Reviewer for Explainer {
         if broken.is_empty() {
             return Ok(Admitted::default());
         }
-        Err(subject.refuse(review, controls::describe(&broken)))
+        answer(&self.0, Err(subject.refuse(review, controls::describe(&broken))))
     }
 }
