@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Context;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use stallage_platform::Cluster;
 use stallage_platform::json::text;
 
@@ -29,7 +29,6 @@ pub(crate) struct Step {
 enum Action {
     Merge(Value),
     Delete { uid: String },
-    Orphan { uid: String },
 }
 
 impl Step {
@@ -45,23 +44,10 @@ impl Step {
         }
     }
 
-    /// Deletes `object`, and leaves what it owns.
-    pub(crate) fn orphan(description: String, path: String, object: &Value) -> Self {
-        Self {
-            description,
-            path,
-            action: Action::Orphan { uid: text(&object["metadata"]["uid"]).to_owned() },
-        }
-    }
-
     async fn take(&self, cluster: &Cluster) -> anyhow::Result<()> {
         let outcome = match &self.action {
             Action::Merge(patch) => cluster.merge(&self.path, patch).metadata_only().run().await,
             Action::Delete { uid } => cluster.delete_exactly(&self.path, uid).await,
-            Action::Orphan { uid } => {
-                let options = json!({ "preconditions": { "uid": uid }, "propagationPolicy": "Orphan" });
-                cluster.delete(&self.path, &options).optional::<Value>().await.map(drop)
-            }
         };
         outcome.with_context(|| format!("cannot {}; it is safe to run this command again", self.description))
     }

@@ -273,7 +273,7 @@ async fn removing_the_crds_keeps_it_too(rig: &Rig, admin: &Client, john: &Client
     admin.wait_until_ready(&format!("{instances}/t")).await;
 
     let plan = rig.stallage().run("uninstall --crds --dry-run").ok();
-    assert!(plan.contains("would delete TemplateInstance whole/t, and keep what it owns"), "{plan}");
+    assert!(plan.contains("would keep configmaps whole/templated, by removing its owner"), "{plan}");
     admin.get(&format!("{instances}/t")).await.ok();
     rig.stallage().run("uninstall --crds").ok();
     admin
