@@ -23,7 +23,7 @@ pub(crate) type Principals = BTreeSet<Principal>;
 pub(crate) struct Rbac {
     pub(crate) roles: Cache<RoleRecord>,
     pub(crate) cluster_roles: Cache<RoleRecord>,
-    /// Indexed by [`BindingRecord::role`], and by [`service_accounts_term`].
+    /// Indexed by [`BindingRecord::role`], by [`service_accounts_term`] and by [`awaited_space_term`].
     pub(crate) bindings: Cache<BindingRecord>,
     pub(crate) cluster_bindings: Cache<BindingRecord>,
 }
@@ -83,6 +83,11 @@ impl Rbac {
 pub(crate) fn service_accounts_term(namespace: &str) -> String {
     // The key of a role has one slash at most.
     format!("//{namespace}")
+}
+
+/// The term under which a binding is indexed if it has lost a ServiceAccount together with `space`.
+pub(crate) fn awaited_space_term(space: &str) -> String {
+    format!("///{space}")
 }
 
 /// Who may read all objects of a kind, and who may read some by name.
@@ -185,7 +190,8 @@ impl BindingRecord {
     fn index_terms(&self) -> Vec<String> {
         let namespaces = self.subjects.iter().filter_map(Principal::service_account_namespace);
         let others = namespaces.filter(|namespace| *namespace != self.identity.namespace);
-        others.map(service_accounts_term).chain([self.role.clone()]).collect()
+        let awaited = self.withdrawn.iter().filter_map(Withdrawn::awaited_space).map(awaited_space_term);
+        others.map(service_accounts_term).chain(awaited).chain([self.role.clone()]).collect()
     }
 
     /// Whether Stallage made it for another Account than `owner`.

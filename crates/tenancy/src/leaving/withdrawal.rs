@@ -22,9 +22,16 @@ pub(crate) struct Withdrawn {
     /// What the subject was in that Account. It must be as much again to come back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     was: Option<Membership>,
+    /// The Space with which this ServiceAccount left. That must be the Account's again for it to come back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    space: Option<String>,
 }
 
 impl Withdrawn {
+    pub(crate) fn awaited_space(&self) -> Option<&str> {
+        self.space.as_deref()
+    }
+
     pub(crate) fn recorded_in(annotations: &BTreeMap<String, String>) -> Vec<Self> {
         annotations.get(keys::WITHDRAWN).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
@@ -35,6 +42,8 @@ pub(crate) enum Loss {
     Of(People),
     /// Everyone but the ServiceAccounts of these namespaces.
     AllBut(BTreeSet<String>),
+    /// The ServiceAccounts of another Space, which is leaving the Account.
+    ServiceAccountsOf(String),
 }
 
 /// What the bindings of one Space are held to.
@@ -46,6 +55,8 @@ pub(crate) struct Terms {
     pub(crate) loss: Loss,
     /// Its people now, if it has access. Only then does anything come back.
     pub(crate) present: Option<People>,
+    /// The Account's Spaces, as far as a record waits for them.
+    pub(crate) spaces: BTreeSet<String>,
     /// Whether records count. No guard protects them in an unowned namespace, so they end at its border.
     pub(crate) keeps_records: bool,
 }
@@ -59,6 +70,19 @@ pub(super) struct Amendment {
 }
 
 impl Terms {
+    /// The terms of the other Spaces of `account`, while `space` leaves it.
+    pub(crate) fn without_space(account: &str, space: &str) -> Self {
+        let (loss, recorded) = (Loss::ServiceAccountsOf(space.into()), People::default());
+        Self {
+            account: account.into(),
+            recorded,
+            loss,
+            present: None,
+            spaces: BTreeSet::new(),
+            keeps_records: true,
+        }
+    }
+
     /// Whether `binding` has to change.
     pub(crate) fn affect(&self, binding: &BindingRecord) -> bool {
         let is_tenant_s = !binding.protected && !binding.is_generated();
@@ -79,7 +103,9 @@ impl Terms {
             .partition(|subject| is_tenant_s && principal(subject).is_some_and(|it| self.withdraw(&it)));
         for subject in withdrawn.iter().filter(|_| self.keeps_records) {
             let was = principal(subject).and_then(|it| self.recorded.membership(&it));
-            let entry = Withdrawn { account: self.account.clone(), subject: subject.clone(), was };
+            let space =
+                if let Loss::ServiceAccountsOf(space) = &self.loss { Some(space.clone()) } else { None };
+            let entry = Withdrawn { account: self.account.clone(), subject: subject.clone(), was, space };
             if !record.contains(&entry) {
                 record.push(entry);
             }
@@ -100,6 +126,7 @@ impl Terms {
             Loss::AllBut(spared) => {
                 !subject.service_account_namespace().is_some_and(|it| spared.contains(it))
             }
+            Loss::ServiceAccountsOf(space) => subject.service_account_namespace() == Some(space),
         }
     }
 
@@ -108,7 +135,10 @@ impl Terms {
         else {
             return false;
         };
-        entry.account == self.account && present.membership(&subject) >= entry.was && !self.withdraw(&subject)
+        entry.account == self.account
+            && present.membership(&subject) >= entry.was
+            && entry.space.as_ref().is_none_or(|space| self.spaces.contains(space))
+            && !self.withdraw(&subject)
     }
 }
 
@@ -124,7 +154,14 @@ mod tests {
 
     fn terms(account: &str, loss: Loss, present: Option<Value>) -> Terms {
         let recorded = people(json!({ "user ann": "member" }));
-        Terms { account: account.into(), recorded, loss, present: present.map(people), keeps_records: true }
+        Terms {
+            account: account.into(),
+            recorded,
+            loss,
+            present: present.map(people),
+            spaces: BTreeSet::new(),
+            keeps_records: true,
+        }
     }
 
     fn owned(account: &str, present: Value) -> Terms {

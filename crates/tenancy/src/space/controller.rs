@@ -1,6 +1,6 @@
 //! Converges a namespace's metadata and bindings on what its Account says.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,8 +20,8 @@ use super::metadata::Metadata;
 use super::tenure::Tenure;
 use crate::bindings::{self, Step};
 use crate::faults::Faults;
-use crate::leaving::{self, Cause, Standing, tenant_of};
-use crate::rbac::{BindingRecord, Rbac};
+use crate::leaving::{self, Cause, Standing, Terms, Withdrawn, tenant_of};
+use crate::rbac::{BindingRecord, Rbac, awaited_space_term, service_accounts_term};
 
 /// How long the request that creates a Space is left to finish it. Then it may have crashed.
 const HEAD_START: Duration = Duration::from_secs(1);
@@ -44,7 +44,7 @@ pub(crate) fn controller(
         let being_created = change.old.is_none_or(|old| {
             is_initializing(old) && !is_initializing(namespace) && old.account == namespace.account
         }) && namespace.annotations.contains_key(keys::RESERVATION);
-        if change.alters(|namespace| (&namespace.labels, &namespace.annotations)) {
+        if change.alters(|namespace| (&namespace.labels, &namespace.annotations, namespace.terminating)) {
             keys.add_after(&namespace.name, if being_created { HEAD_START } else { Duration::ZERO });
         }
     });
@@ -59,6 +59,13 @@ pub(crate) fn controller(
                 .iter()
                 .filter(|sibling| is_marked_departed(sibling))
                 .for_each(|sibling| keys.add(&sibling.name));
+        }
+    });
+    let (keys, bindings) = (queue.clone(), rbac.bindings.clone());
+    platform.namespaces.subscribe(move |change| {
+        if let Some(space) = change.new.filter(|_| change.alters(|it| (&it.account, &it.last_account))) {
+            let awaiting = bindings.find(&awaited_space_term(&space.name));
+            awaiting.iter().for_each(|binding| keys.add(&binding.identity.namespace));
         }
     });
     let keys = queue.clone();
@@ -160,7 +167,9 @@ impl Spaces {
         let mut steps = bindings::plan(admitted, &existing);
         let revocations = if admitted.is_none() { std::mem::take(&mut steps) } else { Vec::new() };
         let revoked = self.converge_bindings(&tenure.namespace, revocations, Ok(())).await;
-        let amended = match tenure.terms(admitted.is_some(), |account| self.spaces_of(account)) {
+        let revoked = revoked.and(self.withdraw_from_siblings(&tenure).await);
+        let returned = self.returned_spaces(&tenure.namespace, &existing);
+        let amended = match tenure.terms(admitted.is_some(), |account| self.spaces_of(account), returned) {
             Some(terms)
                 if tenure.is_in_transition() || existing.iter().any(|binding| terms.affect(binding)) =>
             {
@@ -199,6 +208,44 @@ impl Spaces {
             None => None,
         };
         Ok(Some(Tenure::new(Arc::new(namespace), account.map(Arc::new), bindings)))
+    }
+
+    /// Takes a Space's ServiceAccounts out of tenants' bindings in the Account's other Spaces when it moves or is
+    /// deleted, since whoever has the namespace next can act as them.
+    async fn withdraw_from_siblings(&self, tenure: &Tenure) -> Result<(), Error> {
+        let space = &tenure.namespace;
+        let is_leaving = tenure.standing == Standing::Moving || space.terminating;
+        let Some(account) = tenant_of(space).filter(|_| is_leaving) else { return Ok(()) };
+        let terms = Terms::without_space(account, &space.name);
+        let naming = self.rbac.bindings.find(&service_accounts_term(&space.name));
+        let siblings: BTreeSet<&str> = (naming.iter().filter(|binding| terms.affect(binding)))
+            .map(|binding| binding.identity.namespace.as_str())
+            .filter(|sibling| self.is_staying_in(account, sibling))
+            .collect();
+        for sibling in siblings {
+            leaving::amend_bindings(&self.platform.cluster, sibling, &terms).await?;
+        }
+        Ok(())
+    }
+
+    /// The Spaces that a record in `bindings` waits for, and that have the owner of `namespace` again.
+    fn returned_spaces(
+        &self,
+        namespace: &NamespaceRecord,
+        bindings: &[Arc<BindingRecord>],
+    ) -> BTreeSet<String> {
+        let awaited =
+            bindings.iter().flat_map(|binding| &binding.withdrawn).filter_map(Withdrawn::awaited_space);
+        let account = namespace.account.as_deref().unwrap_or_default();
+        awaited.filter(|space| self.is_staying_in(account, space)).map(str::to_owned).collect()
+    }
+
+    fn is_staying_in(&self, account: &str, space: &str) -> bool {
+        self.platform.namespaces.get(space).is_some_and(|space| {
+            !space.terminating
+                && space.account.as_deref() == Some(account)
+                && tenant_of(&space) == Some(account)
+        })
     }
 
     fn spaces_of(&self, account: &str) -> Vec<String> {

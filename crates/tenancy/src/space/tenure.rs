@@ -1,5 +1,6 @@
 //! One namespace with its Account at one moment, and what follows for its metadata and its tenants' bindings.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use stallage_api::keys;
@@ -73,11 +74,13 @@ impl Tenure {
 
     /// What tenants' bindings are held to, if the namespace is a Space.
     ///
-    /// `has_access` says whether the owner's people are let in. `siblings` gives the Spaces of an Account.
+    /// `has_access` says whether the owner's people are let in. `siblings` gives the Spaces of an Account, and
+    /// `returned` are those that a record waits for, and that are the owner's again.
     pub(super) fn terms(
         &self,
         has_access: bool,
         siblings: impl FnOnce(&str) -> Vec<String>,
+        returned: BTreeSet<String>,
     ) -> Option<Terms> {
         let (namespace, account) = (&self.namespace, tenant_of(&self.namespace)?);
         let is_new = namespace.last_account.is_none();
@@ -96,6 +99,7 @@ impl Tenure {
             recorded: self.recorded.clone(),
             loss,
             present: self.owner.as_deref().filter(|_| is_back).map(People::of),
+            spaces: returned,
             keeps_records: !is_new && self.standing != Standing::Released,
         })
     }

@@ -144,6 +144,19 @@ async fn a_departed_space_loses_the_service_accounts_of_a_sibling_that_moves() {
 }
 
 #[tokio::test]
+async fn a_space_that_moves_or_is_deleted_takes_no_rights_in_its_siblings_along() {
+    let team = Team::new(shared(), "kin").await;
+    shared().tenant("kin-heir", &json!({}), &[]).await;
+    let (everyone, others) = (["friend", "here", "kin-leaver", "sibling"], ["friend", "here", "kin-leaver"]);
+    for (account, subjects) in [("kin-heir", &others[..]), ("kin", &everyone)] {
+        team.admin.merge(&format!("{SPACES}/kin-2"), &json!({ "spec": { "account": account } })).await.ok();
+        team.binds(subjects).await;
+    }
+    team.member.delete(&format!("{SPACES}/kin-2")).await.ok();
+    team.binds(&others).await;
+}
+
+#[tokio::test]
 async fn a_label_that_names_no_account_ends_access_and_lifts_no_limit() {
     let team = Team::new(shared(), "misspelt").await;
     team.limit_config_maps(2).await;
