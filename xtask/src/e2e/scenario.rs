@@ -152,7 +152,10 @@ async fn cold_start(admin: &Client, member: &Client) {
 async fn uninstall(admin: &Client) {
     sh(format!("{HELM} uninstall stallage --wait --timeout 3m")).await;
     let left = "apiservices,validatingwebhookconfigurations,mutatingwebhookconfigurations,validatingadmissionpolicies";
-    assert_eq!(sh(format!("kubectl get {left} -l app.kubernetes.io/managed-by=stallage -o name")).await, "");
+    let left =
+        sh(format!("kubectl get {left},networkpolicies -A -l app.kubernetes.io/managed-by=stallage -o name"))
+            .await;
+    assert_eq!(left.trim(), "validatingadmissionpolicy.admissionregistration.k8s.io/stallage-crds");
     let web = admin.as_user("blue-dev").get("/apis/apps/v1/namespaces/blue-web/deployments/web").await.ok();
     assert_eq!(web["status"]["readyReplicas"], 2);
     sh("kubectl delete namespace blue-web stallage-system --timeout 3m".into()).await;
