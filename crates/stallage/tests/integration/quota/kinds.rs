@@ -77,9 +77,10 @@ async fn a_deleted_pod_is_charged_until_its_grace_has_passed() {
     let team = Team::limited(shared(), "quota-grace", 1, json!({ "pods": 1, "count/pods": 5 })).await;
     // With no kubelet, a pod that is bound to a node stays Terminating.
     let mut stuck = pod("stuck");
-    stuck["spec"]["nodeName"] = "unreachable".into();
     stuck["metadata"]["finalizers"] = json!(["example.com/hold"]);
     team.member.post(&team.path(0, "pods"), &stuck).await.ok();
+    let placement = json!({ "metadata": { "name": "stuck" }, "target": { "name": "unreachable" } });
+    team.admin.post(&team.path(0, "pods/stuck/binding"), &placement).await.ok();
     team.uses("pods", "1").await;
     team.member.delete(&team.path(0, "pods/stuck?gracePeriodSeconds=1")).await.ok();
     assert_eq!(team.uses("pods", "0").await["status"]["total"]["used"]["count/pods"], "1");
