@@ -1,9 +1,9 @@
-//! The decisions for `doctor`, which brings the objects itself.
+//! The decisions for `doctor` and `uninstall`, which bring the objects themselves.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use stallage_api::config::Isolation;
 use stallage_api::keys;
 use stallage_platform::json::{items, name, namespace, text};
@@ -99,6 +99,17 @@ pub fn examine<'a>(objects: &Objects<'a>) -> Vec<SpaceReport<'a>> {
         })
     };
     objects.namespaces.iter().zip(&labels).filter_map(report).collect()
+}
+
+/// The merge patch that gives a narrowed policy back as it was written. Other policies need none.
+pub fn restoration(policy: &Value) -> Option<Value> {
+    let stored = Policy::of(policy);
+    let version = &policy["metadata"]["resourceVersion"];
+    let metadata = json!({ "resourceVersion": version, "annotations": { keys::NARROWED: null } });
+    stored
+        .record
+        .is_some()
+        .then(|| json!({ "metadata": metadata, "spec": { "ingress": stored.as_written().rules } }))
 }
 
 /// The names of the Services that an Ingress leads to.

@@ -5,7 +5,7 @@ mod definitions;
 use anyhow::{Context, bail};
 use serde_json::{Value, json};
 use stallage_api::keys;
-use stallage_platform::install::{CRD_GUARD, MANAGED};
+use stallage_platform::install::{CRD_GUARD, MANAGED, is_managed};
 use stallage_platform::json::{name, text};
 use stallage_platform::{Cluster, ledger, path};
 
@@ -127,16 +127,24 @@ async fn plan(cluster: &Cluster, namespace: &str, crds: bool) -> anyhow::Result<
     Ok(plan)
 }
 
-/// Stallage's NetworkPolicies name nodes and ports, and would cut traffic once those change. The other keys of a
-/// namespace stay: tenants' NetworkPolicies select by them, and a later installation learns from them what has departed.
+/// Stallage's NetworkPolicies, and those that it has narrowed, name nodes and ports, and would cut traffic once those
+/// change. The other keys of a namespace stay: a later installation learns from them what has departed.
 async fn end_of_isolation(cluster: &Cluster) -> anyhow::Result<Vec<Step>> {
     let within =
         |namespace: &str| path::collection(&"networkpolicies.networking.k8s.io".into(), "v1", namespace);
     let mut steps = Vec::new();
-    for policy in registered(cluster, &within("")).await? {
+    for policy in items(cluster.get(&within(""))).await.context("cannot list NetworkPolicies")? {
         let (space, name) = (text(&policy["metadata"]["namespace"]), name(&policy));
         let path = path::item(&within(space), name);
-        steps.push(Step::delete(format!("delete NetworkPolicy {space}/{name}"), path, &policy));
+        if is_managed(&policy) {
+            steps.push(Step::delete(format!("delete NetworkPolicy {space}/{name}"), path, &policy));
+        } else if let Some(patch) = stallage_network::offline::restoration(&policy) {
+            steps.push(Step::merge(
+                format!("restore NetworkPolicy {space}/{name} as it was written"),
+                path,
+                patch,
+            ));
+        }
     }
     let isolated = items(cluster.get(NAMESPACES).query("labelSelector", keys::ISOLATED).metadata_of_each());
     for space in isolated.await.context("cannot list namespaces")? {

@@ -221,9 +221,9 @@ async fn uninstalling_keeps_what_tenants_have(rig: &Rig, admin: &Client, john: &
     john.get(SPACES).await.ok();
     rig.stallage().run("uninstall -n elsewhere").refused("points to namespace stallage-system: correct -n");
     let own_policies = "/apis/networking.k8s.io/v1/namespaces/whole/networkpolicies";
-    john.post(own_policies, &json!({ "metadata": { "name": "own" }, "spec": { "podSelector": {} } }))
-        .await
-        .ok();
+    let open = json!([{ "ports": [{ "port": 80, "protocol": "TCP" }] }]);
+    let own = json!({ "metadata": { "name": "own" }, "spec": { "podSelector": {}, "ingress": open } });
+    assert_ne!(john.post(own_policies, &own).await.ok()["spec"]["ingress"], open, "it was not narrowed");
     let own_maps = format!("{NAMESPACES}/stallage-system/configmaps");
     let managed = json!({ "app.kubernetes.io/managed-by": "stallage" });
     admin.post(&own_maps, &json!({ "metadata": { "name": "claims", "labels": managed } })).await.ok();
@@ -235,6 +235,7 @@ async fn uninstalling_keeps_what_tenants_have(rig: &Rig, admin: &Client, john: &
     assert!(left.lines().count() == 2 && left.lines().all(|line| line.ends_with("/stallage-crds")), "{left}");
     rig.kubectl().run("delete crd accounts.config.kiosk.sh").refused("stallage.dev/allow-delete");
     assert_eq!(john.get(own_policies).await.names(), ["own"]);
+    assert_eq!(john.get(&format!("{own_policies}/own")).await.ok()["spec"]["ingress"], open);
     let labels = admin.get(&format!("{NAMESPACES}/whole")).await.ok()["metadata"]["labels"].take();
     assert_eq!(
         (&labels["stallage.dev/last-account"], &labels["stallage.dev/isolated"]),

@@ -115,11 +115,9 @@ fn is_service_account_of(subject: &str, namespace: &str) -> bool {
 }
 
 fn people(account: &AccountRecord) -> BTreeMap<String, Membership> {
-    let guests = account.spec.role_bindings.iter().flat_map(|binding| &binding.subjects);
-    let guests = guests.filter_map(|subject| Principal::named_by(subject, ""));
     let members = account.members.iter().map(|member| (member.to_string(), Membership::Member));
     // The members come last, and so count as such if they are guests too.
-    guests.map(|guest| (guest.to_string(), Membership::Guest)).chain(members).collect()
+    account.guests().map(|guest| (guest.to_string(), Membership::Guest)).chain(members).collect()
 }
 
 #[cfg(test)]
