@@ -80,8 +80,8 @@ pub(super) async fn a_chosen_audit_id_hides_and_steals_nothing(rig: &Rig) {
 }
 
 pub(super) async fn secrets_and_tokens_are_stripped(rig: &Rig) {
-    let (member, admin) = (rig.tenant("vault", &json!({}), &["vault"]).await, rig.admin().await);
-    let within = |path: &str| format!("{NAMESPACES}/vault/{path}");
+    let (member, admin) = (rig.tenant("safe", &json!({}), &["safe"]).await, rig.admin().await);
+    let within = |path: &str| format!("{NAMESPACES}/safe/{path}");
     let secret = json!({ "metadata": { "name": "key" }, "stringData": { "key": "hunter2" } });
     member.post(&within("secrets"), &secret).await.ok();
     member.merge(&within("secrets/key"), &json!({ "data": "hunter2" })).await.refused(422, "hunter2");

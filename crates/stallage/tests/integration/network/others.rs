@@ -10,14 +10,14 @@ use crate::shared;
 
 #[tokio::test]
 async fn open_rules_are_narrowed_and_foreign_peers_refused_for_every_caller() {
-    let (team, _) = tokio::join!(Team::new(shared(), "narrowed"), Team::new(shared(), "foreigner"));
+    let (team, _) = tokio::join!(Team::new(shared(), "pinched"), Team::new(shared(), "foreigner"));
     for (app, caller) in [("db", &team.member), ("cache", &team.admin)] {
         let reply = caller.post(&team.policies(), &policy(app, &open_port())).await;
         assert!(reply.warnings()[0].contains("spec.ingress[0] has no from"), "{reply:?}");
         reply.ok();
         assert_eq!(
-            team.admitted(app, &["narrowed-2", "default", "foreigner"]).await,
-            ["narrowed-2", "default"]
+            team.admitted(app, &["pinched-2", "default", "foreigner"]).await,
+            ["pinched-2", "default"]
         );
 
         let everywhere = json!([{ "from": [{ "ipBlock": { "cidr": "0.0.0.0/0" } }] }]);
@@ -35,14 +35,14 @@ async fn open_rules_are_narrowed_and_foreign_peers_refused_for_every_caller() {
     team.isolate(json!({ "allow": ["OpenIngress"] })).await;
     let shared_with = policy("api", &from_namespaces(&json!({ keys::ACCOUNT: "foreigner" })));
     team.create(&shared_with).await.ok();
-    team.comes_to_admit("api", &["foreigner"], &["narrowed-2"]).await;
+    team.comes_to_admit("api", &["foreigner"], &["pinched-2"]).await;
     let restored = team.admin.wait_for(&team.policy("db"), |db| db["spec"]["ingress"] == open_port()).await;
     assert_eq!(restored["metadata"]["annotations"][keys::NARROWED], json!(null));
     assert_eq!(team.admitted("web", &["foreigner"]).await, [""; 0]);
 
     team.isolate(json!({ "allow": null })).await;
-    team.comes_to_admit("api", &[], &["foreigner", "narrowed-2"]).await;
-    team.comes_to_admit("db", &["narrowed-2"], &["foreigner"]).await;
+    team.comes_to_admit("api", &[], &["foreigner", "pinched-2"]).await;
+    team.comes_to_admit("db", &["pinched-2"], &["foreigner"]).await;
     // The manifest adds no violation, so it can be applied again.
     team.member.merge(&team.policy("api"), &shared_with).await.ok();
     assert_eq!(team.admitted("api", &["foreigner"]).await, [""; 0]);
@@ -88,7 +88,7 @@ async fn policies_follow_a_space_that_moves_departs_and_is_released() {
         team.comes_to_admit(app, &["roaming", "default"], &["roaming-2"]).await;
     }
 
-    team.label("roaming", json!({ keys::DEPARTED: null, keys::LAST_ACCOUNT: null })).await;
+    team.label("roaming", json!({ keys::DEPARTED: null })).await;
     team.admin.wait_for_code(&team.policy(BASE), 404).await;
     team.admin.wait_for(&team.policy("db"), |db| db["spec"]["ingress"] == open_port()).await;
     team.comes_to_admit("web", &["roaming-2"], &[]).await;

@@ -113,6 +113,8 @@ async fn warn_only_warns_and_enforce_holds_through_races_and_an_outage() {
         .await
         .ok();
     admin.post(&services, &service("down", &json!({ "selector": { "app": "down" } }))).await.ok();
+    let binding = merged(named("down"), &json!({ "target": { "name": "worker" } }));
+    admin.post(&format!("{pods}/down/binding"), &binding).await.ok();
     admin.merge(&format!("{pods}/down/status"), &json!({ "status": { "podIP": "10.0.0.1" } })).await.ok();
     admin
         .wait_for(&format!("{NAMESPACES}/blue/endpoints/down"), |it| it.to_string().contains("10.0.0.1"))
