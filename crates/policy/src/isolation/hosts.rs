@@ -30,6 +30,10 @@ pub(crate) struct Index {
     /// Hosts are written backwards, as `com.example.*`, so that a wildcard covers a range.
     servers: BTreeMap<(String, Server), Age>,
     hosts: HashMap<Server, Vec<String>>,
+    /// By Gateway, the name and host of each listener.
+    listeners: HashMap<Server, Vec<(String, String)>>,
+    /// The `parentRefs` of each route that has no hostnames, and so serves those of its listeners.
+    inheritors: HashMap<Server, Vec<Value>>,
 }
 
 /// An object in a Space that is to serve hosts.
@@ -124,11 +128,38 @@ impl Index {
         let server = Server { resource: resource.into(), namespace: field("namespace"), name: field("name") };
         let age = (field("creationTimestamp"), field("resourceVersion").parse().unwrap_or_default());
         self.set(server.clone(), claimed_by(resource, object).into_iter().map(|(_, host)| host), &age);
+        let spec = &object["spec"];
+        if resource == GATEWAYS {
+            let listener = |it: &Value| (text(&it["name"]).to_owned(), text(&it["hostname"]).to_owned());
+            self.listeners.insert(server.clone(), items(&spec["listeners"]).iter().map(listener).collect());
+        } else if items(&spec["hostnames"]).is_empty() && spec["parentRefs"].is_array() {
+            self.inheritors.insert(server.clone(), items(&spec["parentRefs"]).to_vec());
+        } else {
+            self.inheritors.remove(&server);
+        }
         server
     }
 
     pub(crate) fn remove(&mut self, server: Server) {
+        self.listeners.remove(&server);
+        self.inheritors.remove(&server);
         self.set(server, [], &Age::default());
+    }
+
+    /// The namespaces whose routes serve `host` by attaching to its listener on `gateway`.
+    fn inheritors_of<'a>(&'a self, gateway: &'a Server, host: &'a str) -> impl Iterator<Item = &'a str> {
+        let is_attached = move |route: &Server, parent: &Value| {
+            let mut listeners = self.listeners.get(gateway).into_iter().flatten();
+            parent["name"] == gateway.name.as_str()
+                && parent["namespace"].as_str().unwrap_or(&route.namespace) == gateway.namespace
+                && (parent["sectionName"].as_str())
+                    .is_none_or(|section| listeners.any(|(name, served)| name == section && served == host))
+        };
+        let attached = self
+            .inheritors
+            .iter()
+            .filter(move |(route, parents)| parents.iter().any(|it| is_attached(route, it)));
+        attached.map(|(route, _)| route.namespace.as_str())
     }
 
     /// Whether `host` is, covers or falls under a host of someone else who has the better right to it.
@@ -142,10 +173,12 @@ impl Index {
         self.overlapping(&host).any(|(served, server, age)| {
             let rival = holder(&server.namespace);
             let gives_way = if rival == Holder::Platform {
-                // The listeners of a shared Gateway are there for tenants' routes.
-                server.resource == GATEWAYS
-                    && (served.starts_with('*')
-                        || applicant.gateways().any(|it| it == (&server.namespace, &server.name)))
+                // The listeners of a shared Gateway are there for tenants' routes, unless another route has one.
+                let is_free = || {
+                    applicant.gateways().any(|it| it == (&server.namespace, &server.name))
+                        && self.inheritors_of(server, &served).all(|namespace| holder(namespace) == own)
+                };
+                server.resource == GATEWAYS && (served.starts_with('*') || is_free())
             } else {
                 rival == own || held_since.is_some_and(|since| since < age)
             };

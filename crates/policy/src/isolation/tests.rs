@@ -117,6 +117,28 @@ fn a_shared_gateway_and_a_wildcard_certificate_take_no_host() {
 }
 
 #[test]
+fn a_route_without_hostnames_holds_those_of_its_listeners() {
+    let listeners =
+        json!([{ "name": "argocd", "hostname": "argocd.test" }, { "name": "shop", "hostname": "shop.test" }]);
+    for (section, wanted, expected) in [
+        (None, "shop.test", "is taken"),
+        (Some("argocd"), "argocd.test", "is taken"),
+        (Some("argocd"), "shop.test", ""),
+    ] {
+        let objects = [
+            (GATEWAYS, "tools", json!({ "listeners": listeners })),
+            (ROUTES, "tools", json!({ "parentRefs": [{ "name": "o0", "sectionName": section }] })),
+            (
+                ROUTES,
+                "blue",
+                json!({ "hostnames": [wanted], "parentRefs": [{ "namespace": "tools", "name": "o0" }] }),
+            ),
+        ];
+        assert_verdict(&refusals(&json!({}), &objects), expected, (section, wanted));
+    }
+}
+
+#[test]
 fn an_external_name_is_followed_as_a_resolver_would() {
     let alias =
         |target: &str| ("services", "blue", json!({ "type": "ExternalName", "externalName": target }));
