@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use stallage_api::config::InventoryEntry;
 use stallage_api::{Syntax, keys};
 use stallage_platform::{Error, path};
@@ -51,11 +51,23 @@ impl Objects {
         };
         let is_asked_to_stay = live.keep || (removal == Removal::OfInstance && live.owners.is_empty());
         let is_outside_binding = served.is_binding() && live.namespace != namespace_of(claimant.instance);
-        if served.holds_data() || (is_asked_to_stay && !is_outside_binding) {
+        if served.holds_data()
+            || (is_asked_to_stay && !is_outside_binding)
+            || self.owns_claims(&served, &live).await?
+        {
             self.release(&served, &live).await
         } else {
             self.discard(&served, &live).await
         }
+    }
+
+    /// Whether it is a StatefulSet whose deletion would delete its claims.
+    async fn owns_claims(&self, served: &Served, live: &Live) -> Result<bool, Error> {
+        if (served.group(), served.kind.as_str()) != ("apps", "StatefulSet") {
+            return Ok(false);
+        }
+        let set: Value = self.reader.get(&live.path(served)).optional().await?.unwrap_or_default();
+        Ok(set["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete")
     }
 
     /// A consistent read of the object that `entry` names.
