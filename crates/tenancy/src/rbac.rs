@@ -162,6 +162,7 @@ fn allows(rule: &PolicyRule, verb: &str, group: &str, resource: &str) -> bool {
 }
 
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact of the binding")]
 pub(crate) struct BindingRecord {
     pub(crate) identity: Identity,
     /// The [`RoleRecord::key`] of what it binds.
@@ -169,6 +170,7 @@ pub(crate) struct BindingRecord {
     /// Sorted, each once.
     pub(crate) subjects: Vec<Principal>,
     pub(crate) protected: bool,
+    pub(crate) templated: bool,
     /// The UID of its first owner.
     pub(crate) owner: Option<String>,
     /// The name of its first owner, if that is an Account.
@@ -235,6 +237,7 @@ impl BindingRecord {
             role: cache_key(if role_ref.kind == "Role" { &identity.namespace } else { "" }, &role_ref.name),
             subjects: subjects.into_iter().collect(),
             protected: labels.contains_key(keys::PROTECTED),
+            templated: labels.contains_key(keys::TEMPLATED),
             owner: owner.map(|owner| owner.uid),
             has_finalizers: metadata.finalizers.is_some_and(|finalizers| !finalizers.is_empty()),
             identity,

@@ -85,9 +85,9 @@ impl Terms {
 
     /// Whether `binding` has to change.
     pub(crate) fn affect(&self, binding: &BindingRecord) -> bool {
-        let is_tenant_s = !binding.protected && !binding.is_generated();
+        let loses = |subject| self.takes_from(binding.protected, binding.templated, subject);
         let is_due = |entry| !self.keeps_records || self.restore(entry, &binding.identity.namespace);
-        (is_tenant_s && binding.subjects.iter().any(|subject| self.withdraw(subject)))
+        (!binding.is_generated() && binding.subjects.iter().any(loses))
             || binding.withdrawn.iter().any(is_due)
     }
 
@@ -98,9 +98,12 @@ impl Terms {
             Withdrawn::recorded_in(binding.annotations()).into_iter().filter(|_| self.keeps_records);
         let (due, mut record): (Vec<_>, Vec<_>) = entries.partition(|entry| self.restore(entry, &namespace));
 
-        let is_tenant_s = !binding.labels().contains_key(keys::PROTECTED);
+        let [protected, templated] =
+            [keys::PROTECTED, keys::TEMPLATED].map(|key| binding.labels().contains_key(key));
         let (withdrawn, mut subjects): (Vec<_>, Vec<_>) = (binding.subjects.iter().flatten().cloned())
-            .partition(|subject| is_tenant_s && principal(subject).is_some_and(|it| self.withdraw(&it)));
+            .partition(|subject| {
+                principal(subject).is_some_and(|it| self.takes_from(protected, templated, &it))
+            });
         for subject in withdrawn.iter().filter(|_| self.keeps_records) {
             let was = principal(subject).and_then(|it| self.recorded.membership(&it));
             let space =
@@ -118,6 +121,14 @@ impl Terms {
             }
         }
         Amendment { subjects, record, withdrawn, restored }
+    }
+
+    /// A mandatory Template's binding is an administrator's, but what it gives the Account's people ends when the
+    /// Space leaves.
+    fn takes_from(&self, protected: bool, templated: bool, subject: &Principal) -> bool {
+        let is_left_behind =
+            matches!(self.loss, Loss::AllBut(_)) && self.recorded.membership(subject).is_some();
+        self.withdraw(subject) && (!protected || (templated && is_left_behind))
     }
 
     fn withdraw(&self, subject: &Principal) -> bool {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use stallage_testkit::Client;
-use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, RBAC, SPACES, binding, named, user};
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, RBAC, SPACES, binding, named, pod, user};
 
 use super::{
     TEMPLATES, a_is, claim, cluster_role, config_map, deploy, failure, instance, instances, inventory, maps,
@@ -59,6 +59,42 @@ async fn claims_volumes_and_namespaces_outlive_a_template_an_instance_and_a_move
     set_manifests(&admin, "data", &[config_map("a", &json!({}))]).await;
     member.wait_for(&format!("{}/i", instances("data-pruned")), |it| inventory(&it["status"]) == ["a"]).await;
     assert_unowned(&admin, &data("data-pruned")).await;
+}
+
+#[tokio::test]
+async fn a_move_keeps_a_stateful_set_that_would_take_its_claims_along() {
+    let (admin, labels) = (shared().admin().await, json!({ "app": "db" }));
+    let spec = json!({
+        "selector": { "matchLabels": labels }, "persistentVolumeClaimRetentionPolicy": { "whenDeleted": "Delete" },
+        "template": { "metadata": { "labels": labels }, "spec": pod("db")["spec"] },
+    });
+    let set = object("apps/v1", "StatefulSet", "db", json!({ "spec": spec }));
+    admin.post(TEMPLATES, &template("stateful", &[set])).await.ok();
+    team(shared(), "stateful", &[json!({ "template": "stateful" })], &["stateful-1"]).await;
+    team(shared(), "stateful-next", &[], &[]).await;
+    admin
+        .merge(&format!("{SPACES}/stateful-1"), &json!({ "spec": { "account": "stateful-next" } }))
+        .await
+        .ok();
+    admin.wait_for_code(&format!("{}/stateful-mandatory", instances("stateful-1")), 404).await;
+    assert_unowned(&admin, &["/apis/apps/v1/namespaces/stateful-1/statefulsets/db".into()]).await;
+}
+
+#[tokio::test]
+async fn a_mandatory_binding_loses_the_team_while_its_space_is_departed() {
+    let admin = shared().admin().await;
+    let mut manifest =
+        object("rbac.authorization.k8s.io/v1", "RoleBinding", "extra", binding("", "view", &Value::Null));
+    manifest["subjects"] = json!([user("outfitted"), user("auditor")]);
+    admin.post(TEMPLATES, &template("outfitted-extra", &[manifest])).await.ok();
+    team(shared(), "outfitted", &[json!({ "template": "outfitted-extra" })], &["outfitted-1"]).await;
+    let extra = format!("{RBAC}/namespaces/outfitted-1/rolebindings/extra");
+    for (account, subjects) in [(Value::Null, 1), (json!("outfitted"), 2)] {
+        let label = json!({ "metadata": { "labels": { "kiosk.sh/account": account } } });
+        admin.merge(&format!("{NAMESPACES}/outfitted-1"), &label).await.ok();
+        let bound = admin.wait_for(&extra, |it| it["subjects"].as_array().unwrap().len() == subjects).await;
+        assert!(bound["subjects"].as_array().unwrap().contains(&user("auditor")));
+    }
 }
 
 #[tokio::test]
