@@ -123,11 +123,11 @@ impl Terms {
         Amendment { subjects, record, withdrawn, restored }
     }
 
-    /// A mandatory Template's binding is an administrator's, but what it gives the Account's people ends when the
-    /// Space leaves.
+    /// A mandatory Template's binding is the Account's grant, so it gives no person access to a Space that has left.
+    /// Its ServiceAccounts stay, since workloads and the platform's controllers go on.
     fn takes_from(&self, protected: bool, templated: bool, subject: &Principal) -> bool {
         let is_left_behind =
-            matches!(self.loss, Loss::AllBut(_)) && self.recorded.membership(subject).is_some();
+            matches!(self.loss, Loss::AllBut(_)) && subject.service_account_namespace().is_none();
         self.withdraw(subject) && (!protected || (templated && is_left_behind))
     }
 

@@ -85,7 +85,8 @@ async fn a_mandatory_binding_loses_the_team_while_its_space_is_departed() {
     let admin = shared().admin().await;
     let mut manifest =
         object("rbac.authorization.k8s.io/v1", "RoleBinding", "extra", binding("", "view", &Value::Null));
-    manifest["subjects"] = json!([user("outfitted"), user("auditor")]);
+    let scraper = json!({ "kind": "ServiceAccount", "name": "scraper", "namespace": "default" });
+    manifest["subjects"] = json!([{ "kind": "Group", "name": "${account}-ci" }, scraper]);
     admin.post(TEMPLATES, &template("outfitted-extra", &[manifest])).await.ok();
     team(shared(), "outfitted", &[json!({ "template": "outfitted-extra" })], &["outfitted-1"]).await;
     let extra = format!("{RBAC}/namespaces/outfitted-1/rolebindings/extra");
@@ -93,7 +94,7 @@ async fn a_mandatory_binding_loses_the_team_while_its_space_is_departed() {
         let label = json!({ "metadata": { "labels": { "kiosk.sh/account": account } } });
         admin.merge(&format!("{NAMESPACES}/outfitted-1"), &label).await.ok();
         let bound = admin.wait_for(&extra, |it| it["subjects"].as_array().unwrap().len() == subjects).await;
-        assert!(bound["subjects"].as_array().unwrap().contains(&user("auditor")));
+        assert!(bound["subjects"].as_array().unwrap().contains(&scraper));
     }
 }
 
