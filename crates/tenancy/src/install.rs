@@ -128,7 +128,7 @@ fn guards() -> [Guard; 3] {
     [namespaces, objects, pod_templates]
 }
 
-fn suspension() -> [Guard; 3] {
+fn suspension() -> [Guard; 4] {
     let deleting = "request.?subResource.orValue('') == 'eviction' || (request.operation == 'UPDATE' \
         && request.?subResource.orValue('') == '' && has(oldObject.metadata.deletionTimestamp) \
         && size(object.metadata.?finalizers.orValue([])) < size(oldObject.metadata.?finalizers.orValue([])) \
@@ -161,8 +161,14 @@ fn suspension() -> [Guard; 3] {
         allowed: "variables.clusterWide",
         message: "the Account is suspended, so its Spaces and volume claims are kept: ask an administrator to lift spec.suspended",
     };
+    let stateful_sets = Guard {
+        rule: json!({ "apiGroups": ["apps"], "resources": ["statefulsets"], "operations": ["DELETE"], "scope": "Namespaced" }),
+        allowed: "oldObject.spec.?persistentVolumeClaimRetentionPolicy.?whenDeleted.orValue('') != 'Delete' || variables.clusterWide",
+        ..keeping("stallage-suspended-stateful-sets", "", "")
+    };
     [
         suspended,
+        stateful_sets,
         keeping("stallage-suspended-claims", "persistentvolumeclaims", "Namespaced"),
         keeping("stallage-suspended-spaces", "namespaces", "Cluster"),
     ]

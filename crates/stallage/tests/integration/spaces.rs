@@ -342,6 +342,12 @@ async fn guards_stop_rights_from_inside_a_space_and_pass_rights_across_the_clust
 async fn a_suspended_account_keeps_its_leases_spaces_and_claims_and_can_otherwise_only_read_and_delete() {
     let member =
         shared().tenant("paused", &json!({ "clusterRole": "kiosk-space-admin" }), &["paused-1"]).await;
+    let (sets, labels) = ("/apis/apps/v1/namespaces/paused-1/statefulsets", json!({ "app": "db" }));
+    let spec = json!({
+        "replicas": 0, "selector": { "matchLabels": labels }, "persistentVolumeClaimRetentionPolicy": { "whenDeleted": "Delete" },
+        "template": { "metadata": { "labels": labels }, "spec": { "containers": [{ "name": "db", "image": "db" }] } },
+    });
+    member.post(sets, &json!({ "metadata": { "name": "db" }, "spec": spec })).await.ok();
     let (admin, maps) = (shared().admin().await, format!("{NAMESPACES}/paused-1/configmaps"));
     member
         .post(&maps, &json!({ "metadata": { "name": "a", "finalizers": ["example.com/hold"] } }))
@@ -371,7 +377,7 @@ async fn a_suspended_account_keeps_its_leases_spaces_and_claims_and_can_otherwis
     member.post(leases, &named("leader")).await.ok();
     member.merge(&format!("{leases}/leader"), &json!({ "spec": { "holderIdentity": "p" } })).await.ok();
     member.delete(&format!("{SPACES}/paused-1")).await.refused(403, "account paused is suspended");
-    for path in [format!("{NAMESPACES}/paused-1"), format!("{claims}/data"), claims] {
+    for path in [format!("{NAMESPACES}/paused-1"), format!("{claims}/data"), claims, format!("{sets}/db")] {
         member.delete(&path).await.refused(403, "its Spaces and volume claims are kept");
         admin.delete(&format!("{path}?dryRun=All")).await.ok();
     }
