@@ -43,6 +43,13 @@ fn meets(label: Option<&String>, level: PodSecurityLevel) -> bool {
     label.is_some_and(|label| label == name(level) || label == name(PodSecurityLevel::Restricted))
 }
 
+/// The level to which Stallage has raised a namespace's `enforce` label, if it has.
+pub(crate) fn raised_level(annotations: &Labels) -> Option<PodSecurityLevel> {
+    let raised: BTreeMap<String, Raised> = serde_json::from_str(annotations.get(keys::POD_SECURITY)?).ok()?;
+    let level = &raised.get(ENFORCE)?.to;
+    [PodSecurityLevel::Baseline, PodSecurityLevel::Restricted].into_iter().find(|it| name(*it) == level)
+}
+
 /// Raises a namespace's labels to the `levels` that are asked for, and gives back what no longer is.
 pub(crate) fn raise(
     labels: &mut Labels,

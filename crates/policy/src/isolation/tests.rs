@@ -178,7 +178,13 @@ fn an_external_name_is_followed_as_a_resolver_would() {
 fn marks_follow_the_mode_and_go_without_a_trace() {
     let isolation: Isolation = serde_json::from_value(json!({ "allow": ["NodeName"] })).unwrap();
     let account_labels = Labels::from([("tier".into(), "gold".into())]);
-    let terms = |mode| Terms { mode, isolation: &isolation, account_labels: &account_labels, policies: &[] };
+    let terms = |mode| Terms {
+        mode,
+        isolation: &isolation,
+        account_labels: &account_labels,
+        policies: &[],
+        is_departed: false,
+    };
     let own = Labels::from([(ENFORCE.into(), "privileged".into())]);
     let (mut labels, mut annotations) = (own.clone(), Labels::new());
 

@@ -180,3 +180,15 @@ async fn no_policy_keeps_a_removed_member_in() {
     team.admin.merge(&format!("{STORED_ACCOUNTS}/{}", team.name), &others).await.ok();
     team.member.wait_for_code(&team.core("pods"), 403).await;
 }
+
+#[tokio::test]
+async fn a_departed_space_keeps_its_level_when_the_policy_goes_with_the_account() {
+    let (team, witness) = (Team::new("offboarded").await, Team::new("offboarded-witness").await);
+    let spec = json!({ "accounts": [team.name, witness.name], "enforce": { "podSecurity": "restricted" } });
+    apply(&team.admin, team.name, &spec).await;
+    team.admin.delete(&format!("{STORED_ACCOUNTS}/{}", team.name)).await.ok();
+    team.member.wait_for_code(&team.core("pods"), 403).await;
+    team.admin.delete(&format!("{POLICIES}/{}", team.name)).await.ok();
+    until_answered(&team.admin, &witness.core("pods"), &pod("soft"), 201).await.ok();
+    team.admin.post(&team.core("pods"), &pod("soft")).await.refused(403, "restricted");
+}
