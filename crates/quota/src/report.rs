@@ -147,7 +147,7 @@ fn excess(limit: &Limit) -> Option<Finding> {
         .collect();
     let message = format!(
         "{}: more is refused until usage falls. Objects that came before the limit count, and so do each Space's \
-         kube-root-ca.crt, default ServiceAccount and RoleBindings, which are never refused",
+         kube-root-ca.crt, default ServiceAccount, RoleBindings and isolation, which are never refused",
         over.join(", ")
     );
     (!over.is_empty()).then(|| Finding::abnormal("Exceeded", "UsageAboveLimit", message))

@@ -81,6 +81,10 @@ fn essential(resource: &str, identity: &str) -> Option<String> {
         "rolebindings.rbac.authorization.k8s.io" => {
             Some(format!("request.userInfo.username == {}", json!(identity)))
         }
+        "networkpolicies.networking.k8s.io" => Some(format!(
+            "request.userInfo.username == {} && request.name.startsWith('stallage-isolation')",
+            json!(identity)
+        )),
         _ => None,
     }
 }

@@ -54,7 +54,7 @@ async fn a_count_of_a_cluster_scoped_kind_says_that_it_cannot_bind() {
 #[tokio::test]
 async fn a_new_space_is_whole_although_the_quota_is_full() {
     let bindings = "count/rolebindings.rbac.authorization.k8s.io";
-    let hard = json!({ "configmaps": 0, "count/serviceaccounts": 0, bindings: 0 });
+    let hard = json!({ "configmaps": 0, "count/serviceaccounts": 0, bindings: 0, "count/networkpolicies.networking.k8s.io": 0 });
     let mut team = Team::limited(shared(), "quota-full", 0, hard).await;
     team.member.post(SPACES, &space("quota-full-0")).await.ok();
     team.spaces.push("quota-full-0".into());
