@@ -22,6 +22,7 @@ pub(crate) struct Volume {
     /// The name and the UID of that claim.
     pub(crate) claim: String,
     pub(crate) claim_uid: String,
+    pub(crate) is_bound: bool,
 }
 
 impl Volume {
@@ -35,6 +36,7 @@ impl Volume {
             claimed_in: text(&object["spec"]["claimRef"]["namespace"]),
             claim: text(&object["spec"]["claimRef"]["name"]).unwrap_or_default(),
             claim_uid: text(&object["spec"]["claimRef"]["uid"]).unwrap_or_default(),
+            is_bound: object["status"]["phase"] == "Bound",
         })
     }
 }

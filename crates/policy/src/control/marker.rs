@@ -5,13 +5,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use serde_json::{Value, json};
+use stallage_api::config::Exemption;
 use stallage_api::keys;
+use stallage_platform::install::IsolationMode;
+use stallage_platform::status::{EventType, record_event};
 use stallage_platform::watch::Source;
 use stallage_platform::{Cache, Controller, Error, Next, Queue, Reconciler, Term, path};
 use tokio::sync::OnceCell;
 
 use crate::store::Store;
-use crate::volumes::Volume;
+use crate::volumes::{Volume, refusal};
 
 /// The key that stands for every volume. No volume has this name.
 const ALL: &str = "*";
@@ -49,7 +52,7 @@ impl Marker {
 
     /// Whether the claim names the volume too, as it does once its Space has moved. A volume names a claim
     /// before that claim has been admitted to it.
-    async fn is_bound(&self, volume: &Volume, namespace: &str) -> Result<bool, Error> {
+    async fn is_claimed(&self, volume: &Volume, namespace: &str) -> Result<bool, Error> {
         let path = path::item(&path::within::<PersistentVolumeClaim>(namespace), &volume.claim);
         let claim: Option<Value> = self.store.platform.cluster.get(&path).optional().await?;
         Ok(claim.is_some_and(|claim| {
@@ -70,13 +73,30 @@ impl Reconciler for Marker {
         if name == ALL {
             volumes.keys().iter().for_each(|name| self.queue.add(name));
         }
-        if let Some(volume) = volumes.get(name)
-            && let Some(namespace) = volume.claimed_in.as_ref().and_then(|name| platform.namespaces.get(name))
+        let Some(volume) = volumes.get(name) else { return Ok(Next::OnChange) };
+        let namespace = volume.claimed_in.as_ref().and_then(|name| platform.namespaces.get(name));
+        if let Some(namespace) = namespace
             && let Some(account) = namespace.bound_by().filter(|it| volume.used_by.as_deref() != Some(it))
-            && (volume.used_by.is_none() || self.is_bound(&volume, &namespace.name).await?)
         {
-            let patch = json!({ "metadata": { "resourceVersion": volume.revision, "labels": { keys::USED_BY: account } } });
-            platform.cluster.merge(&path::of::<PersistentVolume>(name), &patch).metadata_only().run().await?;
+            let may_take =
+                platform.isolation_of(&namespace).is_some_and(|it| it.allows(Exemption::BoundVolumes));
+            if volume.used_by.is_none() || may_take || self.is_claimed(&volume, &namespace.name).await? {
+                let patch = json!({ "metadata": { "resourceVersion": volume.revision, "labels": { keys::USED_BY: account } } });
+                platform
+                    .cluster
+                    .merge(&path::of::<PersistentVolume>(name), &patch)
+                    .metadata_only()
+                    .run()
+                    .await?;
+            } else if volume.is_bound && platform.installation.isolation == IsolationMode::Enforce {
+                // Kubernetes has chosen the volume for a claim, and tells nobody that the claim's half is refused.
+                let claim = json!({
+                    "apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace.name,
+                    "name": volume.claim, "uid": volume.claim_uid,
+                });
+                record_event(&platform.cluster, &claim, EventType::Warning, "VolumeTaken", &refusal(name))
+                    .await;
+            }
         }
         Ok(Next::OnChange)
     }

@@ -163,3 +163,17 @@ async fn a_volume_is_for_the_account_that_used_it_last() {
     used_by(&second).await;
     second.member.post(&second.core(claims), &naming).await.ok();
 }
+
+#[tokio::test]
+async fn a_claim_that_kubernetes_matches_with_a_used_volume_waits_and_is_told_why() {
+    let team = Team::new("volume-chance").await;
+    let spec = json!({ "capacity": { "storage": "1Gi" }, "accessModes": ["ReadWriteOnce"], "storageClassName": "chance", "hostPath": { "path": "/data" } });
+    let metadata = json!({ "name": "chance", "labels": { "stallage.dev/used-by": "another" } });
+    team.admin.post("/api/v1/persistentvolumes", &json!({ "metadata": metadata, "spec": spec })).await.ok();
+    let claims = team.core("persistentvolumeclaims");
+    team.member.post(&claims, &claim("data", &json!({ "storageClassName": "chance" }))).await.ok();
+    team.member
+        .wait_for(&team.core("events"), |events| events.to_string().contains("add BoundVolumes"))
+        .await;
+    assert!(team.member.get(&format!("{claims}/data")).await.ok()["spec"]["volumeName"].is_null());
+}
