@@ -33,6 +33,9 @@ pub const ISOLATION: &str = "stallage.dev/isolation";
 /// Namespace annotation with the Account's labels as JSON, by which policies go on selecting a departed Space.
 pub const ACCOUNT_LABELS: &str = "stallage.dev/account-labels";
 
+/// Namespace annotation with the Account's `spec.secrets.stores` as JSON, so that its keys stay its own once it is gone.
+pub const SECRET_GRANTS: &str = "stallage.dev/secret-grants";
+
 /// Namespace label present while the owning Account is suspended.
 pub const SUSPENDED: &str = "stallage.dev/suspended";
 
@@ -102,6 +105,7 @@ pub fn is_internal(key: &str) -> bool {
         ISOLATED,
         ISOLATION,
         ACCOUNT_LABELS,
+        SECRET_GRANTS,
         SUSPENDED,
         PROTECTED,
         RESERVATION,

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
+use stallage_api::keys;
 use stallage_api::secrets::{GROUP, StoreGrant};
 use stallage_platform::json::{namespace, text};
-use stallage_platform::{AccountRecord, Error, NamespaceRecord, Platform, path};
+use stallage_platform::{
+    AccountRecord, Change, Error, NamespaceRecord, Platform, SpaceDraft, SpaceSetup, path,
+};
 
 use crate::failure::Failure;
 use crate::fence::{Fence, Tenure};
@@ -30,15 +33,42 @@ impl Fences {
                 change.subject().into_iter().for_each(|account| following.note_grants_of(&account.name));
             }
         });
-        platform.accounts.keys().iter().for_each(|account| fences.note_grants_of(account));
+        let following = fences.clone();
+        platform.namespaces.subscribe(move |change| {
+            following.gone_holders(change).for_each(|account| following.note_grants_of(account));
+        });
+        let spaces = platform.namespaces.all();
+        let recorded = spaces.iter().filter(|space| space.annotations.contains_key(keys::SECRET_GRANTS));
+        let mut accounts: BTreeSet<String> =
+            recorded.filter_map(|it| it.bound_by()).map(str::to_owned).collect();
+        accounts.extend(platform.accounts.keys());
+        accounts.iter().for_each(|account| fences.note_grants_of(account));
+        platform.space_setup.add(Arc::new(fences.clone()));
         fences
     }
 
     fn note_grants_of(&self, name: &str) {
         // The cache is read under the lock, so an older record cannot overwrite a newer one.
         let mut grants = self.grants.lock();
-        let account = self.platform.accounts.get(name);
-        Arc::make_mut(&mut grants).set(name, account.as_ref().map_or(&[], |it| &it.spec.secrets.stores));
+        let stores = match self.platform.accounts.get(name) {
+            Some(account) => account.spec.secrets.stores.clone(),
+            // An Account that is gone keeps its keys from others for as long as it has departed Spaces.
+            None => {
+                self.platform.namespaces_bound_by(name).iter().flat_map(|it| recorded_grants(it)).collect()
+            }
+        };
+        Arc::make_mut(&mut grants).set(name, &stores);
+    }
+
+    /// The Accounts that are gone, and whose recorded grants `change` may alter.
+    pub(crate) fn gone_holders<'a>(
+        &'a self,
+        change: &Change<'a, NamespaceRecord>,
+    ) -> impl Iterator<Item = &'a str> + use<'a> {
+        let matters = change.alters(|it| (it.bound_by(), it.annotations.get(keys::SECRET_GRANTS)));
+        let recording =
+            change.both().filter(move |it| matters && it.annotations.contains_key(keys::SECRET_GRANTS));
+        recording.filter_map(|it| it.bound_by()).filter(|name| self.platform.accounts.get(name).is_none())
     }
 
     pub(crate) fn grants(&self) -> Arc<Grants> {
@@ -119,7 +149,16 @@ impl Fences {
                 fences.narrowed_by(&account.name, grant).iter().for_each(|namespace| tell(&namespace.name));
             }
         });
+        let fences = self.clone();
         platform.namespaces.subscribe(move |change| {
+            for account in fences.gone_holders(change) {
+                for grant in change.both().flat_map(|space| recorded_grants(space)) {
+                    fences
+                        .narrowed_by(account, &grant)
+                        .iter()
+                        .for_each(|namespace| listener(&namespace.name));
+                }
+            }
             if change.alters(|it| &it.labels) {
                 change.new.iter().for_each(|namespace| listener(&namespace.name));
             }
@@ -137,4 +176,20 @@ impl Fences {
         let narrowed = others.filter(|(_, prefixes)| prefixes.iter().any(is_narrowed));
         narrowed.flat_map(|(other, _)| namespaces.find(other)).collect()
     }
+}
+
+/// Records the owner's grants on each of its Spaces.
+impl SpaceSetup for Fences {
+    fn mark(&self, draft: &mut SpaceDraft<'_>) {
+        let stores = &draft.owner.spec.secrets.stores;
+        draft.annotations.remove(keys::SECRET_GRANTS);
+        if !stores.is_empty() {
+            draft.annotations.insert(keys::SECRET_GRANTS.into(), json!(stores).to_string());
+        }
+    }
+}
+
+fn recorded_grants(space: &NamespaceRecord) -> Vec<StoreGrant> {
+    let recorded = space.annotations.get(keys::SECRET_GRANTS);
+    recorded.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }

@@ -36,6 +36,8 @@ pub(crate) fn controller(platform: &Arc<Platform>, fences: &Fences) -> Controlle
             queue.add(GUARD);
         }
     });
+    let (queue, known) = (watched.queue.clone(), fences.clone());
+    platform.namespaces.subscribe(move |change| known.gone_holders(change).for_each(|_| queue.add(GUARD)));
     let queue = watched.queue.clone();
     let withholder =
         Withholder { platform: platform.clone(), fences: fences.clone(), watched, watches: Mutex::default() };

@@ -133,7 +133,8 @@ impl Metadata {
         self.labels.retain(|key, _| {
             ![keys::LAST_ACCOUNT, keys::DEPARTED, keys::DEPARTURE_CAUSE].contains(&key.as_str())
         });
-        self.annotations.retain(|key, _| key != keys::PEOPLE && key != keys::LEAVING);
+        self.annotations
+            .retain(|key, _| ![keys::PEOPLE, keys::LEAVING, keys::SECRET_GRANTS].contains(&key.as_str()));
         self.owned_by(None)
     }
 

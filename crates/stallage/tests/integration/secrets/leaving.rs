@@ -1,7 +1,8 @@
 //! Whose keys a namespace reaches when it departs, has no owner, or shares a store with another Account.
 
 use serde_json::{Value, json};
-use stallage_testkit::objects::ACCOUNTS;
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, STORED_ACCOUNTS};
+use stallage_testkit::{Reply, until};
 
 use super::{CLUSTER_STORES, Team, deleting, fake, grant_of, many, single};
 use crate::shared;
@@ -66,6 +67,29 @@ async fn an_unowned_namespace_reaches_a_granted_store_only_by_its_conditions() {
     edit_store(&outsider, "nobody-s", &json!({ "conditions": [{ "namespaces": ["nobody-s"] }] })).await;
     outsider.wait_for_data("early", &json!({ "team_db": "hush-2" })).await;
     outsider.sync("late", &find_all(&store)).await;
+}
+
+#[tokio::test]
+async fn a_deleted_account_keeps_its_keys_until_its_spaces_are_released() {
+    let outer = Team::new(shared(), "outer-heir", &grant_of("bequest", "teal-")).await;
+    let inner = Team::new(shared(), "inner-gone", &grant_of("bequest", "teal-dark-")).await;
+    let store = outer.add_cluster_store("bequest", &fake(&[("teal-dark-db", "hush-dark")])).await;
+    let (wanted, space) =
+        (single(&store, &json!({ "key": "teal-dark-db" })), format!("{NAMESPACES}/inner-gone"));
+    inner
+        .admin
+        .wait_for(&space, |it| it["metadata"]["annotations"]["stallage.dev/secret-grants"].is_string())
+        .await;
+    inner.admin.delete(&format!("{STORED_ACCOUNTS}/inner-gone")).await.ok();
+    inner.admin.wait_for(&space, |it| it["metadata"]["labels"]["stallage.dev/departed"].is_string()).await;
+    outer.try_external("db", &wanted).await.refused(403, "a longer prefix");
+
+    inner
+        .admin
+        .merge(&space, &json!({ "metadata": { "labels": { "stallage.dev/departed": null } } }))
+        .await
+        .ok();
+    until("the keys are free", async || outer.try_external("db", &wanted).await, Reply::is_ok).await.ok();
 }
 
 #[tokio::test]
