@@ -89,6 +89,17 @@ impl Installation {
         json!({ "name": "unreserved-namespace", "expression": expression })
     }
 
+    /// The `matchConditions` for what is `relevant` in these `namespaces`. kube-apiserver evaluates every entry
+    /// for every request, so there is one, and it stops at the first part that is false.
+    fn match_conditions(namespaces: Value, relevant: Option<&str>) -> Value {
+        let both = |relevant| {
+            let expression = format!("({relevant}) && {}", crate::json::text(&namespaces["expression"]));
+            json!({ "name": "relevant", "expression": expression })
+        };
+        let condition = relevant.map(both);
+        json!([condition.unwrap_or(namespaces)])
+    }
+
     /// The names that the serving certificate must have.
     pub(crate) fn host_names(&self) -> Vec<String> {
         let service = |name: &str| format!("{name}.{}.svc", self.namespace);

@@ -96,16 +96,19 @@ async fn within_requests(rig: &Rig) -> Value {
 
     admin.post(NAMESPACES, &named("unowned")).await.ok();
     admin.wait_for_code(&format!("{NAMESPACES}/unowned/serviceaccounts/default"), 200).await;
-    let samples = interleave(
-        500,
-        async |_| drop(create("noop", &pod()).await),
-        async |_| drop(create("unowned", &pod()).await),
-    );
-    print_ratio(
-        "Pod create in a plain Space, against a plain namespace",
-        &samples.await,
-        Target::AtMost(1.1),
-    );
+    let mut replica = pod();
+    replica["metadata"]["labels"]["pod-template-hash"] = "5d59d67564".into();
+    for (measure, pod) in [
+        ("A workload's pod in a plain Space, against a plain namespace", replica),
+        ("The same for a pod that no workload made", pod()),
+    ] {
+        let samples = interleave(
+            1000,
+            async |_| drop(create("noop", &pod).await),
+            async |_| drop(create("unowned", &pod).await),
+        );
+        print_ratio(measure, &samples.await, Target::AtMost(1.1));
+    }
 
     admin.post(POLICIES, &policy("held")).await.ok();
     admin.wait_until_ready(&format!("{POLICIES}/held")).await;
@@ -120,7 +123,7 @@ async fn within_requests(rig: &Rig) -> Value {
         "generateName": "web-", "labels": conforming["metadata"]["labels"], "annotations": conforming["metadata"]["annotations"],
     });
     for (measure, pod, baseline) in [
-        ("Pod create under 20 rules, against the same webhooks answered by a no-op", pod(), "noop"),
+        ("Pod create under 20 rules, against direct webhooks answered by a no-op", pod(), "noop"),
         ("The same, against webhooks that always return the same patch", pod(), "canned"),
         ("The same for a pod that needs no patch, against the no-op", conforming, "noop"),
     ] {

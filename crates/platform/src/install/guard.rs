@@ -57,10 +57,10 @@ impl Guard {
 }
 
 impl Installation {
-    /// A ValidatingAdmissionPolicy with this `spec`, and the bindings that confine it to Spaces.
+    /// A ValidatingAdmissionPolicy with this `spec`, of one match condition at most, and the bindings that confine it to Spaces.
     pub fn guard(&self, name: &str, mut spec: Value, action: GuardAction) -> Vec<Value> {
-        let conditions = spec["matchConditions"].as_array().cloned().unwrap_or_default();
-        spec["matchConditions"] = std::iter::once(self.unreserved_expression()).chain(conditions).collect();
+        let relevant = spec["matchConditions"][0]["expression"].as_str();
+        spec["matchConditions"] = Self::match_conditions(self.unreserved_expression(), relevant);
         // On a Namespace itself, only an object selector sees the labels that a request removes.
         let is_namespaced = spec["matchConstraints"]["resourceRules"][0]["scope"] == "Namespaced";
         let field = if is_namespaced { "namespaceSelector" } else { "objectSelector" };

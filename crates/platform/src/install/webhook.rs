@@ -128,7 +128,7 @@ impl Installation {
     }
 
     fn entries(&self, phase: Phase, hooks: Vec<Hook>) -> Vec<Value> {
-        let entries_of = |Hook { name, endpoint, reach, mut rules, condition }| {
+        let entries_of = |Hook { name, endpoint, reach, mut rules, condition }: Hook| {
             for rule in &mut rules {
                 (rule["apiVersions"], rule["scope"]) = (json!(["*"]), json!("Namespaced"));
             }
@@ -143,9 +143,7 @@ impl Installation {
                 );
                 namespaces = json!({ "name": "ordinary-namespace", "expression": expression });
             }
-            let condition =
-                condition.map(|expression| json!({ "name": "relevant", "expression": expression }));
-            webhook["matchConditions"] = std::iter::once(namespaces).chain(condition).collect();
+            webhook["matchConditions"] = Self::match_conditions(namespaces, condition.as_deref());
             if phase == Phase::Mutating {
                 webhook["reinvocationPolicy"] = "IfNeeded".into();
             }

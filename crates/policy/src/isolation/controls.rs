@@ -150,24 +150,22 @@ impl Control {
         for segment in self.path.split('.') {
             values = values.into_iter().flat_map(|value| children(value, segment)).collect();
         }
-        values.into_iter().any(|value| match self.refused {
-            Refused::True => *value == true,
-            Refused::Any => !(value.is_null() || *value == "" || *value == 0),
-            Refused::Among(refused) => refused.contains(&text(value)),
-            Refused::AllBut(allowed) => !allowed.contains(&text(value)),
-            Refused::Prefix(prefix) => text(value).starts_with(prefix),
-        })
+        values.into_iter().any(|value| self.refused.refuses(value))
     }
 }
 
 fn children<'a>(value: &'a Value, segment: &str) -> Vec<&'a Value> {
-    match segment.strip_suffix("[]") {
-        Some(_) if segment == CONTAINERS => ["containers", "initContainers", "ephemeralContainers"]
-            .into_iter()
-            .flat_map(|list| items(&value[list]))
-            .collect(),
-        Some(list) => items(&value[list]).iter().collect(),
-        None => vec![&value[segment]],
+    if segment.ends_with("[]") {
+        return lists(segment).into_iter().flat_map(|list| items(&value[list])).collect();
+    }
+    vec![&value[segment]]
+}
+
+/// The fields that a segment which ends in `[]` stands for.
+fn lists(segment: &str) -> Vec<&str> {
+    match segment {
+        CONTAINERS => vec!["containers", "initContainers", "ephemeralContainers"],
+        _ => vec![segment.trim_end_matches("[]")],
     }
 }
 
@@ -190,7 +188,8 @@ pub(super) fn expression(spec: &str, controls: &[Control]) -> String {
     any_refused(spec, &fields, 0)
 }
 
-/// Paths that start alike share the test of that start, since this runs on every pod.
+/// This runs on every pod. So paths that start alike share the test of that start, and a field that is not set
+/// costs one `has`, which is cheaper than CEL's optional values.
 fn any_refused(parent: &str, fields: &[(&str, Refused)], depth: usize) -> String {
     let mut groups: BTreeMap<&str, Vec<(&str, Refused)>> = BTreeMap::new();
     for (path, refused) in fields {
@@ -198,43 +197,40 @@ fn any_refused(parent: &str, fields: &[(&str, Refused)], depth: usize) -> String
         groups.entry(segment).or_default().push((rest, *refused));
     }
     let item = format!("item{depth}");
-    let tests = groups.into_iter().map(|(segment, fields)| match (segment.strip_suffix("[]"), &fields[..]) {
-        (Some(list), [("", refused)]) => {
-            format!("{parent}.?{list}.orValue([]).exists({item}, {})", refused.test_of(&item))
+    let mut tests = Vec::new();
+    for (segment, fields) in groups {
+        let test_of = |value: &str, depth| match &fields[..] {
+            [("", _), ..] => {
+                fields.iter().map(|(_, refused)| refused.test_of(value)).collect::<Vec<_>>().join(" || ")
+            }
+            _ => any_refused(value, &fields, depth),
+        };
+        if segment.ends_with("[]") {
+            let test = test_of(&item, depth + 1);
+            let in_list = |list| format!("has({parent}.{list}) && {parent}.{list}.exists({item}, {test})");
+            tests.extend(lists(segment).into_iter().map(in_list));
+        } else {
+            let field = format!("{parent}.{segment}");
+            let needs_value = fields.iter().any(|(rest, it)| rest.is_empty() && it.refuses(&Value::Null));
+            let guard = if needs_value { format!("!has({field}) ||") } else { format!("has({field}) &&") };
+            tests.push(format!("{guard} ({})", test_of(&field, depth)));
         }
-        (Some(list), _) => {
-            let lists = if segment == CONTAINERS {
-                format!(
-                    "({parent}.?containers.orValue([]) + {parent}.?initContainers.orValue([]) \
-                     + {parent}.?ephemeralContainers.orValue([]))"
-                )
-            } else {
-                format!("{parent}.?{list}.orValue([])")
-            };
-            format!("{lists}.exists({item}, {})", any_refused(&item, &fields, depth + 1))
-        }
-        (None, [("", _), ..]) => {
-            let tests = fields.iter().map(|(_, refused)| refused.test_of_field(parent, segment));
-            tests.collect::<Vec<_>>().join(" || ")
-        }
-        (None, _) => {
-            let child = format!("{parent}.{segment}");
-            format!("has({child}) && ({})", any_refused(&child, &fields, depth))
-        }
-    });
-    tests.collect::<Vec<_>>().join(" || ")
+    }
+    tests.join(" || ")
 }
 
 impl Refused {
-    /// kube-apiserver leaves out a field that has its zero value.
-    fn test_of_field(self, parent: &str, field: &str) -> String {
+    fn refuses(self, value: &Value) -> bool {
         match self {
-            Self::Any => format!("has({parent}.{field})"),
-            Self::True => format!("{parent}.?{field}.orValue(false) == true"),
-            _ => self.test_of(&format!("{parent}.?{field}.orValue('')")),
+            Self::True => *value == true,
+            Self::Any => !(value.is_null() || *value == "" || *value == 0),
+            Self::Among(refused) => refused.contains(&text(value)),
+            Self::AllBut(allowed) => !allowed.contains(&text(value)),
+            Self::Prefix(prefix) => text(value).starts_with(prefix),
         }
     }
 
+    /// The same in CEL, for a field that is set. kube-apiserver leaves out one that has its zero value.
     fn test_of(self, value: &str) -> String {
         match self {
             Self::Any => "true".into(),

@@ -21,14 +21,15 @@ const ENDPOINT_CONTROLLERS: [&str; 4] = [
     "system:serviceaccount:kube-system:endpointslicemirroring-controller",
 ];
 
+/// Kubernetes puts one of these on each pod of a Deployment, a StatefulSet, a DaemonSet or a Job.
+const WORKLOAD_LABELS: [&str; 3] =
+    ["pod-template-hash", "controller-revision-hash", "batch.kubernetes.io/job-name"];
+
 pub(crate) fn manifests(installation: &Installation) -> Vec<Value> {
     let only_warns = installation.isolation == IsolationMode::Warn;
     let validating =
         installation.hooks_at_start(Phase::Validating, "stallage-isolation", validating(), only_warns);
-    // Only mutating webhooks run before Pod Security. They run by name, and this one after the policies.
-    let explaining =
-        installation.hooks_at_start(Phase::Mutating, "stallage-unsafe-pods", vec![explaining()], true);
-    [guards::manifests(installation), vec![validating, explaining]].concat()
+    [guards::manifests(installation), vec![validating, explaining(installation)]].concat()
 }
 
 /// The conditions let all that running workloads need pass while Stallage is down.
@@ -52,10 +53,23 @@ fn validating() -> Vec<Hook> {
 }
 
 /// Gets only the pods that Pod Security is about to refuse, to name the Account's field as well as the cause.
-fn explaining() -> Hook {
-    let mut hook = hook("pods", EXPLAIN, &[], controls::expression("object.spec", &BASELINE));
-    hook.rules = vec![rule(PODS, &["CREATE"]), rule("pods/ephemeralcontainers", &["UPDATE"])];
-    hook
+fn explaining(installation: &Installation) -> Value {
+    let hooks =
+        [("pods", rule(PODS, &["CREATE"])), ("debugging", rule("pods/ephemeralcontainers", &["UPDATE"]))]
+            .map(|(name, rule)| Hook {
+                rules: vec![rule],
+                ..hook(name, EXPLAIN, &[], controls::expression("object.spec", &BASELINE))
+            });
+    // Only mutating webhooks run before Pod Security. They run by name, and this one after the policies.
+    let mut configuration =
+        installation.hooks_at_start(Phase::Mutating, "stallage-unsafe-pods", hooks.into(), true);
+    // A guard has explained a workload's template already, so its pods are spared the cost of the condition.
+    let unowned = WORKLOAD_LABELS.map(|key| json!({ "key": key, "operator": "DoesNotExist" }));
+    let webhooks = configuration["webhooks"].as_array_mut().into_iter().flatten();
+    for webhook in webhooks.filter(|webhook| webhook["rules"][0]["resources"][0] == PODS) {
+        webhook["objectSelector"] = json!({ "matchExpressions": unowned });
+    }
+    configuration
 }
 
 fn hook(name: &str, endpoint: Endpoint, resources: &[&str], condition: String) -> Hook {

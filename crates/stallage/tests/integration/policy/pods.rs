@@ -115,6 +115,13 @@ async fn a_plain_account_refuses_everyone_what_reaches_the_node_until_it_is_allo
         }
     }
 
+    let replica =
+        json!({ "metadata": { "labels": { "pod-template-hash": "1" } }, "spec": { "hostPID": true } });
+    team.member
+        .post(&pods, &merged(pod("replica"), &replica))
+        .await
+        .refused(403, "host namespaces (hostPID=true)");
+
     let allow = ["NodeName", "ControlPlaneNodes", "SystemPriority"];
     team.isolate(json!({ "allow": allow })).await;
     for (spec, _, setting) in unwanted() {
