@@ -46,7 +46,7 @@ const GUARDS_TESTED_ELSEWHERE: [&str; 8] = [
 ];
 
 /// The first that fits counts. A capital in the matrix also accepts `s`, since guards are tried in no fixed order.
-const REASONS: [(char, u16, &str); 22] = [
+const REASONS: [(char, u16, &str); 23] = [
     ('m', 403, "being no member of it"),
     ('u', 403, "only members of its Account can"),
     ('d', 403, "cannot delete its namespace"),
@@ -67,6 +67,7 @@ const REASONS: [(char, u16, &str); 22] = [
     ('s', 403, "'stallage-suspended' denied"),
     ('s', 403, "'stallage-suspended-claims' denied"),
     ('s', 403, "'stallage-suspended-spaces' denied"),
+    ('s', 403, "'stallage-suspended-stateful-sets' denied"),
     ('s', 403, "is suspended"),
     // RBAC
     ('r', 403, "\" in API group \""),

@@ -61,6 +61,17 @@ spec:
     metadata: {labels: {app: own}}
     spec: {containers: [{name: app, image: registry.example.com/app:1}]}
 ---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: own}
+spec:
+  replicas: 0
+  persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}
+  selector: {matchLabels: {app: own-set}}
+  template:
+    metadata: {labels: {app: own-set}}
+    spec: {containers: [{name: app, image: registry.example.com/app:1}]}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: root}
