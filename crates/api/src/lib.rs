@@ -7,11 +7,13 @@
 
 pub mod audit;
 pub mod config;
+pub mod json;
 pub mod keys;
 pub mod policy;
 pub mod schema;
 pub mod secrets;
 pub mod tenancy;
+pub mod text;
 pub mod webhook;
 
 mod field;

@@ -1,19 +1,34 @@
 //! A collection kept in memory, as records that hold only what Stallage needs of each object.
+//!
+//! An object that cannot be read, or that its Account has no memory left for, has no record. It is [`Unread`], and
+//! whatever depends on it must be refused: see [`Cache::read`].
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+mod filling;
+mod registry;
+mod unread;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
 use serde_json::value::RawValue;
+use stallage_serving::Refusal;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
-use crate::watch::{Event, Source, follow};
-use crate::{Cluster, Revision};
+use self::filling::Filling;
+pub(crate) use self::registry::Caches;
+use self::registry::Health;
+use self::unread::Cause;
+pub use self::unread::Unread;
+use crate::watch::Source;
+use crate::{Cluster, Revision, tasks};
 
 const ECHO_PATIENCE: Duration = Duration::from_secs(2);
 
-/// One object's record changed. The cache already shows the new state.
+/// One object's record changed. The cache already shows the new state. An object that is [`Unread`] has no record.
 pub struct Change<'a, T> {
     pub old: Option<&'a Arc<T>>,
     pub new: Option<&'a Arc<T>>,
@@ -38,6 +53,7 @@ impl<'a, T> Change<'a, T> {
 }
 
 type Listener<T> = Box<dyn Fn(&Change<'_, T>) + Send + Sync>;
+type UnreadListener = Box<dyn Fn(&str) + Send + Sync>;
 
 /// `namespace/name`, or the name of an object that is in no namespace.
 pub fn cache_key(namespace: &str, name: &str) -> String {
@@ -50,14 +66,25 @@ pub struct Cache<T>(Arc<Shared<T>>);
 struct Shared<T> {
     contents: RwLock<Contents<T>>,
     listeners: RwLock<Vec<Listener<T>>>,
+    unread_listeners: RwLock<Vec<UnreadListener>>,
+    health: Arc<Health>,
+    stopped: CancellationToken,
     /// Advances only after the listeners have run, so what they derive is at least this recent too.
     position: watch::Sender<Revision>,
 }
 
 struct Contents<T> {
-    records: BTreeMap<String, (Revision, Arc<T>)>,
+    records: BTreeMap<String, Entry<T>>,
+    unread: BTreeMap<String, Entry<Cause>>,
     index: HashMap<String, BTreeSet<String>>,
     index_terms: fn(&T) -> Vec<String>,
+}
+
+struct Entry<T> {
+    revision: Revision,
+    /// What its Account is charged.
+    bytes: usize,
+    record: Arc<T>,
 }
 
 impl<T> Clone for Cache<T> {
@@ -67,30 +94,72 @@ impl<T> Clone for Cache<T> {
 }
 
 impl<T: Send + Sync + 'static> Cache<T> {
-    /// Follows `source` for the life of the process, and returns once it has been listed.
+    /// Follows `source` until [`Self::stop`], and returns once it has been listed.
     pub async fn start(
         cluster: &Cluster,
         source: Source,
         project: impl Fn(&RawValue) -> serde_json::Result<T> + Send + Sync + 'static,
         index_terms: fn(&T) -> Vec<String>,
     ) -> Self {
-        let contents = Contents { records: BTreeMap::new(), index: HashMap::new(), index_terms };
+        let (records, unread, index) = Default::default();
         let cache = Self(Arc::new(Shared {
-            contents: RwLock::new(contents),
+            contents: RwLock::new(Contents { records, unread, index, index_terms }),
             listeners: RwLock::default(),
+            unread_listeners: RwLock::default(),
+            health: cluster.caches.register(cluster, &source),
+            stopped: CancellationToken::new(),
             position: watch::Sender::new(0),
         }));
-        let (cluster, filling) = (cluster.clone(), cache.clone());
-        tokio::spawn(async move {
-            let mut unlisted = None;
-            loop {
-                follow(&cluster, &source, &mut |event| filling.absorb(event, &project, &mut unlisted)).await;
-                tracing::debug!(path = source.path, "resource is not served; waiting for it");
-                tokio::time::sleep(Duration::from_millis(250)).await;
-            }
-        });
+        // A caller that gives up waiting leaves no watch behind.
+        let abandoned = cache.0.stopped.clone().drop_guard();
+        let name = format!("the watch of {}", source.path);
+        tasks::spawn(&name, Filling::new(cache.clone(), cluster.clone(), source, Box::new(project)).run());
         cache.reached(1).await;
+        abandoned.disarm();
         cache
+    }
+
+    /// Ends the watch, and gives back what the records are charged. They change no more.
+    pub fn stop(&self) {
+        self.0.stopped.cancel();
+    }
+
+    /// Refuses with a 503 if the cache may have missed changes. Whatever answers a request from it asks first.
+    pub fn fresh(&self) -> Result<(), Refusal> {
+        self.0.health.fresh()
+    }
+
+    /// Calls `listener` with the key of each object that becomes [`Unread`], or is so no longer.
+    pub fn subscribe_unread(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
+        self.0.unread_listeners.write().push(Box::new(listener));
+    }
+
+    /// Like [`Self::get`], for a caller that must not take an object without a record for one that is gone.
+    pub fn read(&self, key: &str) -> Result<Option<Arc<T>>, Unread> {
+        let contents = self.0.contents.read();
+        match contents.unread.get(key) {
+            Some(entry) => Err(self.unread(key, entry)),
+            None => Ok(contents.records.get(key).map(|entry| entry.record.clone())),
+        }
+    }
+
+    /// Fails if some object in `namespace` has no record. An empty name stands for the whole cluster.
+    pub fn check_namespace(&self, namespace: &str) -> Result<(), Unread> {
+        let contents = self.0.contents.read();
+        let first = match namespace {
+            "" => contents.unread.first_key_value(),
+            _ => contents.unread.range(keys_in(namespace)).next(),
+        };
+        first.map_or(Ok(()), |(key, entry)| Err(self.unread(key, entry)))
+    }
+
+    /// The keys of the objects that have no record.
+    pub fn unread_keys(&self) -> Vec<String> {
+        self.0.contents.read().unread.keys().cloned().collect()
+    }
+
+    fn unread(&self, key: &str, entry: &Entry<Cause>) -> Unread {
+        Unread { resource: self.0.health.resource.clone(), key: key.into(), cause: entry.record.clone() }
     }
 
     /// Calls `listener` on every later change. It runs on the watch's task, so it must not block.
@@ -99,11 +168,11 @@ impl<T: Send + Sync + 'static> Cache<T> {
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<T>> {
-        self.0.contents.read().records.get(key).map(|(_, record)| record.clone())
+        self.0.contents.read().records.get(key).map(|entry| entry.record.clone())
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {
-        self.0.contents.read().records.values().map(|(_, record)| record.clone()).collect()
+        self.0.contents.read().records.values().map(|entry| entry.record.clone()).collect()
     }
 
     pub fn keys(&self) -> Vec<String> {
@@ -111,16 +180,20 @@ impl<T: Send + Sync + 'static> Cache<T> {
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<T>> {
-        // '0' is the character after '/'.
-        let keys = format!("{namespace}/")..format!("{namespace}0");
-        self.0.contents.read().records.range(keys).map(|(_, (_, record))| record.clone()).collect()
+        self.0
+            .contents
+            .read()
+            .records
+            .range(keys_in(namespace))
+            .map(|(_, entry)| entry.record.clone())
+            .collect()
     }
 
     /// The records indexed under `term`, in order of key.
     pub fn find(&self, term: &str) -> Vec<Arc<T>> {
         let contents = self.0.contents.read();
         let keys = contents.index.get(term).into_iter().flatten();
-        keys.filter_map(|key| contents.records.get(key)).map(|(_, record)| record.clone()).collect()
+        keys.filter_map(|key| contents.records.get(key)).map(|entry| entry.record.clone()).collect()
     }
 
     /// How many records are indexed under `term`.
@@ -143,73 +216,36 @@ impl<T: Send + Sync + 'static> Cache<T> {
     ///
     /// A controller that has written a status calls this, since its next write is a difference from the record.
     pub async fn await_write(&self, key: &str, before: Revision) {
-        let shows =
-            |_: &Revision| self.0.contents.read().records.get(key).is_none_or(|(now, _)| *now > before);
+        let shows = |_: &Revision| {
+            self.0.contents.read().records.get(key).is_none_or(|entry| entry.revision > before)
+        };
         tokio::time::timeout(ECHO_PATIENCE, self.positions().wait_for(shows)).await.ok();
     }
 
     pub fn positions(&self) -> watch::Receiver<Revision> {
         self.0.position.subscribe()
     }
+}
 
-    fn absorb(
-        &self,
-        event: Event<'_>,
-        project: &dyn Fn(&RawValue) -> serde_json::Result<T>,
-        unlisted: &mut Option<HashSet<String>>,
-    ) {
-        let position = match event {
-            Event::Listing => return *unlisted = Some(self.keys().into_iter().collect()),
-            Event::Put(identity, object) => {
-                let key = cache_key(&identity.namespace, &identity.name);
-                unlisted.as_mut().map(|keys| keys.remove(&key));
-                let known = self.0.contents.read().records.get(&key).map(|(revision, _)| *revision);
-                if known != Some(identity.revision) {
-                    match project(object) {
-                        Ok(record) => self.change(&key, Some(&Arc::new(record)), identity.revision),
-                        Err(error) => {
-                            tracing::warn!(key, error = %crate::Error::from(error), "ignoring an object");
-                        }
-                    }
-                }
-                identity.revision
-            }
-            Event::Deleted(identity) => {
-                self.change(&cache_key(&identity.namespace, &identity.name), None, identity.revision);
-                identity.revision
-            }
-            Event::Listed(revision) => {
-                unlisted.take().into_iter().flatten().for_each(|key| self.change(&key, None, revision));
-                revision
-            }
-            Event::Bookmark(revision) => revision,
-        };
-        // A list is not in order of revision: it says nothing of the position until it ends.
-        if unlisted.is_none() {
-            self.0.position.send_replace(position);
-        }
-    }
-
-    fn change(&self, key: &str, new: Option<&Arc<T>>, revision: Revision) {
-        let old = self.0.contents.write().replace(key, new, revision);
-        let change = Change { old: old.as_ref(), new, revision };
-        self.0.listeners.read().iter().for_each(|listener| listener(&change));
-    }
+fn keys_in(namespace: &str) -> Range<String> {
+    // '0' is the character after '/'.
+    format!("{namespace}/")..format!("{namespace}0")
 }
 
 impl<T> Contents<T> {
-    fn replace(&mut self, key: &str, new: Option<&Arc<T>>, revision: Revision) -> Option<Arc<T>> {
-        let old = self.records.remove(key).map(|(_, old)| old);
-        for term in old.iter().flat_map(|old| (self.index_terms)(old)) {
+    /// Puts `new` in the place of the record of `key`, and returns that.
+    fn replace(&mut self, key: &str, new: Option<Entry<T>>) -> Option<Entry<T>> {
+        let old = self.records.remove(key);
+        for term in old.iter().flat_map(|old| (self.index_terms)(&old.record)) {
             if self.index.get_mut(&term).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
                 self.index.remove(&term);
             }
         }
         if let Some(new) = new {
-            for term in (self.index_terms)(new) {
+            for term in (self.index_terms)(&new.record) {
                 self.index.entry(term).or_default().insert(key.to_owned());
             }
-            self.records.insert(key.to_owned(), (revision, new.clone()));
+            self.records.insert(key.to_owned(), new);
         }
         old
     }

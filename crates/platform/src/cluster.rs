@@ -13,10 +13,12 @@ use serde_json::{Value, json};
 use stallage_serving::Refusal;
 use stallage_serving::rest::WriteOptions;
 
+use crate::cache::Caches;
+use crate::memory::Memory;
 use crate::watch::Outages;
 
 const FIELD_MANAGER: &str = "stallage";
-const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -69,6 +71,15 @@ impl From<serde_json::Error> for Error {
     }
 }
 
+impl From<stallage_api::json::Error> for Error {
+    fn from(error: stallage_api::json::Error) -> Self {
+        match error {
+            stallage_api::json::Error::Invalid(error) => error.into(),
+            too_large @ stallage_api::json::Error::TooLarge { .. } => Self::Unreadable(too_large.to_string()),
+        }
+    }
+}
+
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         match error {
@@ -85,6 +96,9 @@ pub struct Cluster {
     client: kube::Client,
     impersonated: Option<String>,
     pub(crate) outages: Arc<Outages>,
+    pub(crate) caches: Caches,
+    /// What the caches that were started on this connection hold for each Account.
+    pub memory: Memory,
 }
 
 impl Cluster {
@@ -93,7 +107,8 @@ impl Cluster {
         config.read_timeout = None;
         let agent = http::HeaderValue::from_static(concat!("stallage/", env!("CARGO_PKG_VERSION")));
         config.headers.push((header::USER_AGENT, agent));
-        Ok(Self { client: config.try_into()?, impersonated: None, outages: Arc::default() })
+        let (outages, caches, memory) = Default::default();
+        Ok(Self { client: config.try_into()?, impersonated: None, outages, caches, memory })
     }
 
     /// The same connection, acting as `user`.

@@ -8,8 +8,10 @@
 pub mod install;
 pub mod json;
 pub mod ledger;
+pub mod memory;
 pub mod path;
 pub mod status;
+pub mod tasks;
 pub mod watch;
 
 mod access;
@@ -26,10 +28,10 @@ mod platform;
 mod queue;
 mod replicas;
 mod space_setup;
-mod text;
+mod tenants;
 
 pub use access::{Permission, Verdict};
-pub use cache::{Cache, Change, cache_key};
+pub use cache::{Cache, Change, Unread, cache_key};
 pub use certificates::{CertificateError, CertificateSource, Issued};
 pub use cluster::{Call, Cluster, Error, root_cause};
 pub use controller::{Controller, Next, Reconciler};
@@ -39,7 +41,7 @@ pub use platform::{Capability, Platform, StartError};
 pub use queue::Queue;
 pub use replicas::Replicas;
 pub use space_setup::{SpaceDraft, SpaceSetup, SpaceSetups};
-pub use text::{is_unprintable, plural, printable};
+pub use stallage_api::text::{is_unprintable, plural, printable};
 
 /// A resourceVersion. Those of one resource are ordered.
 pub type Revision = u64;

@@ -41,6 +41,19 @@ pub fn collection(resource: &GroupResource, version: &str, namespace: &str) -> S
     item(&scope, &resource.resource)
 }
 
+/// The resource that the path of a collection names.
+pub fn resource_of(collection: &str) -> GroupResource {
+    let group = collection.strip_prefix("/apis/").and_then(|rest| rest.split('/').next());
+    let resource = collection.rsplit('/').next();
+    GroupResource { group: group.unwrap_or_default().into(), resource: resource.unwrap_or_default().into() }
+}
+
+/// The part of a cluster-wide `collection` that is in `namespace`.
+pub fn narrowed(collection: &str, namespace: &str) -> String {
+    let (root, resource) = collection.rsplit_once('/').unwrap_or_default();
+    format!("{root}/namespaces/{}/{resource}", escape(namespace))
+}
+
 /// One term of a field selector, whatever `value` holds.
 pub fn field_term(field: &str, value: &str) -> String {
     format!("{field}={}", value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))

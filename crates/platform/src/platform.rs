@@ -105,11 +105,14 @@ impl Platform {
             front_proxy::follow(&cluster),
         );
 
+        cluster.memory.follow(&namespaces);
+
         let controllers = Controllers::default();
         let mut metrics = Registry::with_prefix("stallage");
         let help = "When the serving certificate expires";
         metrics.register("certificate_expiry_timestamp_seconds", help, certificates.expiry.clone());
         metrics.register_collector(Box::new(controllers.clone()));
+        metrics.register_collector(Box::new(cluster.caches.clone()));
         Ok(Arc::new(Self {
             replicas: Replicas::new(leases.clone()),
             space_setup: SpaceSetups::default(),

@@ -3,6 +3,8 @@
 //! kube's watcher hides the resourceVersion of lists and bookmarks. The ledger and the views need it, to say
 //! how far their knowledge reaches.
 
+mod page;
+
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -14,7 +16,6 @@ use stallage_serving::Refusal;
 
 use crate::{Call, Cluster, Error, Revision};
 
-/// Small pages keep the peak of memory low.
 const PAGE_SIZE: &str = "250";
 const WATCH_SECONDS: u64 = 290;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -118,26 +119,12 @@ pub async fn follow(cluster: &Cluster, source: &Source, sink: &mut (dyn FnMut(Ev
     }
 }
 
-/// Reports one consistent list of `source` to `sink`, and returns its revision.
+/// Reports one consistent list of `source` to `sink`, and returns its revision. It holds one object at a time.
 pub async fn list(
     cluster: &Cluster,
     source: &Source,
     sink: &mut (dyn FnMut(Event<'_>) + Send),
 ) -> Result<Revision, Error> {
-    #[derive(Deserialize)]
-    struct Page<'a> {
-        metadata: PageMetadata,
-        #[serde(borrow)]
-        items: Option<Vec<&'a RawValue>>,
-    }
-    #[derive(Deserialize)]
-    struct PageMetadata {
-        #[serde(rename = "resourceVersion", deserialize_with = "revision")]
-        revision: Revision,
-        #[serde(rename = "continue", default)]
-        next: String,
-    }
-
     sink(Event::Listing);
     let mut next = String::new();
     loop {
@@ -145,11 +132,9 @@ pub async fn list(
         if source.metadata_only {
             call = call.metadata_of_each();
         }
-        let text = call.text().await?;
-        let Page { metadata, items } = serde_json::from_str(&text)?;
-        for object in items.unwrap_or_default() {
-            sink(Event::Put(Identity::of(object)?, object));
-        }
+        let mut put =
+            |object: &RawValue| Identity::of(object).map(|identity| sink(Event::Put(identity, object)));
+        let metadata = page::read(call.stream().await?, &mut put).await?;
         if metadata.next.is_empty() {
             sink(Event::Listed(metadata.revision));
             return Ok(metadata.revision);

@@ -12,6 +12,7 @@ pub mod admission;
 pub mod rest;
 
 mod body;
+mod connection;
 mod front_proxy;
 mod listener;
 mod metrics;
@@ -21,7 +22,7 @@ mod router;
 pub use front_proxy::{Caller, FrontProxy, FrontProxyError};
 pub use listener::{Port, serve};
 pub use refusal::Refusal;
-pub use router::{Routes, reviews_path};
+pub use router::{Routes, Tenants, reviews_path};
 
 /// The cryptography behind every TLS connection.
 #[expect(

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto;
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
@@ -92,14 +91,7 @@ async fn serve_connection(socket: TcpStream, acceptor: TlsAcceptor, settings: Se
         async move { Ok::<_, Infallible>(routes.handle(sender, request.map(Body::new)).await) }
     });
 
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    // Longer than the 90 s for which Go clients keep an idle connection, so that they close it first.
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(Duration::from_mins(2));
-    builder
-        .http2()
-        .timer(TokioTimer::new())
-        .keep_alive_interval(Duration::from_secs(30))
-        .max_concurrent_streams(1000);
+    let builder = crate::connection::builder();
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
     let outcome = tokio::select! {
         outcome = connection.as_mut() => outcome,

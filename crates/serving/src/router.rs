@@ -10,11 +10,11 @@ use prometheus_client::registry::Registry;
 use stallage_api::tenancy::{GROUP, VERSION};
 use tokio_util::sync::CancellationToken;
 
-use crate::Refusal;
 use crate::admission::{self, Endpoint, Reviewer};
 use crate::front_proxy::Sender;
 use crate::metrics::Metrics;
 use crate::rest::{Api, Journal, View};
+use crate::{Caller, Refusal};
 
 /// The identity with which kube-apiserver calls itself.
 const API_SERVER: &str = "system:apiserver";
@@ -24,12 +24,20 @@ pub fn reviews_path() -> String {
     format!("/apis/{GROUP}/{VERSION}/reviews")
 }
 
+/// Knows which Account a request counts against.
+pub trait Tenants: Send + Sync {
+    fn account_of_namespace(&self, namespace: &str) -> Option<String>;
+
+    fn account_of_caller(&self, caller: &Caller) -> Option<String>;
+}
+
 /// Everything that the TLS port serves.
 pub struct Routes {
     api: Api,
     reviewers: Vec<(Endpoint, Arc<dyn Reviewer>)>,
     is_direct: Box<dyn Fn(Endpoint) -> bool + Send + Sync>,
     metrics: Metrics,
+    pub tenants: Arc<dyn Tenants>,
     pub(crate) shutdown: CancellationToken,
 }
 
@@ -38,12 +46,13 @@ impl Routes {
     pub fn new(
         views: Vec<Arc<dyn View>>,
         reviewers: Vec<(Endpoint, Arc<dyn Reviewer>)>,
+        tenants: Arc<dyn Tenants>,
         registry: &mut Registry,
         shutdown: CancellationToken,
     ) -> Self {
         let metrics = Metrics::register(registry);
         let api = Api::new(views, metrics.clone(), shutdown.clone(), registry);
-        Self { api, reviewers, is_direct: Box::new(|_| false), metrics, shutdown }
+        Self { api, reviewers, is_direct: Box::new(|_| false), metrics, tenants, shutdown }
     }
 
     /// Also answers anyone at `/NAME`, for as long as `is_direct` holds for the endpoint of that name.

@@ -66,6 +66,7 @@ async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<
     let socket = options.bind_address.bind("--bind-address")?;
     let api_server = client::load(options.kubeconfig.as_deref(), options.context.clone()).await?;
     let cluster = Cluster::new(api_server.clone())?;
+    cluster.memory.set_limit(options.account_memory);
     let identity = cluster.whoami().await.context("cannot sign in to the cluster; check --kubeconfig")?;
     let mode = options.secrets.resolve(&cluster).await?;
     let settings = options.settings(stallage_secrets::Settings { mode, api_server }, audit);
@@ -89,9 +90,10 @@ async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<
     let reporting =
         tokio::spawn(platform.join(closing.clone()).await.context("cannot announce this replica")?);
 
-    let routes = Routes::new(views, reviewers, &mut platform.metrics.lock(), closing.clone())
-        .with_direct_reviews(move |endpoint| direct.are_taken_at(endpoint))
-        .with_journal(journal);
+    let routes =
+        Routes::new(views, reviewers, platform.clone(), &mut platform.metrics.lock(), closing.clone())
+            .with_direct_reviews(move |endpoint| direct.are_taken_at(endpoint))
+            .with_journal(journal);
     let port = stallage_serving::Port {
         listener: socket.listen(LISTEN_BACKLOG)?,
         certificate: platform.certificate.clone(),

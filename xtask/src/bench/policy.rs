@@ -203,9 +203,14 @@ async fn register(
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     let reviewers = vec![(MUTATE, mutator), (VALIDATE, validator)];
-    let routes =
-        Routes::new(Vec::new(), reviewers, &mut prometheus_client::registry::Registry::default(), stop)
-            .with_direct_reviews(|_| true);
+    let routes = Routes::new(
+        Vec::new(),
+        reviewers,
+        Arc::new(NoTenants),
+        &mut prometheus_client::registry::Registry::default(),
+        stop,
+    )
+    .with_direct_reviews(|_| true);
     let port = Port { listener, certificate: Arc::new(SingleCertAndKey::from(key.unwrap())), http2: true };
     tokio::spawn(stallage_serving::serve(port, tokio::sync::watch::channel(None).1, routes));
 
@@ -221,5 +226,17 @@ async fn register(
             .post(&collection, &json!({ "metadata": { "name": account }, "webhooks": [webhook] }))
             .await
             .ok();
+    }
+}
+
+struct NoTenants;
+
+impl stallage_serving::Tenants for NoTenants {
+    fn account_of_namespace(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn account_of_caller(&self, _: &stallage_serving::Caller) -> Option<String> {
+        None
     }
 }

@@ -49,7 +49,7 @@ pub(super) async fn start(
         changes.changed().await.ok();
         issuer.refresh().await?;
     }
-    tokio::spawn(async move {
+    crate::tasks::spawn("the renewal of certificates", async move {
         let tick = (ca_lifetime / 100).min(Duration::from_mins(1));
         loop {
             tokio::time::timeout(tick, changes.changed()).await.ok();

@@ -10,7 +10,8 @@ use stallage_platform::{Cluster, Error};
 use tokio::time::{sleep, timeout};
 
 /// The labels whose values are Stallage's own words. Any other may hold a tenant's name.
-const PUBLIC_LABELS: [&str; 7] = ["code", "controller", "handler", "le", "outcome", "reason", "verb"];
+const PUBLIC_LABELS: [&str; 8] =
+    ["code", "controller", "handler", "le", "outcome", "reason", "resource", "verb"];
 
 const VERDICT_LIFETIME: Duration = Duration::from_secs(30);
 const MAX_VERDICTS: usize = 256;

@@ -12,7 +12,7 @@ use tokio::net::TcpSocket;
 
 use super::audit_options;
 use super::logging::Format;
-use crate::{capabilities, installation};
+use crate::{capabilities, installation, units};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example, outside the cluster:\n  \
@@ -65,6 +65,9 @@ pub(crate) struct Options {
     #[arg(value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(10..=3_153_600_000))]
     ca_lifetime: u64,
 
+    /// How much of each replica's memory one Account's objects may take
+    #[arg(long, env = "STALLAGE_ACCOUNT_MEMORY", default_value = "32Mi", value_name = "SIZE", value_parser = account_memory)]
+    pub(super) account_memory: usize,
     /// Names that no new Space may have, with commas between; * stands for any characters [default: those that add-ons usually take]
     #[arg(long, env = "STALLAGE_RESERVED_SPACE_NAMES", value_name = "NAMES", value_delimiter = ',')]
     reserved_space_names: Option<Vec<String>>,
@@ -113,6 +116,11 @@ impl Options {
             None => CertificateSource::Managed { ca_lifetime: Duration::from_secs(self.ca_lifetime) },
         }
     }
+}
+
+fn account_memory(text: &str) -> Result<usize, &'static str> {
+    let bytes = units::bytes(text).ok().and_then(|bytes| bytes.try_into().ok());
+    bytes.filter(|bytes| *bytes >= 1 << 20).ok_or("write a whole size of at least 1Mi, such as 64Mi")
 }
 
 /// An address as Go programs take it: without an IP, it means every interface.

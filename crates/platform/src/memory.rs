@@ -1,0 +1,83 @@
+//! The limit on how much of a replica's memory one Account's objects may take.
+//!
+//! Every [`crate::Cache`] charges each record to the Account of its namespace, and so does whatever else keeps
+//! something for each object. At the limit, more objects of the Account's large resources are refused. Some may
+//! get in all the same, as while Stallage is down, so a quarter above the limit a cache stops taking them.
+
+mod book;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use self::book::Book;
+pub use self::book::Exceeded;
+use crate::{Cache, NamespaceRecord};
+
+#[derive(Clone, Debug, Default)]
+pub struct Memory(Arc<Mutex<Book>>);
+
+impl Memory {
+    pub fn set_limit(&self, bytes: usize) {
+        self.0.lock().limit = bytes;
+    }
+
+    /// A meter for what is kept of `resource`, such as `roles.rbac.authorization.k8s.io`.
+    pub fn meter(&self, resource: &str) -> Meter {
+        Meter { number: self.0.lock().open(resource), memory: self.clone() }
+    }
+
+    /// Whether `account` may have more of `resource`.
+    pub fn admit(&self, account: &str, resource: &str) -> Result<(), Exceeded> {
+        self.0.lock().admit(account, resource)
+    }
+
+    /// Keeps track of which Account each namespace counts against.
+    pub(crate) fn follow(&self, namespaces: &Cache<NamespaceRecord>) {
+        let memory = self.clone();
+        namespaces.subscribe(move |change| {
+            if let Some(namespace) = change.subject() {
+                memory.0.lock().assign(&namespace.name, change.new.and_then(|new| new.bound_by()));
+            }
+        });
+        // Read under the lock, so that no change can come between reading a record and assigning it.
+        let mut book = self.0.lock();
+        namespaces.all().iter().for_each(|namespace| book.assign(&namespace.name, namespace.bound_by()));
+    }
+}
+
+/// Counts the bytes that one holder keeps for each namespace. Dropping it gives them all back.
+pub struct Meter {
+    memory: Memory,
+    number: u64,
+}
+
+impl Meter {
+    /// Records that something in `namespace` that took `old` bytes now takes `new`.
+    pub fn change(&self, namespace: &str, old: usize, new: usize) {
+        self.memory.0.lock().change(self.number, namespace, old, new);
+    }
+
+    /// Whether `bytes` more may be kept for `namespace`, by a holder that can do without.
+    pub fn has_room(&self, namespace: &str, bytes: usize) -> Result<(), Exceeded> {
+        self.memory.0.lock().has_room(self.number, namespace, bytes)
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.memory.0.lock().close(self.number);
+    }
+}
+
+/// Runs `make`, and returns its result with the bytes that it left allocated.
+///
+/// The bytes are counted and not estimated, so that no field of a record can be forgotten. `make` must not panic.
+pub fn weigh<T>(make: impl FnOnce() -> T) -> (T, usize) {
+    /// What the allocator adds to each allocation.
+    const OVERHEAD: i64 = 16;
+    let mut made = None;
+    let taken = allocation_counter::measure(|| made = Some(make()));
+    let bytes = usize::try_from(taken.bytes_current + OVERHEAD * taken.count_current).unwrap_or(0);
+    (made.unwrap_or_else(|| unreachable!("`measure` calls its closure")), bytes)
+}

@@ -1,0 +1,32 @@
+//! Tasks that a replica cannot do without.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::LazyLock;
+
+use futures::FutureExt;
+use tokio::sync::watch;
+
+static FAILED: LazyLock<watch::Sender<Option<String>>> = LazyLock::new(watch::Sender::default);
+
+/// Spawns `task`. If it panics, [`failure`] returns, so that the replica stops rather than serves without it.
+pub fn spawn(name: &str, task: impl Future<Output = ()> + Send + 'static) {
+    tokio::spawn(supervised(name, task));
+}
+
+/// `task` as [`spawn`] runs it, for a caller that keeps its handle.
+pub fn supervised<F: Future<Output = ()>>(name: &str, task: F) -> impl Future<Output = ()> + use<F> {
+    let name = name.to_owned();
+    AssertUnwindSafe(task).catch_unwind().map(|outcome| {
+        if outcome.is_err() {
+            tracing::error!(task = name, "a task has panicked");
+            FAILED.send_replace(Some(name));
+        }
+    })
+}
+
+/// Waits until a supervised task has panicked, and returns its name.
+pub async fn failure() -> String {
+    let mut failed = FAILED.subscribe();
+    // The sender is static, so waiting cannot fail.
+    failed.wait_for(Option::is_some).await.ok().and_then(|name| name.clone()).unwrap_or_default()
+}

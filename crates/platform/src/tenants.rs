@@ -1,0 +1,18 @@
+//! Which Account a request counts against.
+
+use stallage_serving::{Caller, Tenants};
+
+use crate::{Platform, Principal};
+
+impl Tenants for Platform {
+    fn account_of_namespace(&self, namespace: &str) -> Option<String> {
+        self.namespaces.get(namespace)?.bound_by().map(str::to_owned)
+    }
+
+    fn account_of_caller(&self, caller: &Caller) -> Option<String> {
+        Principal::all_of(caller).find_map(|principal| match principal.service_account_namespace() {
+            Some(namespace) => self.account_of_namespace(namespace),
+            None => self.accounts.find(&principal.to_string()).first().map(|account| account.name.clone()),
+        })
+    }
+}

@@ -1,0 +1,1 @@
+//! Controllers that fail, wait or meet an object that kills them.

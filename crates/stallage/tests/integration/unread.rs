@@ -1,0 +1,1 @@
+//! What is refused while an object that it depends on cannot be read.
