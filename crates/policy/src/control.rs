@@ -4,6 +4,7 @@
 //! |------------|---------------------------------------------------------------------------|
 //! | `binder`   | webhook configurations, CEL policies, and the roles that let members read |
 //! | `reporter` | each policy's status, with the count that `survey` makes                  |
+//! | `unread`   | the status of a policy that has not been loaded                           |
 //! | `accounts` | `status.policies` of each Account                                         |
 //! | `spaces`   | the labels and annotations by which Pod Security and the guards judge     |
 //! | `marker`   | the label that says which Account used a volume                           |
@@ -15,6 +16,7 @@ mod readers;
 mod reporter;
 mod spaces;
 mod survey;
+mod unread;
 
 use std::sync::Arc;
 
@@ -33,6 +35,7 @@ pub(crate) fn controllers(store: &Arc<Store>) -> Vec<Controller> {
         accounts::controller(store),
         spaces::controller(store),
         marker::controller(store),
+        unread::controller(store),
     ]
 }
 

@@ -3,10 +3,12 @@
 //! Put each [`Policy`] in a [`PolicySet`], ask it for the [`Rules`] of a [`Place`], and have those
 //! [`mutate`](Rules::mutate) and then [`validate`](Rules::validate) a [`Request`].
 
+mod cost;
 mod enforce;
 mod image;
 mod mutate;
 mod policy;
+mod rule;
 mod set;
 #[cfg(test)]
 mod tests;
@@ -24,6 +26,7 @@ use stallage_api::{Pattern, keys};
 
 pub(crate) use self::enforce::{ANY_HOST, CLAIMS, GATEWAYS, HOST_RESOURCES, hostnames};
 pub use self::mutate::{diff, field_of};
+pub(crate) use self::policy::selects;
 pub use self::policy::{Policy, PolicyId};
 pub(crate) use self::set::MAX_PER_SPACE;
 pub use self::set::PolicySet;
@@ -85,7 +88,9 @@ pub enum Undecided {
     Unsettled(String),
     #[error("a policy may not set the label {}: remove it from the jsonPatch", keys::PROTECTED)]
     Protects,
-    #[error("the object is too large for this many policy rules: split it, or use fewer rules")]
+    #[error(
+        "the object is too large for this many policy rules, which may take 2,000,000 steps and add 4 MB: split it, or use fewer or smaller rules"
+    )]
     TooCostly,
 }
 

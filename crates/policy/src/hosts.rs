@@ -5,16 +5,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
-use serde_json::Value;
 use stallage_api::config::GroupResource;
+use stallage_platform::memory::Meter;
 use stallage_platform::watch::{Event, Identity, Source, follow};
-use stallage_platform::{Cache, Cluster, Error, path};
+use stallage_platform::{Cache, Cluster, Error, path, tasks};
 use tokio::sync::watch;
 
 use crate::control::served_version;
 use crate::decide::HOST_RESOURCES;
 use crate::isolation::Tenancy;
 use crate::isolation::hosts::{Applicant, Index, Server, claimed_by};
+use crate::lean;
 
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// How soon to look again for a resource that is defined, but not served.
@@ -22,6 +23,8 @@ const REDISCOVERY: (Duration, Duration) = (Duration::from_millis(50), Duration::
 const LIST_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a deleted object is remembered, which is longer than its reservation lasts.
 const MEMORY: Duration = Duration::from_mins(2);
+/// After how many deletions the old ones are forgotten.
+const SWEEP_EVERY: usize = 256;
 
 pub(crate) struct Hosts {
     cluster: Cluster,
@@ -34,9 +37,23 @@ pub(crate) struct Hosts {
 /// The versions that the index has taken in.
 #[derive(Default)]
 struct Seen {
-    /// The UID and generation of each stored object.
-    stored: HashMap<Server, (String, i64)>,
+    stored: HashMap<Server, Stored>,
     deleted: HashMap<String, Instant>,
+}
+
+struct Stored {
+    uid: String,
+    generation: i64,
+    /// What its Account is charged.
+    bytes: usize,
+}
+
+/// What the watch of one resource keeps for itself.
+struct Tracked {
+    resource: &'static str,
+    /// A host that was left out could be given to two Accounts, so all are taken in, and admission keeps the limit.
+    meter: Meter,
+    unlisted: HashSet<Server>,
 }
 
 impl Hosts {
@@ -50,7 +67,10 @@ impl Hosts {
         let source = Source::new(DEFINITIONS.into()).metadata_only();
         let definitions = Cache::start(cluster, source, |_| Ok(()), |()| Vec::new()).await;
         for resource in HOST_RESOURCES {
-            tokio::spawn(hosts.clone().track(resource, definitions.clone()));
+            tasks::spawn(
+                &format!("the watch of {resource}"),
+                hosts.clone().track(resource, definitions.clone()),
+            );
         }
         hosts
     }
@@ -66,23 +86,28 @@ impl Hosts {
     /// Those of the applicant's hosts that are someone else's.
     pub(crate) fn taken(&self, applicant: &Applicant<'_>, tenancy: &dyn Tenancy) -> BTreeSet<String> {
         let index = self.index.read();
-        let hosts = claimed_by(applicant.resource, applicant.object).into_iter().map(|(_, host)| host);
-        hosts.filter(|host| index.is_taken(host, applicant, tenancy)).map(str::to_owned).collect()
+        let hosts: BTreeSet<&str> =
+            claimed_by(applicant.resource, applicant.object).into_iter().map(|(_, host)| host).collect();
+        hosts.into_iter().filter(|host| index.is_taken(host, applicant, tenancy)).map(str::to_owned).collect()
     }
 
     /// Whether the index shows this version of an object, a later one, or that it has been deleted.
     pub(crate) fn has_seen(&self, server: &Server, uid: &str, generation: i64) -> bool {
         let seen = self.seen.lock();
         seen.deleted.contains_key(uid)
-            || seen.stored.get(server).is_some_and(|stored| stored.0 == uid && stored.1 >= generation)
+            || seen
+                .stored
+                .get(server)
+                .is_some_and(|stored| stored.uid == uid && stored.generation >= generation)
     }
 
     async fn track(self: Arc<Self>, resource: &'static str, definitions: Cache<()>) {
         let group_resource = GroupResource::from(resource);
         let (mut changes, mut pause) = (definitions.positions(), REDISCOVERY.0);
-        let mut unlisted = HashSet::new();
+        let mut tracked =
+            Tracked { resource, meter: self.cluster.memory.meter(resource), unlisted: HashSet::new() };
         loop {
-            let mut absorb = |event: Event<'_>| self.absorb(resource, event, &mut unlisted);
+            let mut absorb = |event: Event<'_>| self.absorb(event, &mut tracked);
             match served_version(&self.cluster, &group_resource).await {
                 Ok(Some(version)) => {
                     let source = Source::new(path::collection(&group_resource, &version, ""));
@@ -105,36 +130,46 @@ impl Hosts {
         }
     }
 
-    fn absorb(&self, resource: &'static str, event: Event<'_>, unlisted: &mut HashSet<Server>) {
+    fn absorb(&self, event: Event<'_>, Tracked { resource, meter, unlisted }: &mut Tracked) {
         match event {
             Event::Listing => {
                 let seen = self.seen.lock();
                 *unlisted =
-                    seen.stored.keys().filter(|server| server.resource == resource).cloned().collect();
+                    seen.stored.keys().filter(|server| server.resource == *resource).cloned().collect();
             }
-            Event::Put(identity, object) => {
-                let object: Value = serde_json::from_str(object.get()).unwrap_or_default();
-                let server = self.index.write().put(resource, &object);
-                let generation = object["metadata"]["generation"].as_i64().unwrap_or_default();
+            Event::Put(Identity { namespace, name, uid, .. }, object) => {
+                let server = Server { resource: (*resource).into(), namespace, name };
                 unlisted.remove(&server);
-                self.seen.lock().stored.insert(server, (identity.uid, generation));
+                let object = match lean::read(object) {
+                    Ok(object) => object,
+                    Err(error) => {
+                        return tracing::warn!(?server, error = %Error::from(error), "cannot read an object's hosts");
+                    }
+                };
+                let bytes = self.index.write().put(resource, &object);
+                let generation = object["metadata"]["generation"].as_i64().unwrap_or_default();
+                let old = self.seen.lock().stored.insert(server.clone(), Stored { uid, generation, bytes });
+                meter.change(&server.namespace, old.map_or(0, |old| old.bytes), bytes);
             }
             Event::Deleted(Identity { namespace, name, .. }) => {
-                self.forget(Server { resource: resource.into(), namespace, name });
+                self.forget(Server { resource: (*resource).into(), namespace, name }, meter);
             }
             Event::Listed(_) => {
-                unlisted.drain().for_each(|server| self.forget(server));
+                unlisted.drain().for_each(|server| self.forget(server, meter));
                 self.known.send_if_modified(|known| known.insert(resource));
             }
             Event::Bookmark(_) => {}
         }
     }
 
-    fn forget(&self, server: Server) {
+    fn forget(&self, server: Server, meter: &Meter) {
         let mut seen = self.seen.lock();
-        seen.deleted.retain(|_, since| since.elapsed() < MEMORY);
-        if let Some((uid, _)) = seen.stored.remove(&server) {
+        if seen.deleted.len().is_multiple_of(SWEEP_EVERY) {
+            seen.deleted.retain(|_, since| since.elapsed() < MEMORY);
+        }
+        if let Some(Stored { uid, bytes, .. }) = seen.stored.remove(&server) {
             seen.deleted.insert(uid, Instant::now());
+            meter.change(&server.namespace, bytes, 0);
         }
         drop(seen);
         self.index.write().remove(server);

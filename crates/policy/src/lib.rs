@@ -13,10 +13,12 @@ mod cel;
 mod control;
 mod hosts;
 mod install;
+mod lean;
 mod pod_security;
 mod reviewer;
 mod routing;
 mod store;
+mod unread;
 mod vetting;
 mod volumes;
 

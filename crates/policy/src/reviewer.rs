@@ -7,8 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use stallage_api::policy::Action;
-use stallage_api::{keys, secrets};
+use stallage_api::policy::{Action, SpacePolicy};
+use stallage_api::{json, keys, secrets};
 use stallage_platform::Error;
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Operation, Review, Reviewer};
@@ -17,7 +17,7 @@ use crate::decide::{CLAIMS, HOST_RESOURCES, PODS, Request, Rules, Taken, describ
 use crate::install::RBAC;
 use crate::isolation::hosts::Applicant;
 use crate::store::{Site, Store};
-use crate::{pod_security, volumes};
+use crate::{lean, pod_security, unread, volumes};
 
 pub(crate) struct Mutator(pub(crate) Arc<Store>);
 
@@ -26,9 +26,9 @@ impl Reviewer for Mutator {
     async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
         match locate(&self.0, review).await? {
             Some(site) if site.namespace.bound_by().is_none() => {
-                Ok(or_warning(mutate(&self.0, &site, review)))
+                Ok(or_warning(mutate(&self.0, &site, review).await))
             }
-            Some(site) => mutate(&self.0, &site, review),
+            Some(site) => mutate(&self.0, &site, review).await,
             None => Ok(Admitted::default()),
         }
     }
@@ -46,9 +46,10 @@ impl Reviewer for UnownedMutator {
                 Some(namespace) => Ok(Some(store.cached(namespace))),
                 None => locate(store, review).await,
             };
-        Ok(or_warning(site.and_then(|site| {
-            site.map_or_else(|| Ok(Admitted::default()), |site| mutate(store, &site, review))
-        })))
+        Ok(or_warning(match site {
+            Ok(Some(site)) => mutate(store, &site, review).await,
+            other => other.map(|_| Admitted::default()),
+        }))
     }
 }
 
@@ -63,7 +64,16 @@ fn or_warning(outcome: Result<Admitted, Refusal>) -> Admitted {
 }
 
 /// The rules for a request. None may undo or refuse the writes by which Stallage ends somebody's access.
-fn rules_for<'a>(store: &Store, site: &'a Site, review: &Review<'_>) -> Rules<'a> {
+async fn rules_for<'a>(store: &Store, site: &'a Site, review: &Review<'_>) -> Result<Rules<'a>, Refusal> {
+    store.account_policies.fresh()?;
+    store.space_policies.fresh()?;
+    if let Some(unread) = unread::binding(store, site).await?
+        && review.caller().name != store.platform.installation.identity
+        && !review.concerns::<SpacePolicy>()
+    {
+        let why = format_args!("its policies cannot be checked: {unread}");
+        return Err(Refusal::forbidden(&review.group_resource(), &review.name, why));
+    }
     let mut rules = store.rules(site);
     let group = review.resource.group.as_str();
     if [RBAC, secrets::GROUP].contains(&group)
@@ -71,17 +81,16 @@ fn rules_for<'a>(store: &Store, site: &'a Site, review: &Review<'_>) -> Rules<'a
         && review.caller().name == store.platform.installation.identity
     {
         let withdrawn = |object: Option<&RawValue>| {
-            let object: Value = serde_json::from_str(object?.get()).ok()?;
-            object["metadata"]["annotations"].get(keys::WITHDRAWN).cloned()
+            lean::read(object?).ok()?["metadata"]["annotations"].get(keys::WITHDRAWN).cloned()
         };
         let withdraws = group == RBAC && withdrawn(review.object) != withdrawn(review.old_object);
         rules.retain(|policy| !withdraws && !policy.id.is_tenants());
     }
-    rules
+    Ok(rules)
 }
 
-fn mutate(store: &Store, site: &Site, review: &Review<'_>) -> Result<Admitted, Refusal> {
-    let rules = rules_for(store, site, review);
+async fn mutate(store: &Store, site: &Site, review: &Review<'_>) -> Result<Admitted, Refusal> {
+    let rules = rules_for(store, site, review).await?;
     if rules.policies().iter().all(|policy| policy.mutate.is_empty()) {
         return Ok(Admitted::default());
     }
@@ -99,7 +108,7 @@ impl Reviewer for Enforcer {
     async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
         let store = &self.0;
         let Some(site) = locate(store, review).await? else { return Ok(Admitted::default()) };
-        let rules = rules_for(store, &site, review);
+        let rules = rules_for(store, &site, review).await?;
         if rules.policies().is_empty() {
             return Ok(Admitted::default());
         }
@@ -178,9 +187,16 @@ impl Subject {
     pub(crate) fn of(review: &Review<'_>) -> Result<Self, Refusal> {
         let resource = review.group_resource();
         let parse = |raw: &RawValue| {
-            let object = serde_json::from_str::<Value>(raw.get()).ok().filter(Value::is_object);
-            let why = "its policies cannot be checked: it must be an object, nested at most 127 levels deep";
-            object.ok_or_else(|| Refusal::forbidden(&resource, &review.name, why))
+            let why = match json::parse::<Value>(raw.get()) {
+                Ok(object) if object.is_object() => return Ok(object),
+                Err(error @ json::Error::TooLarge { .. }) => error.to_string(),
+                _ => "it must be an object, nested at most 127 levels deep".into(),
+            };
+            Err(Refusal::forbidden(
+                &resource,
+                &review.name,
+                format_args!("its policies cannot be checked: {why}"),
+            ))
         };
         Ok(Self {
             resource: resource.to_string(),

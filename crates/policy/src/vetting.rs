@@ -56,6 +56,7 @@ impl Vetting {
     async fn authorize(&self, policy: &SpacePolicy, review: &Review<'_>) -> Result<(), Refusal> {
         let refuse = |why: String| Err(Refusal::forbidden(&review.group_resource(), &review.name, why));
         let namespace = &review.namespace;
+        self.0.space_policies.fresh()?;
         let others = self
             .0
             .space_policies

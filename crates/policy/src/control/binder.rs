@@ -46,6 +46,8 @@ impl Binder {
         let queue = Queue::default();
         let changes = queue.clone();
         store.subscribe(move |_| changes.add_after(NAME, BATCH));
+        let changes = queue.clone();
+        store.account_policies.subscribe_unread(move |_| changes.add_after(NAME, BATCH));
         let (changes, known) = (queue.clone(), store.clone());
         store.platform.accounts.subscribe(move |change| {
             let matters = change.alters(|account| (labels_of(account), &account.members, account.is_live()));
@@ -79,6 +81,8 @@ impl Binder {
 
     /// Returns the policies that could not be registered, each with the cause.
     async fn publish(&self, policies: &[Arc<Policy>]) -> Result<HashMap<PolicyId, String>, Error> {
+        // What an unread policy needs is unknown, so all that is registered stays.
+        self.store.account_policies.check_namespace("")?;
         let platform = &self.store.platform;
         let (installation, registrar) = (&platform.installation, &platform.registrar);
         let accounts = platform.accounts.all();

@@ -21,6 +21,12 @@ pub(super) fn controller(store: &Arc<Store>) -> Controller {
             .flat_map(|policy| known.spaces_of(policy))
             .for_each(|site| keys.add(&site.namespace.name));
     });
+    let (keys, namespaces) = (queue.clone(), store.platform.namespaces.clone());
+    store
+        .account_policies
+        .subscribe_unread(move |_| namespaces.keys().iter().for_each(|name| keys.add(name)));
+    let keys = queue.clone();
+    store.space_policies.subscribe_unread(move |key| key.split('/').take(1).for_each(|name| keys.add(name)));
     let keys = queue.clone();
     store.platform.namespaces.subscribe(move |change| {
         if change.alters(|namespace| (&namespace.labels, &namespace.annotations)) {

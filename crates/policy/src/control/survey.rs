@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::Value;
 use stallage_api::config::GroupResource;
-use stallage_api::keys;
+use stallage_api::{json, keys};
 use stallage_platform::watch::{self, Event, Source};
 use stallage_platform::{Cluster, Error, path};
 
@@ -18,6 +18,7 @@ use crate::volumes::Volume;
 /// With more Spaces than this, one list of the whole cluster is cheaper than one of each.
 const LISTED_SINGLY: usize = 20;
 const MAX_EXAMPLES: usize = 3;
+const MAX_EXAMPLE_CHARACTERS: usize = 1000;
 
 #[derive(Debug, Default)]
 pub(super) struct Survey {
@@ -52,8 +53,13 @@ pub(super) async fn survey(store: &Store, policy: &Policy, spaces: &[Site]) -> R
             let mut count = |event: Event<'_>| {
                 if let Event::Put(identity, object) = event
                     && let Some(site) = sites.get(identity.namespace.as_str())
-                    && let Ok(object) = serde_json::from_str(object.get())
-                    && let Some(violation) = first_violation(store, policy, site, resource, &object, &users)
+                    && let Some(violation) = match json::parse(object.get()) {
+                        Ok(object) => first_violation(store, policy, site, resource, &object, &users),
+                        Err(json::Error::Invalid(_)) => {
+                            Some("cannot be checked: it is nested too deeply".into())
+                        }
+                        Err(error) => Some(format!("cannot be checked: {error}")),
+                    }
                 {
                     survey.failing += 1;
                     if survey.examples.len() < MAX_EXAMPLES {
@@ -64,12 +70,9 @@ pub(super) async fn survey(store: &Store, policy: &Policy, spaces: &[Site]) -> R
                     }
                 }
             };
-            watch::list(
-                cluster,
-                &Source::new(path::collection(&group_resource, &version, scope)),
-                &mut count,
-            )
-            .await?;
+            let source = Source::new(path::collection(&group_resource, &version, scope));
+            let source = Source { metadata_only: policy.checks_only_metadata(resource), ..source };
+            watch::list(cluster, &source, &mut count).await?;
         }
     }
     Ok(survey)
@@ -107,5 +110,6 @@ fn first_violation(
             store.hosts.taken(&Applicant { resource, namespace: &site.namespace.name, object }, store);
     }
     let violations = store.rules(site).inspect(&Request::stored(resource, object), &taken).ok()?;
-    violations.iter().find(|violation| violation.policy == policy.id).map(ToString::to_string)
+    let violation = violations.iter().find(|violation| violation.policy == policy.id)?;
+    Some(violation.to_string().chars().take(MAX_EXAMPLE_CHARACTERS).collect())
 }

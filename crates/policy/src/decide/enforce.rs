@@ -19,10 +19,24 @@ pub(super) use self::host::INGRESSES;
 pub(crate) use self::host::{ANY_HOST, GATEWAYS, HOST_RESOURCES, hostnames};
 use self::network::{NETWORK_POLICIES, SERVICES};
 use super::workload::{self, WORKLOADS};
-use super::{Decision, PODS, Request, Taken, Undecided, Violation, mutate};
+use super::{Decision, PODS, Request, Taken, Undecided, Violation, cost, mutate};
 
 /// The resources that `rules` look at.
 pub(super) fn resources(rules: &Enforcement) -> BTreeSet<&str> {
+    let mut resources = with_checked_spec(rules);
+    resources.extend(rules.metadata.iter().flat_map(|rule| &rule.resources).map(String::as_str));
+    if resources.contains(PODS) {
+        resources.extend(WORKLOADS.map(|(workload, _)| workload));
+    }
+    resources
+}
+
+pub(super) fn checks_only_metadata(rules: &Enforcement, resource: &str) -> bool {
+    !with_checked_spec(rules).contains(resource)
+        && WORKLOADS.iter().all(|(workload, _)| *workload != resource)
+}
+
+fn with_checked_spec(rules: &Enforcement) -> BTreeSet<&str> {
     let on_pods = rules.images.is_some()
         || rules.nodes.is_some()
         || rules.priority_classes.is_some()
@@ -43,13 +57,7 @@ pub(super) fn resources(rules: &Enforcement) -> BTreeSet<&str> {
         (rules.hostnames.is_some(), &HOST_RESOURCES),
         (rules.network_policies.as_ref().is_some_and(|rule| rule.within_account), &[NETWORK_POLICIES]),
     ];
-    let mut resources: BTreeSet<&str> =
-        named.into_iter().filter(|(used, _)| *used).flat_map(|(_, resources)| resources).copied().collect();
-    resources.extend(rules.metadata.iter().flat_map(|rule| &rule.resources).map(String::as_str));
-    if resources.contains(PODS) {
-        resources.extend(WORKLOADS.map(|(workload, _)| workload));
-    }
-    resources
+    named.into_iter().filter(|(used, _)| *used).flat_map(|(_, resources)| resources).copied().collect()
 }
 
 pub(super) fn check(
@@ -72,6 +80,7 @@ pub(super) fn check(
         )?;
     }
     if let Some((field, pod)) = workload::pod_of(request.resource, request.object) {
+        decision.spend(cost::of_copy(&pod))?;
         // A template is judged by the pods that it will make, and those are mutated first.
         let request = Request { resource: PODS, object: &pod, old: None };
         let pod = mutate::settle(decision, &request)?;

@@ -10,13 +10,14 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 use stallage_api::Syntax;
-use stallage_api::policy::{Action, Mutation};
+use stallage_api::policy::Action;
 
 pub use self::diff::diff;
 pub use self::editor::field_of;
 use self::editor::{Editor, escape};
 use super::enforce::{CLAIMS, INGRESS_CLASS_ANNOTATION, INGRESSES, STORAGE_CLASS_ANNOTATION};
-use super::policy::{forces, selects};
+use super::policy::selects;
+use super::rule::Rule;
 use super::{Decision, PODS, Request, Undecided, Violation};
 
 /// A rule may add the label or the container that an earlier one looks for, so the rules run until nothing changes.
@@ -51,7 +52,7 @@ pub(super) fn settle<'r>(
 /// What the mutations force, but the object does not have.
 pub(super) fn undone(decision: &Decision<'_>, request: &Request<'_>) -> Result<Vec<Violation>, Undecided> {
     let mut rules = decision.policies(request).flat_map(|policy| &policy.mutate);
-    if decision.place.account.is_none() || !rules.any(|rule| names(rule, request) && forces(rule)) {
+    if decision.place.account.is_none() || !rules.any(|rule| names(rule, request) && rule.forces()) {
         return Ok(Vec::new());
     }
     let editor = pass(decision, request)?;
@@ -74,8 +75,8 @@ pub(super) fn undone(decision: &Decision<'_>, request: &Request<'_>) -> Result<V
     Ok(violations.collect())
 }
 
-fn names(rule: &Mutation, request: &Request<'_>) -> bool {
-    rule.resources.iter().any(|resource| resource == request.resource)
+fn names(rule: &Rule, request: &Request<'_>) -> bool {
+    rule.mutation.resources.iter().any(|resource| resource == request.resource)
 }
 
 fn pass<'a>(decision: &'a Decision<'a>, request: &Request<'a>) -> Result<Editor<'a>, Undecided> {
@@ -83,7 +84,7 @@ fn pass<'a>(decision: &'a Decision<'a>, request: &Request<'a>) -> Result<Editor<
     for policy in decision.policies(request) {
         for rule in policy.mutate.iter().filter(|rule| names(rule, request)) {
             let labels = &editor.object()["metadata"]["labels"];
-            if selects(rule.object_selector.as_ref(), |key| labels[key].as_str()) {
+            if selects(rule.mutation.object_selector.as_ref(), |key| labels[key].as_str()) {
                 apply(&mut editor.by(policy), rule, request)?;
             }
         }
@@ -91,10 +92,10 @@ fn pass<'a>(decision: &'a Decision<'a>, request: &Request<'a>) -> Result<Editor<
     Ok(editor)
 }
 
-fn apply(pen: &mut editor::Pen<'_, '_>, rule: &Mutation, request: &Request<'_>) -> Result<(), Undecided> {
+fn apply(pen: &mut editor::Pen<'_, '_>, rule: &Rule, request: &Request<'_>) -> Result<(), Undecided> {
     // First, so that a container that it adds gets the other changes too.
-    patch::apply(pen, &rule.json_patch, request.old)?;
-    let place = pen.place();
+    patch::apply(pen, &rule.patch, request.old)?;
+    let (rule, place) = (&rule.mutation, pen.place());
     for (map, entries) in [("labels", &rule.labels), ("annotations", &rule.annotations)] {
         for (key, value) in entries {
             let value = place.expand(value);

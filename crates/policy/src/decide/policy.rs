@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use stallage_api::policy::{AccountPolicy, Enforcement, Mutation, SpacePolicy};
 use stallage_api::{FieldError, Validate};
 
+use super::rule::Rule;
 use super::{Labels, Place, enforce};
 
 /// An AccountPolicy or, with a namespace, a SpacePolicy.
@@ -37,7 +38,7 @@ pub struct Policy {
     pub(crate) account_selector: Option<LabelSelector>,
     pub(crate) namespace_selector: Option<LabelSelector>,
     pub(crate) include_unowned: bool,
-    pub(crate) mutate: Vec<Mutation>,
+    pub(crate) mutate: Vec<Rule>,
     pub(crate) enforce: Option<Box<Enforcement>>,
 }
 
@@ -75,7 +76,7 @@ fn identify(
 
 impl Policy {
     fn new(id: PolicyId, mutate: Vec<Mutation>, enforce: Option<Enforcement>) -> Self {
-        let enforce = enforce.map(Box::new);
+        let (mutate, enforce) = (mutate.into_iter().map(Rule::from).collect(), enforce.map(Box::new));
         let (accounts, account_selector, namespace_selector) = Default::default();
         Self { id, accounts, account_selector, namespace_selector, include_unowned: false, mutate, enforce }
     }
@@ -100,12 +101,17 @@ impl Policy {
 
     /// The resources that the mutations name.
     pub(crate) fn mutated(&self) -> BTreeSet<&str> {
-        self.mutate.iter().flat_map(|rule| &rule.resources).map(String::as_str).collect()
+        self.mutate.iter().flat_map(|rule| &rule.mutation.resources).map(String::as_str).collect()
     }
 
     /// The resources that the rules under `enforce` look at, CEL aside.
     pub(crate) fn checked(&self) -> BTreeSet<&str> {
         self.enforce.as_deref().map(enforce::resources).unwrap_or_default()
+    }
+
+    /// Whether those rules look at nothing but the metadata of `resource`.
+    pub(crate) fn checks_only_metadata(&self, resource: &str) -> bool {
+        self.enforce.as_deref().is_some_and(|rules| enforce::checks_only_metadata(rules, resource))
     }
 
     /// The resources that its author has spelt out.
@@ -117,8 +123,8 @@ impl Policy {
 
     /// The resources on which a mutation forces something, which a later webhook could undo.
     pub(crate) fn forced(&self) -> BTreeSet<&str> {
-        let forcing = self.mutate.iter().filter(|rule| forces(rule));
-        forcing.flat_map(|rule| &rule.resources).map(String::as_str).collect()
+        let forcing = self.mutate.iter().filter(|rule| rule.forces());
+        forcing.flat_map(|rule| &rule.mutation.resources).map(String::as_str).collect()
     }
 
     pub(crate) fn keeps_hosts_apart(&self) -> bool {
@@ -133,19 +139,8 @@ impl Policy {
     }
 }
 
-pub(super) fn forces(rule: &Mutation) -> bool {
-    rule.overwrite
-        || !rule.json_patch.is_empty()
-        || rule.pod.as_ref().is_some_and(|pod| {
-            !(pod.node_selector.is_empty()
-                && pod.tolerations.is_empty()
-                && pod.image_pull_secrets.is_empty()
-                && pod.registries.is_empty())
-        })
-}
-
 /// Whether `selector` matches the labels that `label` looks up. No selector matches all.
-pub(super) fn selects<'a>(selector: Option<&LabelSelector>, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+pub(crate) fn selects<'a>(selector: Option<&LabelSelector>, label: impl Fn(&str) -> Option<&'a str>) -> bool {
     let Some(LabelSelector { match_labels, match_expressions }) = selector else { return true };
     match_labels.iter().flatten().all(|(key, value)| label(key) == Some(value))
         && match_expressions.iter().flatten().all(|expression| {

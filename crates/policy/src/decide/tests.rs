@@ -6,6 +6,7 @@ mod properties;
 
 use serde_json::json;
 use stallage_api::policy::{AccountPolicy, SpacePolicy};
+use stallage_platform::memory::weigh;
 
 use super::*;
 
@@ -99,4 +100,33 @@ fn work_is_bounded() {
     let pod = pod(&json!({ "spec": { "containers": vec![json!({ "image": "nginx" }); 5000] } }));
     assert_eq!(rules.mutate(&create(PODS, &pod)), Err(Undecided::TooCostly));
     assert_eq!(rules.validate(&create(PODS, &pod), &Taken::default()), Err(Undecided::TooCostly));
+}
+
+#[test]
+fn neither_a_tenant_s_policies_nor_a_decision_under_them_take_much_memory() {
+    let add = |path: String, value: Value| {
+        on_pods(json!({ "jsonPatch": [{ "op": "add", "path": path, "value": value }] }))
+    };
+    let deep = |policy| {
+        let operation = |at| json!({ "op": "add", "path": format!("/spec/x{policy}-{at}{}", "/a".repeat(29)), "value": 1 });
+        let rule = |rule| json!({ "resources": ["pods"], "jsonPatch": (rule * 64..rule * 64 + 64).map(operation).collect::<Value>() });
+        json!({ "mutate": (0..4).map(rule).collect::<Value>() })
+    };
+    let specs: [&dyn Fn(usize) -> Value; 3] = [
+        &|policy| add(format!("/spec/x{policy}"), vec![json!({ "a": 0 }); 3900].into()),
+        &deep,
+        &|_| json!({ "enforce": { "images": { "allowed": vec![format!("registry.test/{}", "x".repeat(1500)); 20] } } }),
+    ];
+    let pod = pod(&json!({ "spec": { "containers": vec![json!({ "image": "nginx" }); 300] } }));
+    for (index, spec) in specs.into_iter().enumerate() {
+        let (set, kept) =
+            weigh(|| set((0..MAX_PER_SPACE).map(|policy| tenants(&format!("p{policy}"), &spec(policy)))));
+        assert!(kept < 2 << 20, "{index}: {kept} bytes are kept");
+        let (rules, mut outcome) = (set.rules(BLUE), None);
+        let taken = allocation_counter::measure(|| {
+            outcome = Some(rules.validate(&create(PODS, &pod), &Taken::default()))
+        });
+        assert_eq!(outcome, Some(Err(Undecided::TooCostly)), "{index}");
+        assert!(taken.bytes_max < 16 << 20, "{index}: {} bytes are taken", taken.bytes_max);
+    }
 }

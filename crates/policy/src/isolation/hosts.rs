@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 use stallage_api::config::Exemption;
+use stallage_api::json::parsed_size;
 use stallage_platform::Revision;
 use stallage_platform::json::{items, text};
 
@@ -12,6 +13,10 @@ use crate::decide::{ANY_HOST, GATEWAYS, hostnames};
 
 /// No longer name is valid.
 const MAX_HOST_LENGTH: usize = 253;
+/// Each may have cost a search of the whole index.
+const MAX_OBJECTIONS: usize = 10;
+/// What an entry of the index takes beside its text.
+const ENTRY_BYTES: usize = 512;
 
 /// An Ingress, a Gateway or a route.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,7 +62,7 @@ pub(crate) fn claimed_by<'a>(resource: &str, object: &'a Value) -> Vec<(String, 
 }
 
 impl Applicant<'_> {
-    /// Why the object may not have `hosts`, one line for each that it may not.
+    /// Why the object may not have `hosts`, one line for each of the first few that it may not.
     pub(super) fn objections(
         &self,
         hosts: &[(String, &str)],
@@ -65,8 +70,10 @@ impl Applicant<'_> {
         tenancy: &dyn Tenancy,
     ) -> Vec<String> {
         let advice = Exemption::SharedHosts.advice();
+        let mut taken: HashMap<String, bool> = HashMap::new();
         let objection = |(field, host): &(String, &str)| {
-            if indexes.iter().any(|index| index.is_taken(host, self, tenancy)) {
+            let search = || indexes.iter().any(|index| index.is_taken(host, self, tenancy));
+            if *taken.entry((*host).to_owned()).or_insert_with(search) {
                 return Some(format!(
                     "{field}: {host:?} is taken by another Account or by the platform: choose another host, or {advice}"
                 ));
@@ -86,7 +93,7 @@ impl Applicant<'_> {
                 )
             })
         };
-        hosts.iter().filter_map(objection).collect()
+        hosts.iter().filter_map(objection).take(MAX_OBJECTIONS).collect()
     }
 
     /// The namespace and name of each Gateway that a route attaches to.
@@ -122,8 +129,8 @@ impl Index {
         }
     }
 
-    /// Records the hosts of a stored object, and returns it as a server.
-    pub(crate) fn put(&mut self, resource: &str, object: &Value) -> Server {
+    /// Records the hosts of a stored object, and returns about how many bytes that takes.
+    pub(crate) fn put(&mut self, resource: &str, object: &Value) -> usize {
         let field = |name: &str| text(&object["metadata"][name]).to_owned();
         let server = Server { resource: resource.into(), namespace: field("namespace"), name: field("name") };
         let age = (field("creationTimestamp"), field("resourceVersion").parse().unwrap_or_default());
@@ -137,7 +144,12 @@ impl Index {
         } else {
             self.inheritors.remove(&server);
         }
-        server
+        let entry = ENTRY_BYTES + server.namespace.len() + server.name.len();
+        let hosts = self.hosts.get(&server).into_iter().flatten().map(|host| entry + 2 * host.len());
+        let parents =
+            self.inheritors.get(&server).into_iter().flatten().map(|it| parsed_size(&it.to_string()));
+        let listeners = self.listeners.get(&server).map_or(0, Vec::len);
+        hosts.chain(parents).sum::<usize>() + (listeners + 2) * entry
     }
 
     pub(crate) fn remove(&mut self, server: Server) {

@@ -12,8 +12,8 @@ use stallage_platform::install::IsolationMode;
 use stallage_platform::{SpaceDraft, SpaceSetup};
 
 use crate::decide::{Labels, Place, Policy};
-use crate::pod_security;
 use crate::store::{Site, Store, labels_of};
+use crate::{pod_security, unread};
 
 /// What binds a Space.
 pub(super) struct Terms<'a> {
@@ -21,7 +21,8 @@ pub(super) struct Terms<'a> {
     pub(super) isolation: &'a Isolation,
     pub(super) account_labels: &'a Labels,
     pub(super) policies: &'a [Arc<Policy>],
-    pub(super) is_departed: bool,
+    /// Whether a policy that is not among those may have raised its Pod Security level.
+    pub(super) keeps_level: bool,
 }
 
 /// Brings a namespace's metadata in line with `terms`. Without terms, it gets back what it had before.
@@ -42,8 +43,7 @@ pub(super) fn mark(labels: &mut Labels, annotations: &mut Labels, terms: Option<
     let by_isolation = terms.and_then(|terms| Some((action, terms.isolation.pod_security.level()?)));
     let by_policies =
         terms.iter().flat_map(|terms| terms.policies).filter_map(|policy| pod_security::level_of(policy));
-    // A policy is often deleted together with its Account, and a departed Space keeps its level all the same.
-    let is_kept = enforced.is_some_and(|terms| terms.is_departed);
+    let is_kept = enforced.is_some_and(|terms| terms.keeps_level);
     let kept = pod_security::raised_level(annotations).filter(|_| is_kept).map(|level| (Action::Deny, level));
     pod_security::raise(labels, annotations, by_policies.chain(by_isolation).chain(kept));
 }
@@ -56,7 +56,9 @@ pub(crate) fn patch(store: &Store, site: &Site) -> Option<Value> {
         isolation,
         account_labels: site.place().account_labels,
         policies: rules.policies(),
-        is_departed: store.platform.live_owner(namespace).is_none(),
+        // A policy is often deleted together with its Account, and a departed Space keeps its level all the same.
+        keeps_level: store.platform.live_owner(namespace).is_none()
+            || unread::may_bind(store, &namespace.name),
     });
     let (mut labels, mut annotations) = (namespace.labels.clone(), namespace.annotations.clone());
     mark(&mut labels, &mut annotations, terms.as_ref());
@@ -83,7 +85,7 @@ impl SpaceSetup for Store {
         };
         let policies = self.set.read().rules(place).policies().to_vec();
         let (mode, isolation) = (self.platform.installation.isolation, &draft.owner.spec.isolation);
-        let terms = Terms { mode, isolation, account_labels, policies: &policies, is_departed: false };
+        let terms = Terms { mode, isolation, account_labels, policies: &policies, keeps_level: false };
         mark(draft.labels, draft.annotations, Some(&terms));
     }
 }

@@ -2,10 +2,11 @@
 
 mod lookup;
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use serde_json::Value;
 use stallage_api::config::{Exemption, Isolation};
 use stallage_platform::install::IsolationMode;
@@ -31,6 +32,8 @@ pub(crate) struct Isolator {
     store: Arc<Store>,
     /// This replica's reservations wait for each other, so that they do not spoil each other's writes.
     reserving: tokio::sync::Mutex<()>,
+    /// By Account. Its reviews wait for each other, since each may list all Services or wait to reserve.
+    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 #[async_trait]
@@ -57,12 +60,21 @@ fn answer(store: &Store, outcome: Result<(), Refusal>) -> Result<Admitted, Refus
 
 impl Isolator {
     pub(crate) fn new(store: Arc<Store>) -> Self {
-        Self { store, reserving: tokio::sync::Mutex::default() }
+        Self { store, reserving: tokio::sync::Mutex::default(), turns: Mutex::default() }
+    }
+
+    fn turn_of(&self, account: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut turns = self.turns.lock();
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(account).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(account.to_owned(), Arc::downgrade(&turn));
+        turn
     }
 
     async fn judge(&self, review: &Review<'_>) -> Result<(), Refusal> {
         let Some(site) = locate(&self.store, review).await? else { return Ok(()) };
         let Some(isolation) = site.isolation() else { return Ok(()) };
+        let _turn = self.turn_of(site.namespace.bound_by().unwrap_or_default()).lock_owned().await;
         let subject = Subject::of(review)?;
         let request = subject.request();
         let mut objections = self.objections(&site, &isolation, &request).await?;
@@ -108,6 +120,7 @@ impl Isolator {
         if hosts.is_empty() {
             return Ok(Vec::new());
         }
+        store.account_policies.fresh()?;
         store.hosts.listed().await?;
         let applicant =
             Applicant { resource: request.resource, namespace: &site.namespace.name, object: request.object };
@@ -135,7 +148,8 @@ impl Isolator {
             let held = reservations.entries.iter().filter(|held| held.account == account);
             if held.chain([&reservation]).map(Reservation::size).sum::<usize>() > MAX_BYTES {
                 return Err(Refusal::too_many_requests(format!(
-                    "Account {account} has added too many hosts within a minute: wait, or add fewer at once"
+                    "Account {account} may add {} KiB of hosts, or about 400 Ingresses, within a minute: wait, or add fewer at once",
+                    MAX_BYTES >> 10
                 )));
             }
             if reservations.add(&store.platform, reservation.clone()).await? {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use stallage_api::Pattern;
 use stallage_api::policy::Action;
 
-use crate::decide::{Decision, Place, Policy, Undecided, Violation};
+use crate::decide::{Decision, Place, Policy, Undecided, Violation, cost};
 
 /// The steps that one violation counts for.
 const VIOLATION: usize = 200;
@@ -47,14 +47,16 @@ impl<'a> Checker<'a> {
         problem: impl Display,
     ) -> Result<(), Undecided> {
         let dot = if self.within.is_empty() { "" } else { "." };
+        let (field, problem) = (format!("{}{dot}{field}", self.within), problem.to_string());
+        self.spend(VIOLATION + cost::of_adding(field.len() + problem.len() + value.map_or(0, str::len)))?;
         self.violations.push(Violation {
             policy: self.policy.id.clone(),
             action: self.action,
-            field: format!("{}{dot}{field}", self.within),
+            field,
             value: value.map(str::to_owned),
-            problem: problem.to_string(),
+            problem,
         });
-        self.spend(VIOLATION + value.map_or(0, str::len) / 8)
+        Ok(())
     }
 
     /// Objects to `value`, naming what is `allowed` instead.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 use stallage_platform::json::items;
 
-use crate::decide::{Decision, Place, Policy, Undecided};
+use crate::decide::{Decision, Place, Policy, Undecided, cost};
 
 /// The steps that one write counts for.
 const WRITE: usize = 20;
@@ -147,7 +147,7 @@ impl<'a> Pen<'_, 'a> {
     }
 
     fn write(&mut self, pointer: String, value: Value, forced: bool) -> Result<(), Undecided> {
-        self.spend(value.as_str().map_or(0, str::len) / 8)?;
+        self.spend(cost::of_adding(value.as_str().map_or(0, str::len)))?;
         if self.get(&pointer) != Some(&value) {
             *self.slot(&pointer)? = value;
         }
@@ -160,10 +160,15 @@ impl<'a> Pen<'_, 'a> {
     }
 
     fn slot(&mut self, pointer: &str) -> Result<&mut Value, Undecided> {
-        let policy = self.policy;
+        let (policy, decision) = (self.policy, self.editor.decision);
+        if let Cow::Borrowed(original) = self.editor.object {
+            decision.spend(cost::of_copy(original))?;
+        }
+        decision.spend(cost::of_adding(cost::ENTRY_BYTES + pointer.len()))?;
         let failure = |cause| Undecided::Patch { policy: policy.id.clone(), path: pointer.into(), cause };
         tokens(pointer).try_fold(self.editor.object.to_mut(), |value, token| {
-            if value.is_null() {
+            if value.is_null() || value.as_object().is_some_and(Map::is_empty) {
+                decision.spend(cost::of_adding(cost::MAP_BYTES))?;
                 *value = Map::new().into();
             }
             match value {

@@ -4,15 +4,16 @@
 
 use serde_json::{Value, json};
 use stallage_api::Quantity;
-use stallage_api::policy::{PatchOperation, PatchVerb};
+use stallage_api::policy::PatchVerb;
 use stallage_platform::json::items;
 
 use super::editor::{Pen, lookup};
-use crate::decide::{Place, Undecided};
+use crate::decide::rule::Operation;
+use crate::decide::{Place, Undecided, cost};
 
 pub(super) fn apply(
     pen: &mut Pen<'_, '_>,
-    patch: &[PatchOperation],
+    patch: &[Operation],
     old: Option<&Value>,
 ) -> Result<(), Undecided> {
     if patch.is_empty() || !passes_tests(pen, patch)? {
@@ -39,27 +40,28 @@ pub(super) fn apply(
         .try_for_each(|step| perform(pen, step))
 }
 
-fn is_metadata(step: &PatchOperation) -> bool {
+fn is_metadata(step: &Operation) -> bool {
     step.path.starts_with("/metadata/labels") || step.path.starts_with("/metadata/annotations")
 }
 
 /// Tests see the object as it is before the patch.
-fn passes_tests(pen: &Pen<'_, '_>, patch: &[PatchOperation]) -> Result<bool, Undecided> {
-    for PatchOperation { path, value, .. } in patch.iter().filter(|step| step.op == PatchVerb::Test) {
-        pen.spend(value.as_ref().map_or(1, size))?;
-        if pen.get(path) != value.as_ref().map(|value| expanded(value, &pen.place())).as_ref() {
+fn passes_tests(pen: &Pen<'_, '_>, patch: &[Operation]) -> Result<bool, Undecided> {
+    for step in patch.iter().filter(|step| step.op == PatchVerb::Test) {
+        let wanted = value_of(pen, step)?;
+        if pen.get(&step.path) != wanted.as_ref() {
             return Ok(false);
         }
     }
     Ok(true)
 }
 
-fn perform(
-    pen: &mut Pen<'_, '_>,
-    PatchOperation { op, path, value, .. }: &PatchOperation,
-) -> Result<(), Undecided> {
-    let value = value.as_ref().map(|value| expanded(value, &pen.place())).unwrap_or_default();
-    pen.spend(10 * size(&value))?;
+fn value_of(pen: &Pen<'_, '_>, step: &Operation) -> Result<Option<Value>, Undecided> {
+    pen.spend(1 + cost::of_adding(step.bytes))?;
+    Ok(step.value().map(|value| expanded(value, &pen.place())))
+}
+
+fn perform(pen: &mut Pen<'_, '_>, step: &Operation) -> Result<(), Undecided> {
+    let (Operation { op, path, .. }, value) = (step, value_of(pen, step)?.unwrap_or_default());
     let (parent, last) = path.rsplit_once('/').unwrap_or_default();
     let in_list = pen.get(parent).map_or(last == "-" || last == "0", Value::is_array);
     match (op, pen.get(path)) {
@@ -184,14 +186,14 @@ fn is_respelt(present: &str, wanted: &str) -> bool {
 }
 
 /// `value` with the variables in its strings replaced.
-pub(super) fn expanded(value: &Value, place: &Place<'_>) -> Value {
+pub(super) fn expanded(value: Value, place: &Place<'_>) -> Value {
     match value {
-        Value::String(text) => place.expand(text).into(),
-        Value::Array(list) => list.iter().map(|item| expanded(item, place)).collect(),
+        Value::String(text) => place.expand(&text).into(),
+        Value::Array(list) => list.into_iter().map(|item| expanded(item, place)).collect(),
         Value::Object(fields) => {
-            fields.iter().map(|(key, value)| (key.clone(), expanded(value, place))).collect()
+            fields.into_iter().map(|(key, value)| (key, expanded(value, place))).collect()
         }
-        _ => value.clone(),
+        other => other,
     }
 }
 

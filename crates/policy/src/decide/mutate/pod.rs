@@ -53,7 +53,7 @@ pub(super) fn reset_priority(before: &Value, pod: &mut Value) {
 }
 
 fn include(pen: &mut Pen<'_, '_>, list: &str, item: &Value) -> Result<(), Undecided> {
-    let item = expanded(item, &pen.place());
+    let item = expanded(item.clone(), &pen.place());
     let present = pen.get(list).map(items).unwrap_or_default();
     pen.spend(present.len())?;
     if present.iter().any(|present| holds(present, &item)) {

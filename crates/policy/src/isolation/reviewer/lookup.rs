@@ -16,6 +16,7 @@ use crate::decide::{HOST_RESOURCES, PODS, Request};
 use crate::isolation::Tenancy;
 use crate::isolation::backends::{self, Destination, NODES, PLAIN_ROUTES, ServiceKey, Topology};
 use crate::isolation::guards::SERVICES;
+use crate::lean;
 use crate::store::Store;
 
 /// With more addresses than this, one list of all pods is cheaper than a search for each.
@@ -122,8 +123,11 @@ async fn read(cluster: &Cluster, resource: &str, fields: &str, topology: &mut To
 
 async fn each(cluster: &Cluster, source: &Source, mut take: impl FnMut(&Value) + Send) -> Result<(), Error> {
     let mut sink = |event: Event<'_>| {
-        if let Event::Put(_, object) = event {
-            take(&serde_json::from_str(object.get()).unwrap_or_default());
+        // Admission refuses an object whose hosts and backends alone are too large to parse.
+        if let Event::Put(_, object) = event
+            && let Ok(object) = lean::read(object)
+        {
+            take(&object);
         }
     };
     watch::list(cluster, source, &mut sink).await.map(drop)
