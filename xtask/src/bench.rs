@@ -1,5 +1,7 @@
 //! `cargo xtask bench`. Each suite measures Stallage and its baseline in turns, on one control plane.
 
+pub(crate) mod overload;
+
 mod audit;
 mod availability;
 mod console;

@@ -35,6 +35,8 @@ enum Task {
     Chaos(chaos::Options),
     /// Put two replicas under steady churn, and check that memory and descriptors stay flat
     Soak(soak::Options),
+    /// Have one Account do its worst under a memory cap, while another creates pods. Needs root
+    Overload(bench::overload::Options),
     /// Build the container image as an archive, with no registry or daemon
     Image(image::Options),
     /// Build the release archive
@@ -58,6 +60,7 @@ async fn main() -> anyhow::Result<()> {
         Task::Bench(options) => bench::run(&options, program()?).await,
         Task::Chaos(options) => chaos::run(&options, program()?).await?,
         Task::Soak(options) => soak::run(&options, program()?).await?,
+        Task::Overload(options) => bench::overload::run(&options, &program()?).await?,
         Task::Image(options) => println!("{}", image::build(&options, &program()?)?.display()),
         Task::Dist => println!("{}", dist::build(&program()?)?.display()),
         Task::E2e => e2e::run(&program()?)?,
