@@ -22,6 +22,8 @@ hostNetwork: false
 isolation: ""
 # Names that no new Space may have; * stands for any characters. Default: those that add-ons usually take. [] frees them.
 reservedSpaceNames: null
+# How much of each replica's memory one Account's objects may take (docs/operations.md). Default: 32Mi.
+accountMemory: ""
 
 # Who syncs ExternalSecrets: auto, builtin, external or "off" (docs/secrets.md).
 secrets: {mode: auto}

@@ -54,6 +54,9 @@ spec:
         {{- if eq $source "certManager" }}
         - --inject-ca-from={{ .Release.Namespace }}/{{ $name }}
         {{- end }}
+        {{- with .Values.accountMemory }}
+        - --account-memory={{ . }}
+        {{- end }}
         {{- with .Values.isolation }}
         - --isolation={{ . }}
         {{- end }}

@@ -3,8 +3,14 @@
 //! Every [`crate::Cache`] charges each record to the Account of its namespace, and so does whatever else keeps
 //! something for each object. At the limit, more objects of the Account's large resources are refused. Some may
 //! get in all the same, as while Stallage is down, so a quarter above the limit a cache stops taking them.
+//!
+//! - `book` has the sums and the verdicts. It is pure.
+//! - `reviewer` refuses what Stallage is asked about anyway, and `guard` has kube-apiserver refuse the rest.
 
 mod book;
+mod guard;
+mod metrics;
+mod reviewer;
 
 use std::sync::Arc;
 
@@ -12,36 +18,47 @@ use parking_lot::Mutex;
 
 use self::book::Book;
 pub use self::book::Exceeded;
-use crate::{Cache, NamespaceRecord};
+pub(crate) use self::guard::controller;
+pub use self::reviewer::with_limit;
+use crate::{Cache, NamespaceRecord, Queue};
 
-#[derive(Clone, Debug, Default)]
-pub struct Memory(Arc<Mutex<Book>>);
+#[derive(Clone, Default)]
+pub struct Memory {
+    book: Arc<Mutex<Book>>,
+    /// That of the controller which keeps the guards.
+    queue: Queue,
+}
 
 impl Memory {
     pub fn set_limit(&self, bytes: usize) {
-        self.0.lock().limit = bytes;
+        self.book.lock().limit = bytes;
     }
 
     /// A meter for what is kept of `resource`, such as `roles.rbac.authorization.k8s.io`.
     pub fn meter(&self, resource: &str) -> Meter {
-        Meter { number: self.0.lock().open(resource), memory: self.clone() }
+        Meter { number: self.book.lock().open(resource), memory: self.clone() }
     }
 
     /// Whether `account` may have more of `resource`.
     pub fn admit(&self, account: &str, resource: &str) -> Result<(), Exceeded> {
-        self.0.lock().admit(account, resource)
+        self.book.lock().admit(account, resource)
+    }
+
+    fn revise_guards(&self) {
+        self.queue.add_after(guard::SET, guard::BATCH);
     }
 
     /// Keeps track of which Account each namespace counts against.
     pub(crate) fn follow(&self, namespaces: &Cache<NamespaceRecord>) {
         let memory = self.clone();
         namespaces.subscribe(move |change| {
-            if let Some(namespace) = change.subject() {
-                memory.0.lock().assign(&namespace.name, change.new.and_then(|new| new.bound_by()));
+            if let Some(namespace) = change.subject().filter(|_| change.alters(NamespaceRecord::bound_by)) {
+                memory.book.lock().assign(&namespace.name, change.new.and_then(|new| new.bound_by()));
+                memory.revise_guards();
             }
         });
         // Read under the lock, so that no change can come between reading a record and assigning it.
-        let mut book = self.0.lock();
+        let mut book = self.book.lock();
         namespaces.all().iter().for_each(|namespace| book.assign(&namespace.name, namespace.bound_by()));
     }
 }
@@ -55,18 +72,22 @@ pub struct Meter {
 impl Meter {
     /// Records that something in `namespace` that took `old` bytes now takes `new`.
     pub fn change(&self, namespace: &str, old: usize, new: usize) {
-        self.memory.0.lock().change(self.number, namespace, old, new);
+        let is_at_limit = self.memory.book.lock().change(self.number, namespace, old, new);
+        if is_at_limit {
+            self.memory.revise_guards();
+        }
     }
 
     /// Whether `bytes` more may be kept for `namespace`, by a holder that can do without.
     pub fn has_room(&self, namespace: &str, bytes: usize) -> Result<(), Exceeded> {
-        self.memory.0.lock().has_room(self.number, namespace, bytes)
+        self.memory.book.lock().has_room(self.number, namespace, bytes)
     }
 }
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        self.memory.0.lock().close(self.number);
+        self.memory.book.lock().close(self.number);
+        self.memory.revise_guards();
     }
 }
 

@@ -26,7 +26,7 @@ use crate::ledger::{Keeper, Ledgers};
 use crate::watch::Source;
 use crate::{
     AccountRecord, Cache, CertificateError, CertificateSource, Change, Cluster, Controller, Error,
-    NamespaceRecord, Replicas, SpaceSetups, front_proxy, leader, path,
+    NamespaceRecord, Replicas, SpaceSetups, front_proxy, leader, memory, path,
 };
 
 /// A replica whose watches fail for longer than this serves stale answers, and says that it is not ready.
@@ -113,6 +113,7 @@ impl Platform {
         metrics.register("certificate_expiry_timestamp_seconds", help, certificates.expiry.clone());
         metrics.register_collector(Box::new(controllers.clone()));
         metrics.register_collector(Box::new(cluster.caches.clone()));
+        metrics.register_collector(Box::new(cluster.memory.clone()));
         Ok(Arc::new(Self {
             replicas: Replicas::new(leases.clone()),
             space_setup: SpaceSetups::default(),
@@ -142,8 +143,11 @@ impl Platform {
         let Some(registration) = shutdown.run_until_cancelled(self.registrar.controller()).await else {
             return;
         };
-        controllers
-            .extend([registration, Keeper::controller(&self.ledgers, &self.accounts, &self.namespaces)]);
+        controllers.extend([
+            registration,
+            Keeper::controller(&self.ledgers, &self.accounts, &self.namespaces),
+            memory::controller(self),
+        ]);
         *self.controllers.0.lock() = controllers.into_iter().map(Arc::new).collect();
         let leading = Gauge::default();
         self.metrics.lock().register("leader", "1 while this replica runs the controllers", leading.clone());

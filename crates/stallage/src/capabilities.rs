@@ -71,5 +71,6 @@ pub(crate) async fn start(
         None => (None, stallage_audit::withdrawal(&platform.cluster)),
     };
     all.controllers.push(controller);
+    all.reviewers = stallage_platform::memory::with_limit(platform, all.reviewers);
     Ok((all, journal))
 }

@@ -1,6 +1,6 @@
 //! The sums behind the limit on an Account's memory, and the two verdicts that follow from them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// A resource that takes less than this is never refused, so that a flood of one leaves an Account the others.
 const FREE_BYTES: usize = 512 << 10;
@@ -10,7 +10,7 @@ const DEFAULT_LIMIT: usize = 32 << 20;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "account {account} has reached its limit on memory: its objects may take {} MiB in each replica of Stallage, and \
-     most of that is {largest}. Delete some, or ask an administrator to raise --account-memory",
+     {largest} take the most. Delete some, or ask an administrator to raise --account-memory",
     limit >> 20
 )]
 pub struct Exceeded {
@@ -80,10 +80,13 @@ impl Book {
         }
     }
 
-    pub(super) fn change(&mut self, meter: u64, namespace: &str, old: usize, new: usize) {
-        let Some(tally) = self.meters.get_mut(&meter) else { return };
+    /// Returns whether the namespace's Account is at its limit, or was until now.
+    pub(super) fn change(&mut self, meter: u64, namespace: &str, old: usize, new: usize) -> bool {
+        let Some(tally) = self.meters.get_mut(&meter).filter(|_| old != new) else { return false };
         tally.by_namespace.change(namespace, old, new);
-        self.accounts.get(namespace).iter().for_each(|account| tally.by_account.change(account, old, new));
+        let Some(account) = self.accounts.get(namespace) else { return false };
+        tally.by_account.change(account, old, new);
+        self.total(account) + old.saturating_sub(new) >= self.limit
     }
 
     pub(super) fn admit(&self, account: &str, resource: &str) -> Result<(), Exceeded> {
@@ -98,7 +101,7 @@ impl Book {
     }
 
     fn judge(&self, account: &str, resource: &str, more: usize, ceiling: usize) -> Result<(), Exceeded> {
-        if self.meters.values().map(|tally| tally.by_account.of(account)).sum::<usize>() + more < ceiling {
+        if self.total(account) + more < ceiling {
             return Ok(());
         }
         let mut usage = self.usage(account);
@@ -111,12 +114,99 @@ impl Book {
         Err(Exceeded { account: account.into(), limit: self.limit, largest: largest.into() })
     }
 
+    /// Each Account that is at its limit, with the resources of which it may have no more.
+    pub(super) fn refusals(&self) -> Vec<(Exceeded, Vec<String>)> {
+        let refusal = |account: &str| {
+            let verdicts = self.usage(account).into_keys().filter_map(|resource| {
+                self.admit(account, resource).err().map(|exceeded| (exceeded, resource.to_owned()))
+            });
+            let (mut exceeded, resources): (Vec<_>, _) = verdicts.unzip();
+            Some((exceeded.pop()?, resources))
+        };
+        self.charged()
+            .into_iter()
+            .filter(|account| self.total(account) >= self.limit)
+            .filter_map(refusal)
+            .collect()
+    }
+
+    /// The Accounts for which anything is kept.
+    pub(super) fn charged(&self) -> BTreeSet<&str> {
+        self.meters.values().flat_map(|tally| tally.by_account.0.keys()).map(|account| &**account).collect()
+    }
+
+    pub(super) fn total(&self, account: &str) -> usize {
+        self.meters.values().map(|tally| tally.by_account.of(account)).sum()
+    }
+
     /// The bytes that are kept for `account`, by resource.
-    pub(super) fn usage(&self, account: &str) -> BTreeMap<&str, usize> {
+    fn usage(&self, account: &str) -> BTreeMap<&str, usize> {
         let mut usage = BTreeMap::new();
         for tally in self.meters.values() {
             *usage.entry(tally.resource.as_str()).or_default() += tally.by_account.of(account);
         }
         usage
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    #[test]
+    fn only_the_large_resources_of_a_full_account_are_refused() {
+        let mut book = Book::default();
+        let (roles, services) = (book.open("roles"), book.open("services"));
+        for (namespace, account) in [("a", "blue"), ("b", "blue"), ("c", "red")] {
+            book.assign(namespace, Some(account));
+            book.change(services, namespace, 0, 1000);
+        }
+        assert!(!book.change(roles, "a", 0, 20 * MIB));
+        assert!(!book.change(roles, "unowned", 0, 900 * MIB));
+        assert!(book.change(roles, "b", 0, 12 * MIB));
+
+        let exceeded = book.admit("blue", "roles").unwrap_err();
+        assert!(exceeded.to_string().contains("32 MiB in each replica of Stallage, and roles take the most"));
+        assert_eq!(book.refusals(), [(exceeded, vec!["roles".to_owned()])]);
+        assert_eq!([book.admit("blue", "services"), book.admit("red", "roles")], [Ok(()), Ok(())]);
+        for (meter, namespace, mib, fits) in [
+            (roles, "a", 7, true),
+            (roles, "a", 8, false),
+            (services, "a", 8, false),
+            (roles, "c", 39, true),
+            (roles, "unowned", 900, true),
+        ] {
+            assert_eq!(book.has_room(meter, namespace, mib * MIB).is_ok(), fits, "{mib} MiB in {namespace}");
+        }
+        assert!(book.change(roles, "b", 12 * MIB, 0), "the guard must go");
+        assert_eq!(book.refusals(), []);
+    }
+
+    #[test]
+    fn an_account_is_charged_what_its_namespaces_hold_in_whatever_order_they_come_and_go() {
+        let (mut random, mut book) = (fastrand::Rng::with_seed(1), Book::default());
+        let (names, mut meter) = (["a", "b", "c"], book.open("roles"));
+        let (mut owners, mut held) = ([None; 3], [0; 3]);
+        for _ in 0..2000 {
+            let at = random.usize(..3);
+            match random.u8(..20) {
+                0 => {
+                    book.close(meter);
+                    (meter, held) = (book.open("roles"), [0; 3]);
+                }
+                1..8 => {
+                    owners[at] = random.choice([None, Some("blue"), Some("red")]).unwrap();
+                    book.assign(names[at], owners[at]);
+                }
+                _ => {
+                    let old = std::mem::replace(&mut held[at], random.usize(..4));
+                    book.change(meter, names[at], old, held[at]);
+                }
+            }
+            let expected: usize = (0..3).filter(|at| owners[*at] == Some("blue")).map(|at| held[at]).sum();
+            assert_eq!(book.total("blue"), expected);
+        }
     }
 }

@@ -1,0 +1,127 @@
+//! Keeping a guard for each Account that is at its limit on memory.
+//!
+//! A webhook would slow down every RoleBinding and Service, and stop them in an outage. A guard exists only while it
+//! is needed, and holds while Stallage is down.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+};
+use kube::Resource;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use stallage_api::config::GroupResource;
+use stallage_api::keys;
+
+use super::{Exceeded, Memory};
+use crate::install::{GuardAction, Installation, Registrar};
+use crate::status::{EventType, record_event};
+use crate::{AccountRecord, Cache, Cluster, Controller, Error, Next, Platform, Reconciler, Term, path};
+
+/// The name of the set of guards, and the one key of the controller.
+pub(super) const SET: &str = "stallage-memory";
+pub(super) const BATCH: Duration = Duration::from_millis(20);
+/// An Account that hovers at its limit must not keep kube-apiserver compiling guards.
+const REST: Duration = Duration::from_secs(1);
+
+/// Of all updates, a guard can tell only that a RoleBinding grows.
+const ADDS: &str = "oldObject == null || (request.resource.resource == 'rolebindings' \
+    && size(object.?subjects.orValue([])) > size(oldObject.?subjects.orValue([])))";
+
+type Refusals = Vec<(Exceeded, Vec<String>)>;
+
+pub(crate) fn controller(platform: &Platform) -> Controller {
+    let guards = Guards {
+        cluster: platform.cluster.clone(),
+        installation: platform.installation.clone(),
+        registrar: platform.registrar.clone(),
+        accounts: platform.accounts.clone(),
+        published: Mutex::default(),
+    };
+    let Memory { queue, .. } = &platform.cluster.memory;
+    Controller::new("account-memory", 1, queue.clone(), Arc::new(guards))
+}
+
+struct Guards {
+    cluster: Cluster,
+    installation: Installation,
+    registrar: Arc<Registrar>,
+    accounts: Cache<AccountRecord>,
+    /// What is known to be enforced in this term.
+    published: Mutex<Option<Refusals>>,
+}
+
+#[async_trait]
+impl Reconciler for Guards {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        *self.published.lock() = None;
+        vec![SET.into()]
+    }
+
+    async fn reconcile(&self, _: &str) -> Result<Next, Error> {
+        let refusals = self.cluster.memory.book.lock().refusals();
+        let Some(earlier) = self.outdated_by(&refusals) else { return Ok(Next::OnChange) };
+        let guards =
+            refusals.iter().flat_map(|(exceeded, resources)| guard(&self.installation, exceeded, resources));
+        let collections =
+            [path::all::<ValidatingAdmissionPolicy>(), path::all::<ValidatingAdmissionPolicyBinding>()];
+        if let Some((_, error)) =
+            self.registrar.publish_set(SET, &collections, guards.collect()).await?.pop_first()
+        {
+            return Err(error);
+        }
+        for (exceeded, _) in &refusals {
+            if !earlier.iter().any(|(earlier, _)| earlier.account == exceeded.account) {
+                self.announce(exceeded).await;
+            }
+        }
+        let has_changed = earlier != refusals;
+        *self.published.lock() = Some(refusals);
+        if has_changed {
+            tokio::time::sleep(REST).await;
+        }
+        Ok(Next::OnChange)
+    }
+}
+
+impl Guards {
+    /// What was published, unless it is `refusals`. From here on that is unknown, since a write may fail.
+    fn outdated_by(&self, refusals: &Refusals) -> Option<Refusals> {
+        let mut published = self.published.lock();
+        (published.as_ref() != Some(refusals)).then(|| published.take().unwrap_or_default())
+    }
+
+    async fn announce(&self, exceeded: &Exceeded) {
+        tracing::warn!(account = exceeded.account, "{exceeded}");
+        if let Some(account) = self.accounts.get(&exceeded.account) {
+            let (reference, message) = (json!(account.object_ref(&())), exceeded.to_string());
+            record_event(&self.cluster, &reference, EventType::Warning, "MemoryLimitReached", &message).await;
+        }
+    }
+}
+
+/// It binds administrators too, since tools with their rights write tenants' manifests.
+fn guard(installation: &Installation, exceeded: &Exceeded, resources: &[String]) -> Vec<Value> {
+    let rule = |resource: &String| {
+        let GroupResource { group, resource } = resource.as_str().into();
+        json!({
+            "apiGroups": [group], "apiVersions": ["*"], "resources": [resource],
+            "operations": ["CREATE", "UPDATE"], "scope": "Namespaced",
+        })
+    };
+    let spec = json!({
+        "matchConstraints": {
+            "resourceRules": resources.iter().map(rule).collect::<Value>(),
+            "namespaceSelector": { "matchLabels": { keys::LAST_ACCOUNT: exceeded.account } },
+        },
+        "validations": [{
+            "reason": "Forbidden",
+            "message": exceeded.to_string(),
+            "expression": format!("request.userInfo.username == {} || !({ADDS})", json!(installation.identity)),
+        }],
+    });
+    installation.guard(&format!("{SET}.{}.limit", exceeded.account), spec, GuardAction::Deny)
+}

@@ -1,0 +1,44 @@
+//! Refusing, without the delay of a guard, what would add to an Account that is at its limit on memory.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::value::RawValue;
+use stallage_serving::admission::{Admitted, Endpoint, Review, Reviewer};
+use stallage_serving::{Refusal, Tenants};
+
+use crate::Platform;
+
+/// An update may add this much, such as a finalizer and its entry in `managedFields`.
+const SMALL_CHANGE_BYTES: usize = 1024;
+
+type Reviewers = Vec<(Endpoint, Arc<dyn Reviewer>)>;
+
+/// `reviewers`, with one before them at each endpoint that holds Accounts to their limit.
+pub fn with_limit(platform: &Arc<Platform>, reviewers: Reviewers) -> Reviewers {
+    let limit: Arc<dyn Reviewer> = Arc::new(Limit(platform.clone()));
+    let mut endpoints: Vec<Endpoint> = reviewers.iter().map(|(endpoint, _)| *endpoint).collect();
+    endpoints.sort_by_key(|endpoint| endpoint.name);
+    endpoints.dedup();
+    endpoints.into_iter().map(|endpoint| (endpoint, limit.clone())).chain(reviewers).collect()
+}
+
+struct Limit(Arc<Platform>);
+
+#[async_trait]
+impl Reviewer for Limit {
+    async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        let length = |object: &RawValue| object.get().len();
+        let adds = review.object.map(length) > review.old_object.map(|old| length(old) + SMALL_CHANGE_BYTES);
+        let resource = review.group_resource();
+        if adds
+            && review.sub_resource.is_empty()
+            && let Some(account) = self.0.account_of_namespace(&review.namespace)
+            && let Err(exceeded) = self.0.cluster.memory.admit(&account, &resource.to_string())
+            && review.caller().name != self.0.installation.identity
+        {
+            return Err(Refusal::forbidden(&resource, &review.name, exceeded));
+        }
+        Ok(Admitted::default())
+    }
+}
