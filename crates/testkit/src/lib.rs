@@ -11,6 +11,7 @@ mod balancer;
 mod client;
 mod command;
 mod etcd;
+mod link;
 mod meter;
 mod readme;
 mod rig;
@@ -21,6 +22,7 @@ use std::time::{Duration, Instant};
 
 pub use client::{Client, Reply, Watch};
 pub use command::{Outcome, Run};
+pub use link::{Cut, Link};
 pub use meter::Meter;
 pub use readme::follow_readme;
 pub use rig::{Rig, Setup};

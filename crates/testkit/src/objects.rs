@@ -7,6 +7,8 @@ pub const ACCOUNTS: &str = "/apis/tenancy.kiosk.sh/v1alpha1/accounts";
 pub const REVIEWS: &str = "/apis/tenancy.kiosk.sh/v1alpha1/reviews";
 pub const STORED_ACCOUNTS: &str = "/apis/config.kiosk.sh/v1alpha1/accounts";
 pub const QUOTAS: &str = "/apis/config.kiosk.sh/v1alpha1/accountquotas";
+pub const POLICIES: &str = "/apis/stallage.dev/v1alpha1/accountpolicies";
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/stallage-system/leases";
 pub const NAMESPACES: &str = "/api/v1/namespaces";
 pub const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
@@ -49,6 +51,14 @@ pub fn binding(name: &str, cluster_role: &str, subject: &Value) -> Value {
 
 pub fn pod(name: &str) -> Value {
     json!({ "metadata": { "name": name }, "spec": { "containers": [{ "name": "app", "image": "registry.example.com/app:1" }] } })
+}
+
+/// The AccountPolicy `images`, which allows only `image` and that of [`pod`].
+pub fn allowing(image: &str) -> Value {
+    json!({
+        "apiVersion": "stallage.dev/v1alpha1", "kind": "AccountPolicy", "metadata": { "name": "images" },
+        "spec": { "enforce": { "images": { "allowed": ["registry.example.com/*", format!("*/{image}")] } } },
+    })
 }
 
 pub fn space_webhooks(space: &str) -> String {

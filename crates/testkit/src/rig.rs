@@ -6,13 +6,13 @@ use std::process::Command;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use parking_lot::{Mutex, MutexGuard};
-use serde_json::Value;
+use serde_json::{Value, json};
 use stallage_sandbox::{
     Auditing, DEFAULT_KUBERNETES_VERSION, Programs, Replica, ReplicaPorts, Sandbox, Storage, free_port,
 };
 
 use crate::objects::{self, ACCOUNTS, REVIEWS, SPACES};
-use crate::{Client, Reply, Run, balancer, until};
+use crate::{Client, Link, Reply, Run, balancer, until};
 
 pub struct Setup {
     /// The `stallage` binary.
@@ -28,6 +28,8 @@ pub struct Setup {
 /// In it, everyone may create Spaces. `KUBERNETES_VERSION` chooses another release than the default.
 pub struct Rig {
     replicas: Vec<Mutex<Replica>>,
+    /// One for each replica, or none.
+    links: Vec<Link>,
     pub sandbox: Sandbox,
     setup: Setup,
     kubeconfig: PathBuf,
@@ -41,15 +43,20 @@ impl Rig {
     }
 
     pub fn start_on(version: &str, setup: Setup) -> Self {
-        Self::launch(version, setup, None)
+        Self::launch(version, setup, None, false)
+    }
+
+    /// Each replica reaches kube-apiserver through a [`Link`] of its own.
+    pub fn start_linked(setup: Setup) -> Self {
+        Self::launch(&kubernetes_version(), setup, None, true)
     }
 
     /// kube-apiserver audits by `policy`, which costs CPU. `setup` must name an `--audit-store`.
     pub fn start_audited(setup: Setup, policy: &str) -> Self {
-        Self::launch(&kubernetes_version(), setup, Some(policy))
+        Self::launch(&kubernetes_version(), setup, Some(policy), false)
     }
 
-    fn launch(version: &str, mut setup: Setup, audit_policy: Option<&str>) -> Self {
+    fn launch(version: &str, mut setup: Setup, audit_policy: Option<&str>, is_linked: bool) -> Self {
         std::fs::remove_dir_all(&setup.dir).ok();
         let ports: Vec<_> = (0..setup.replicas).map(|_| ReplicaPorts::free().unwrap()).collect();
         let mut front_port = ports.first().map_or(0, |ports| ports.tls);
@@ -67,7 +74,9 @@ impl Rig {
         setup.arguments.extend(sandbox.serve_flags());
         let kubeconfig = sandbox.enrol_stallage().unwrap();
         let metrics_token = sandbox.metrics_token().unwrap();
-        let mut rig = Self { replicas: Vec::new(), sandbox, setup, kubeconfig, metrics_token, front_port };
+        let links = ports.iter().filter(|_| is_linked).map(|_| Link::start(&kubeconfig)).collect();
+        let mut rig =
+            Self { replicas: Vec::new(), links, sandbox, setup, kubeconfig, metrics_token, front_port };
         rig.replicas =
             ports.into_iter().enumerate().map(|(index, ports)| Mutex::new(rig.spawn(index, ports))).collect();
         rig.kubectl()
@@ -96,7 +105,7 @@ impl Rig {
         let log = self.sandbox.dir().join(format!("log/stallage-{index}.log"));
         let replica = Replica::spawn(
             &self.setup.program,
-            &self.kubeconfig,
+            self.links.get(index).map_or(&self.kubeconfig, |link| &link.kubeconfig),
             ports,
             self.front_port,
             &self.setup.arguments,
@@ -111,6 +120,10 @@ impl Rig {
 
     pub fn replica(&self, index: usize) -> MutexGuard<'_, Replica> {
         self.replicas[index].lock()
+    }
+
+    pub fn link(&self, index: usize) -> &Link {
+        &self.links[index]
     }
 
     /// Kills the replica if it still runs, starts it again, and waits until it is ready.
@@ -193,6 +206,19 @@ impl Rig {
     /// Submits an `AdmissionReview` to `endpoint`, such as `/validate`, at one replica, as kube-apiserver does.
     pub async fn review_at(&self, index: usize, endpoint: &str, review: &Value) -> Reply {
         self.proxied_to(index, "system:apiserver").post(&format!("{REVIEWS}{endpoint}"), review).await
+    }
+
+    /// Whether one replica lets a pod with this image into `space`, if it gives a verdict.
+    pub async fn verdict_at(&self, index: usize, space: &str, image: &str) -> Option<bool> {
+        let mut pod = objects::pod("asked");
+        pod["spec"]["containers"][0]["image"] = image.into();
+        let request = json!({
+            "uid": "1", "resource": { "version": "v1", "resource": "pods" }, "namespace": space, "name": "asked",
+            "operation": "CREATE", "dryRun": true, "object": pod,
+        });
+        let reply = self.review_at(index, "/validate", &json!({ "request": request })).await;
+        let response = &reply.body["response"];
+        response["allowed"].as_bool().filter(|allowed| *allowed || response["status"]["code"] == 403)
     }
 
     /// A client of one replica's own port, which speaks as kube-apiserver's audit webhook does.
