@@ -23,7 +23,7 @@ pub(crate) use self::registry::Caches;
 use self::registry::Health;
 use self::unread::Cause;
 pub use self::unread::Unread;
-use crate::watch::Source;
+use crate::watch::{Proof, Source};
 use crate::{Cluster, Revision, tasks};
 
 const ECHO_PATIENCE: Duration = Duration::from_secs(2);
@@ -95,19 +95,22 @@ impl<T> Clone for Cache<T> {
 
 impl<T: Send + Sync + 'static> Cache<T> {
     /// Follows `source` until [`Self::stop`], and returns once it has been listed.
+    ///
+    /// A cache that starts before the replica serves is taken to be one that it answers from: see [`Self::fresh`].
     pub async fn start(
         cluster: &Cluster,
-        source: Source,
+        mut source: Source,
         project: impl Fn(&RawValue) -> serde_json::Result<T> + Send + Sync + 'static,
         index_terms: fn(&T) -> Vec<String>,
     ) -> Self {
         let (records, unread, index) = Default::default();
+        let stopped = CancellationToken::new();
         let cache = Self(Arc::new(Shared {
             contents: RwLock::new(Contents { records, unread, index, index_terms }),
             listeners: RwLock::default(),
             unread_listeners: RwLock::default(),
-            health: cluster.caches.register(cluster, &source),
-            stopped: CancellationToken::new(),
+            health: cluster.caches.register(&mut source, stopped.clone()),
+            stopped,
             position: watch::Sender::new(0),
         }));
         // A caller that gives up waiting leaves no watch behind.
@@ -124,9 +127,13 @@ impl<T: Send + Sync + 'static> Cache<T> {
         self.0.stopped.cancel();
     }
 
-    /// Refuses with a 503 if the cache may have missed changes. Whatever answers a request from it asks first.
+    /// Refuses with a 503 if the cache has not been known to be current for 15 s. Whatever answers a request from it asks first.
     pub fn fresh(&self) -> Result<(), Refusal> {
         self.0.health.fresh()
+    }
+
+    pub(crate) fn proof(&self) -> Proof {
+        self.0.health.age.proof()
     }
 
     /// Calls `listener` with the key of each object that becomes [`Unread`], or is so no longer.

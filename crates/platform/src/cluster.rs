@@ -3,8 +3,10 @@
 //! Calls go by path and JSON rather than through `kube::Api<K>`: objects keep fields that are newer than our
 //! types, one copy of the code serves every kind, and a body that fails to parse never reaches a log.
 
+mod pool;
+
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::AsyncBufRead;
 use http::{Method, header};
@@ -13,9 +15,9 @@ use serde_json::{Value, json};
 use stallage_serving::Refusal;
 use stallage_serving::rest::WriteOptions;
 
+use self::pool::Pool;
 use crate::cache::Caches;
 use crate::memory::Memory;
-use crate::watch::Outages;
 
 const FIELD_MANAGER: &str = "stallage";
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -93,9 +95,8 @@ impl From<Error> for Refusal {
 /// A connection to kube-apiserver under one identity. It never retries by itself.
 #[derive(Clone)]
 pub struct Cluster {
-    client: kube::Client,
+    pool: Arc<Pool>,
     impersonated: Option<String>,
-    pub(crate) outages: Arc<Outages>,
     pub(crate) caches: Caches,
     /// What the caches that were started on this connection hold for each Account.
     pub memory: Memory,
@@ -103,12 +104,15 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
-        config.default_retry = false;
-        config.read_timeout = None;
         let agent = http::HeaderValue::from_static(concat!("stallage/", env!("CARGO_PKG_VERSION")));
         config.headers.push((header::USER_AGENT, agent));
-        let (outages, caches, memory) = Default::default();
-        Ok(Self { client: config.try_into()?, impersonated: None, outages, caches, memory })
+        let (caches, memory) = Default::default();
+        Ok(Self { pool: Arc::new(Pool::new(config)?), impersonated: None, caches, memory })
+    }
+
+    /// Makes later calls use new connections, since a call that was sent at `sent` has met silence.
+    pub(crate) fn discard_connections(&self, sent: Instant) {
+        self.pool.discard(sent);
     }
 
     /// The same connection, acting as `user`.
@@ -161,6 +165,7 @@ impl Cluster {
             accept: "application/json",
             content_type,
             body: body.map(Value::to_string).unwrap_or_default().into_bytes(),
+            patience: CALL_TIMEOUT,
         }
     }
 }
@@ -175,6 +180,7 @@ pub struct Call<'a> {
     accept: &'static str,
     content_type: &'static str,
     body: Vec<u8>,
+    patience: Duration,
 }
 
 impl Call<'_> {
@@ -183,6 +189,11 @@ impl Call<'_> {
         self.query.retain(|(existing, _)| *existing != name);
         self.query.extend(Some((name, value.into())).filter(|(_, value)| !value.is_empty()));
         self
+    }
+
+    /// Gives up after `patience`, in place of [`CALL_TIMEOUT`].
+    pub(crate) fn within(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 
     pub fn dry_run(self, dry_run: bool) -> Self {
@@ -230,13 +241,13 @@ impl Call<'_> {
     }
 
     pub async fn text(self) -> Result<String, Error> {
-        let client = &self.cluster.client;
-        within_timeout(client.request_text(self.into_request()?)).await
+        let (cluster, client) = (self.cluster, self.cluster.pool.client());
+        within_timeout(cluster, self.patience, client.request_text(self.into_request()?)).await
     }
 
     pub(crate) async fn stream(self) -> Result<impl AsyncBufRead + use<>, Error> {
-        let client = &self.cluster.client;
-        within_timeout(client.request_stream(self.into_request()?)).await
+        let (cluster, client) = (self.cluster, self.cluster.pool.client());
+        within_timeout(cluster, self.patience, client.request_stream(self.into_request()?)).await
     }
 
     fn into_request(self) -> Result<http::Request<Vec<u8>>, Error> {
@@ -253,9 +264,15 @@ impl Call<'_> {
     }
 }
 
-async fn within_timeout<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    match tokio::time::timeout(CALL_TIMEOUT, call).await {
-        Ok(outcome) => Ok(outcome?),
-        Err(_) => Err(Error::Unreachable(format!("no reply within {CALL_TIMEOUT:?}"))),
-    }
+async fn within_timeout<T>(
+    cluster: &Cluster,
+    patience: Duration,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T, Error> {
+    let sent = Instant::now();
+    let Ok(outcome) = tokio::time::timeout(patience, call).await else {
+        cluster.discard_connections(sent);
+        return Err(Error::Unreachable(format!("no reply within {patience:?}")));
+    };
+    Ok(outcome?)
 }

@@ -16,7 +16,7 @@ const NAME: &str = "extension-apiserver-authentication";
 pub(crate) async fn follow(
     cluster: &Cluster,
 ) -> Result<watch::Receiver<Option<Arc<FrontProxy>>>, FrontProxyError> {
-    let source = Source::new(path::within::<ConfigMap>(NAMESPACE)).named(NAME);
+    let source = Source::new(path::within::<ConfigMap>(NAMESPACE)).named(NAME).background();
     let cache: Cache<ConfigMap> =
         Cache::start(cluster, source, |map| serde_json::from_str(map.get()), |_| Vec::new()).await;
     let read = |map: Option<&Arc<ConfigMap>>| {

@@ -12,7 +12,7 @@ use crate::install::MANAGED_BY;
 use crate::watch::Source;
 use crate::{Cache, Cluster, Revision, path};
 
-/// How long others honour a Lease that is not renewed.
+/// How long others honour the leader's Lease if it is not renewed.
 pub(crate) const DURATION: Duration = Duration::from_secs(12);
 
 #[derive(Clone)]

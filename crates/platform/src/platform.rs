@@ -1,7 +1,6 @@
 //! The shared parts of one running replica, and the order in which they start and stop.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Namespace;
 use parking_lot::Mutex;
@@ -28,9 +27,6 @@ use crate::{
     AccountRecord, Cache, CertificateError, CertificateSource, Change, Cluster, Controller, Error,
     NamespaceRecord, Replicas, SpaceSetups, front_proxy, leader, memory, path,
 };
-
-/// A replica whose watches fail for longer than this serves stale answers, and says that it is not ready.
-const OUTAGE_TOLERANCE: Duration = Duration::from_secs(20);
 
 /// What a capability adds to a running replica.
 #[derive(Default)]
@@ -203,14 +199,6 @@ impl Platform {
     pub async fn read_account(&self, name: &str) -> Result<Option<AccountRecord>, Error> {
         let object: Option<Box<RawValue>> = self.cluster.get(&path::of::<Account>(name)).optional().await?;
         Ok(object.as_deref().map(AccountRecord::parse).transpose()?)
-    }
-
-    /// Why this replica's answers cannot be trusted now, if so.
-    pub fn staleness(&self) -> Option<String> {
-        // Only the leader follows other resources, and a broken one of those is no reason to stop serving.
-        let vital = [path::all::<Namespace>(), path::all::<Account>()];
-        let failing = self.cluster.outages.longer_than(OUTAGE_TOLERANCE);
-        failing.into_iter().find(|path| vital.contains(path)).map(|path| format!("cannot watch {path}"))
     }
 
     /// Why this replica should be restarted, if so.

@@ -3,31 +3,35 @@
 //! Lists are served from memory, and the next request may reach any replica. So each replica keeps a Lease
 //! that says how far its caches have read, and a write returns only once all of them have read it. That
 //! needs no network path between replicas, and costs nothing when there is only one.
+//!
+//! A replica that is cut off must stop answering before the others stop waiting for it: `standing` decides that, and
+//! `membership` acts on it.
+
+mod membership;
+mod standing;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join;
-use jiff::Timestamp;
+use k8s_openapi::List;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use parking_lot::Mutex;
-use serde_json::json;
+use stallage_serving::Unready;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, timeout_at};
 
-use crate::lease::{self, Leases};
-use crate::{Cache, Change, Error, Revision};
+use self::standing::Standing;
+use crate::lease::Leases;
+use crate::{Cache, Change, Error, Revision, revision_in};
 
 const PREFIX: &str = "stallage-replica-";
 const PROGRESS: &str = "stallage.dev/progress";
-const HEARTBEAT: Duration = Duration::from_secs(4);
 /// How long a write waits to be seen. It has succeeded either way.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// When the Lease of a replica that was killed is removed.
-const FORGET_AFTER: Duration = Duration::from_mins(5);
+/// How long a call about a Lease may take, so that there is time for another before the Lease lapses.
+const CALL_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Replicas {
     leases: Leases,
@@ -35,7 +39,9 @@ pub struct Replicas {
     topics: Mutex<BTreeMap<&'static str, Topic>>,
     news: Notify,
     /// Versions of Leases whose holders kept a write waiting. They are not waited for until they write again.
-    silent: Mutex<HashSet<String>>,
+    silent: Mutex<HashSet<Revision>>,
+    standing: Mutex<Standing>,
+    unready: watch::Sender<Option<Unready>>,
 }
 
 struct Topic {
@@ -60,6 +66,8 @@ impl Replicas {
             topics: Mutex::default(),
             news: Notify::new(),
             silent: Mutex::default(),
+            standing: Mutex::default(),
+            unready: watch::Sender::default(),
         })
     }
 
@@ -90,7 +98,10 @@ impl Replicas {
 
     /// The greatest revision that another replica has said it has read.
     pub fn furthest(&self) -> Revision {
-        self.peers().iter().flat_map(|peer| progress_of(peer).into_values()).max().unwrap_or(0)
+        // A Lease that was found at start-up may have been restored from another cluster.
+        let live =
+            self.peers().into_iter().filter(|peer| revision_in(&peer.metadata) > self.leases.started_at);
+        live.flat_map(|peer| progress_of(&peer).into_values()).max().unwrap_or(0)
     }
 
     /// Waits, briefly at most, until every replica has read each topic up to the given revision.
@@ -100,25 +111,30 @@ impl Replicas {
         let writes = self.notable_among(writes);
         let mut changes = self.leases.cache.positions();
         loop {
-            let behind: Vec<String> = (self.peers().iter())
+            let behind: HashSet<Revision> = (self.peers().iter())
                 .filter(|peer| !has_read(peer, &writes))
-                .filter_map(|peer| peer.resource_version())
-                .filter(|version| !self.silent.lock().contains(version))
+                .map(|peer| revision_in(&peer.metadata))
                 .collect();
-            if behind.is_empty() {
+            if behind.is_subset(&self.silent.lock()) {
                 return;
             }
             if timeout_at(deadline, changes.changed()).await.is_err() {
                 tracing::warn!(replicas = behind.len(), "replicas did not confirm a write in time");
-                return *self.silent.lock() = behind.into_iter().collect();
+                return *self.silent.lock() = behind;
             }
         }
     }
 
-    /// Whether every other replica has said that it has read each topic up to the given revision.
-    pub fn have_read(&self, writes: &[(&'static str, Revision)]) -> bool {
+    /// Whether every other replica that answers requests has read each topic up to the given revision.
+    pub async fn have_read(&self, writes: &[(&'static str, Revision)]) -> Result<bool, Error> {
         let writes = self.notable_among(writes);
-        self.peers().iter().all(|peer| has_read(peer, &writes))
+        let all_have = |peers: Vec<Arc<Lease>>| peers.iter().all(|peer| has_read(peer, &writes));
+        let is_watched = !self.leases.cache.proof().is_overdue(std::time::Instant::now());
+        if is_watched && !all_have(self.peers()) {
+            return Ok(false);
+        }
+        // The cache may lack a replica that has just come back.
+        Ok(all_have(self.list_peers().await?))
     }
 
     /// A revision may be that of a later change of status, of which no replica hurries to tell.
@@ -137,66 +153,24 @@ impl Replicas {
         }
     }
 
-    /// Makes this replica known. It must not serve before.
-    pub(crate) async fn announce(&self) -> Result<(), Error> {
-        let progress: BTreeMap<_, _> =
-            self.topics.lock().iter().map(|(name, t)| (*name, *t.position.borrow())).collect();
-        let mut lease = self.leases.held(&self.name);
-        lease["metadata"]["annotations"] = json!({ PROGRESS: json!(progress).to_string() });
-        self.leases.cluster.apply(&self.leases.path(&self.name), &lease).metadata_only().run().await
-    }
-
-    /// Keeps this replica's Lease current until `stopped`, then removes it.
-    pub(crate) async fn report(&self, stopped: CancellationToken) {
-        let report = async {
-            loop {
-                timeout(HEARTBEAT, self.news.notified()).await.ok();
-                let awaited: Vec<_> =
-                    self.topics.lock().iter().map(|(name, topic)| (*name, topic.awaited)).collect();
-                self.catch_up(&awaited, Instant::now() + PATIENCE).await;
-                if let Err(error) = self.announce().await {
-                    tracing::debug!(%error, "cannot renew this replica's Lease");
-                }
-            }
-        };
-        let sweep = async {
-            loop {
-                sleep(HEARTBEAT).await;
-                self.forget_the_dead().await;
-            }
-        };
-        stopped.run_until_cancelled(join(report, sweep)).await;
-        // If this fails, the Lease expires.
-        timeout(PATIENCE, self.leases.cluster.delete(&self.leases.path(&self.name), &json!({})).run())
-            .await
-            .ok();
-    }
-
-    async fn forget_the_dead(&self) {
-        for lease in self.others().filter(|lease| !renewed_within(lease, FORGET_AFTER)) {
-            let (path, uid) = (self.leases.path(&lease.name_any()), lease.uid().unwrap_or_default());
-            // The next heartbeat tries again.
-            self.leases.cluster.delete_exactly(&path, &uid).await.ok();
-        }
+    fn progress(&self) -> BTreeMap<&'static str, Revision> {
+        self.topics.lock().iter().map(|(name, topic)| (*name, *topic.position.borrow())).collect()
     }
 
     fn peers(&self) -> Vec<Arc<Lease>> {
-        self.others().filter(|lease| renewed_within(lease, lease::DURATION)).collect()
+        self.leases.cache.all().into_iter().filter(|lease| self.is_peer(lease)).collect()
     }
 
-    fn others(&self) -> impl Iterator<Item = Arc<Lease>> {
-        let is_other = |name: &str| name.starts_with(PREFIX) && name != self.name;
-        self.leases
-            .cache
-            .all()
-            .into_iter()
-            .filter(move |lease| lease.metadata.name.as_deref().is_some_and(is_other))
+    /// [`Self::peers`] by a consistent read.
+    async fn list_peers(&self) -> Result<Vec<Arc<Lease>>, Error> {
+        let call = self.leases.cluster.get(&self.leases.collection).within(CALL_PATIENCE);
+        let leases = call.send::<List<Lease>>().await?.items;
+        Ok(leases.into_iter().filter(|lease| self.is_peer(lease)).map(Arc::new).collect())
     }
-}
 
-fn renewed_within(lease: &Lease, period: Duration) -> bool {
-    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
-    renewed.is_some_and(|time| Timestamp::now().duration_since(time.0).as_secs_f64() < period.as_secs_f64())
+    fn is_peer(&self, lease: &Lease) -> bool {
+        lease.metadata.name.as_deref().is_some_and(|name| name.starts_with(PREFIX) && name != self.name)
+    }
 }
 
 fn progress_of(peer: &Lease) -> BTreeMap<String, Revision> {

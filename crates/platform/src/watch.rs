@@ -3,23 +3,29 @@
 //! kube's watcher hides the resourceVersion of lists and bookmarks. The ledger and the views need it, to say
 //! how far their knowledge reaches.
 
+mod age;
 mod page;
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use futures::{AsyncBufReadExt, StreamExt};
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use stallage_serving::Refusal;
+use tokio::time::timeout_at;
 
+pub use self::age::Age;
+pub(crate) use self::age::Proof;
 use crate::{Call, Cluster, Error, Revision};
 
 const PAGE_SIZE: &str = "250";
-const WATCH_SECONDS: u64 = 290;
+/// How long the one watch of [`since`] lasts.
+const SINGLE_WATCH_SECONDS: u64 = 290;
+/// How long kube-apiserver may take to open a watch, and to end it once its time is up.
+const OPEN_PATIENCE: Duration = Duration::from_secs(5);
+const END_PATIENCE: Duration = Duration::from_secs(3);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LAST_RETRY: Duration = Duration::from_secs(2);
+const LAST_RETRY: Duration = Duration::from_secs(1);
 
 /// A collection to follow.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +34,10 @@ pub struct Source {
     pub label_selector: String,
     pub field_selector: String,
     pub metadata_only: bool,
+    /// Whether a cache of it is never answered from, though every replica has one.
+    pub is_background: bool,
+    /// [`follow`] keeps it.
+    pub age: Age,
 }
 
 impl Source {
@@ -45,6 +55,10 @@ impl Source {
 
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
+    }
+
+    pub fn background(self) -> Self {
+        Self { is_background: true, ..self }
     }
 
     fn request<'a>(&self, cluster: &'a Cluster) -> Call<'a> {
@@ -93,23 +107,31 @@ pub enum Event<'a> {
 
 /// Reports `source` to `sink` through every outage. Returns only when the resource is not served.
 pub async fn follow(cluster: &Cluster, source: &Source, sink: &mut (dyn FnMut(Event<'_>) + Send)) {
-    let outage = Outage { outages: &cluster.outages, path: &source.path };
     let mut position = None;
     let mut pause = FIRST_RETRY;
     loop {
+        let sent = Instant::now();
         let outcome = match &mut position {
-            None => list(cluster, source, sink).await.map(|revision| position = Some(revision)),
-            Some(position) => watch(cluster, source, position, &outage, sink).await,
+            None => list(cluster, source, sink).await.map(|revision| {
+                position = Some(revision);
+                Some(sent)
+            }),
+            Some(position) => {
+                watch(cluster, source, position, source.age.proof().next_watch(sent), sink).await
+            }
         };
         match outcome {
-            Ok(()) => pause = FIRST_RETRY,
+            Ok(current_at) => {
+                pause = FIRST_RETRY;
+                current_at.into_iter().for_each(|at| source.age.prove(at));
+            }
             Err(error) if error.code() == Some(404) => return,
             Err(error) => {
                 // Too old to resume, or too new because etcd was restored.
                 if matches!(error.code(), Some(410 | 504)) {
                     position = None;
                 }
-                if error.code() != Some(410) && outage.begin() {
+                if error.code() != Some(410) && source.age.fail() {
                     tracing::warn!(path = source.path, %error, "watch interrupted; retrying");
                 }
                 tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
@@ -150,17 +172,17 @@ pub async fn since(
     mut revision: Revision,
     sink: &mut (dyn FnMut(Event<'_>) + Send),
 ) -> Result<(), Error> {
-    let outage = Outage { outages: &cluster.outages, path: &source.path };
-    watch(cluster, source, &mut revision, &outage, sink).await
+    watch(cluster, source, &mut revision, SINGLE_WATCH_SECONDS, sink).await.map(drop)
 }
 
+/// Watches for `seconds`. If the watch lasts that long, it returns the time up to which nothing has been missed.
 async fn watch(
     cluster: &Cluster,
     source: &Source,
     position: &mut Revision,
-    outage: &Outage<'_>,
+    seconds: u64,
     sink: &mut (dyn FnMut(Event<'_>) + Send),
-) -> Result<(), Error> {
+) -> Result<Option<Instant>, Error> {
     #[derive(Deserialize)]
     struct Line<'a> {
         #[serde(rename = "type")]
@@ -171,14 +193,19 @@ async fn watch(
 
     let call = (source.request(cluster).query("watch", "true").query("allowWatchBookmarks", "true"))
         .query("resourceVersion", position.to_string())
-        .query("timeoutSeconds", WATCH_SECONDS.to_string());
+        .query("timeoutSeconds", seconds.to_string());
     let call = if source.metadata_only { call.metadata_only() } else { call };
-    // A connection can die without a word, so the server's timeout is kept here too.
-    let overdue = tokio::time::sleep(Duration::from_secs(WATCH_SECONDS + 10));
-    let mut lines = std::pin::pin!(call.stream().await?.lines().take_until(overdue));
-    outage.end();
+    let (sent, length) = (Instant::now(), Duration::from_secs(seconds));
+    let mut lines = std::pin::pin!(call.within(OPEN_PATIENCE).stream().await?.lines());
     let opened = tokio::time::Instant::now();
-    while let Some(line) = lines.next().await {
+    loop {
+        // Events that are still arriving when the time is up extend it.
+        let deadline = tokio::time::Instant::now().max(opened + length) + END_PATIENCE;
+        let Ok(next) = timeout_at(deadline, lines.next()).await else {
+            cluster.discard_connections(sent);
+            return Err(Error::Unreachable("a watch has gone silent".into()));
+        };
+        let Some(line) = next else { break };
         let line = line.map_err(|error| Error::Unreachable(error.to_string()))?;
         let Line { kind, object } = serde_json::from_str(&line)?;
         if kind == "ERROR" {
@@ -192,46 +219,11 @@ async fn watch(
             _ => Event::Put(identity, object),
         });
     }
+    // An early end proves nothing: kube-apiserver also ends a watch that has fallen behind. Its clock may run a
+    // little faster than this one, and the end may have waited in a buffer.
+    let ended = Instant::now();
+    let current_at = (ended >= sent + length.mul_f64(0.99)).then(|| ended.min(sent + length));
     // A server that is shutting down ends watches at once; do not spin on it.
     tokio::time::sleep_until(opened + FIRST_RETRY).await;
-    Ok(())
-}
-
-/// Since when each interrupted watch has been failing.
-#[derive(Default)]
-pub(crate) struct Outages(Mutex<HashMap<String, Instant>>);
-
-impl Outages {
-    /// The paths of the watches that have failed for longer than `tolerance`.
-    pub(crate) fn longer_than(&self, tolerance: Duration) -> Vec<String> {
-        let outages = self.0.lock();
-        outages
-            .iter()
-            .filter(|(_, since)| since.elapsed() > tolerance)
-            .map(|(path, _)| path.clone())
-            .collect()
-    }
-}
-
-struct Outage<'a> {
-    outages: &'a Outages,
-    path: &'a str,
-}
-
-impl Outage<'_> {
-    /// Returns whether this is news.
-    fn begin(&self) -> bool {
-        let mut outages = self.outages.0.lock();
-        !outages.contains_key(self.path) && outages.insert(self.path.to_owned(), Instant::now()).is_none()
-    }
-
-    fn end(&self) {
-        self.outages.0.lock().remove(self.path);
-    }
-}
-
-impl Drop for Outage<'_> {
-    fn drop(&mut self) {
-        self.end();
-    }
+    Ok(current_at)
 }

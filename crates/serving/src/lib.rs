@@ -9,6 +9,7 @@
 //! Both are served on one TLS port by [`serve`].
 
 pub mod admission;
+pub mod keepalive;
 pub mod rest;
 
 mod body;
@@ -16,11 +17,13 @@ mod connection;
 mod front_proxy;
 mod listener;
 mod metrics;
+mod readiness;
 mod refusal;
 mod router;
 
 pub use front_proxy::{Caller, FrontProxy, FrontProxyError};
 pub use listener::{Port, serve};
+pub use readiness::{Readiness, Unready};
 pub use refusal::Refusal;
 pub use router::{Routes, Tenants, reviews_path};
 

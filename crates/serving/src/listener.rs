@@ -1,10 +1,17 @@
 //! The TLS port: accepting connections, authenticating each request, and draining.
+//!
+//! kube-apiserver keeps using a connection whatever the replica's readiness. So an unready replica closes its
+//! connections. If it has peers it also closes the port, for a balancer that only tries to connect.
 
 use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
+use axum::response::IntoResponse;
+use futures::future::OptionFuture;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -14,17 +21,21 @@ use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::ResolvesServerCert;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::front_proxy::Sender;
-use crate::{FrontProxy, Routes};
+use crate::readiness::needs_caches;
+use crate::{FrontProxy, Readiness, Refusal, Routes, keepalive};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long an unready replica lets a connection finish. One that carries a watch never would.
+const DISMISSAL_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long one verification of a connection's certificate holds, unless the settings change.
 const TRUST_LIFETIME: Duration = Duration::from_secs(10);
 
@@ -35,36 +46,42 @@ pub struct Port {
     pub listener: TcpListener,
     pub certificate: Arc<dyn ResolvesServerCert>,
     pub http2: bool,
+    pub readiness: Arc<dyn Readiness>,
 }
 
 /// Serves `routes` until they are told to shut down, then lets requests in flight finish.
-pub async fn serve(port: Port, front_proxy: Settings, routes: Routes) -> Result<(), rustls::Error> {
-    let Port { listener, certificate, http2 } = port;
+pub async fn serve(port: Port, front_proxy: Settings, routes: Routes) -> io::Result<()> {
+    let Port { listener, certificate, http2, readiness } = port;
     let provider = crate::crypto_provider();
     let key_holder = Arc::new(AnyKeyHolder(provider.signature_verification_algorithms));
     let mut config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
         .with_client_cert_verifier(key_holder)
         .with_cert_resolver(certificate);
     config.alpn_protocols = http2.then(|| b"h2".to_vec()).into_iter().chain([b"http/1.1".to_vec()]).collect();
     let acceptor = TlsAcceptor::from(Arc::new(config));
 
-    let routes = Arc::new(routes);
-    let connections = TaskTracker::new();
-    while let Some(accepted) = routes.shutdown.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((socket, _)) => {
-                connections.spawn(serve_connection(
-                    socket,
-                    acceptor.clone(),
-                    front_proxy.clone(),
-                    routes.clone(),
-                ));
+    let (address, mut changes) = (listener.local_addr()?, readiness.changes());
+    let server = Arc::new(Server { acceptor, settings: front_proxy, routes, readiness });
+    let (mut listener, connections, mut dismissal) =
+        (Some(listener), TaskTracker::new(), CancellationToken::new());
+    loop {
+        tokio::select! {
+            () = server.routes.shutdown.cancelled() => break,
+            Some(socket) = OptionFuture::from(listener.as_ref().map(accept)) => {
+                connections.spawn(serve_connection(socket, server.clone(), dismissal.child_token()));
             }
-            Err(error) => {
-                // Usually out of descriptors; spinning would not free any.
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
+            Ok(()) = changes.changed() => {
+                let unready = changes.borrow_and_update().clone();
+                if unready.as_ref().is_some_and(|unready| unready.has_peers) {
+                    listener = None;
+                } else if listener.is_none() {
+                    listener = Some(listen_again(address)?);
+                }
+                if unready.is_some() {
+                    std::mem::take(&mut dismissal).cancel();
+                }
             }
         }
     }
@@ -76,28 +93,77 @@ pub async fn serve(port: Port, front_proxy: Settings, routes: Routes) -> Result<
     Ok(())
 }
 
-async fn serve_connection(socket: TcpStream, acceptor: TlsAcceptor, settings: Settings, routes: Arc<Routes>) {
+async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((socket, _)) => return socket,
+            Err(error) => {
+                // Usually out of descriptors; spinning would not free any.
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+fn listen_again(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    keepalive::listen(socket)
+}
+
+/// What all connections share.
+struct Server {
+    acceptor: TlsAcceptor,
+    settings: Settings,
+    routes: Routes,
+    readiness: Arc<dyn Readiness>,
+}
+
+impl Server {
+    /// Refuses in HTTP and not in a review's verdict, so that a webhook's failure policy applies.
+    fn admit(&self, path: &str, dismissal: &CancellationToken) -> Result<(), Refusal> {
+        if let Some(unready) = self.readiness.unready() {
+            dismissal.cancel();
+            return Err(Refusal::unavailable(format!("{}; try again", unready.reason)));
+        }
+        if needs_caches(path) { self.readiness.fresh() } else { Ok(()) }
+    }
+}
+
+async fn serve_connection(socket: TcpStream, server: Arc<Server>, dismissal: CancellationToken) {
     // Without it replies are only slower.
     socket.set_nodelay(true).ok();
-    let stream = match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await {
+    let stream = match timeout(HANDSHAKE_TIMEOUT, server.acceptor.accept(socket)).await {
         Ok(Ok(stream)) => stream,
         Ok(Err(error)) => return tracing::debug!(%error, "TLS handshake failed"),
         Err(_) => return tracing::debug!("TLS handshake timed out"),
     };
     let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
-    let peer = Peer { chain, settings, trusted: Mutex::new(None) };
+    let peer = Peer { chain, settings: server.settings.clone(), trusted: Mutex::new(None) };
     let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
-        let (sender, routes) = (peer.authenticate(request.headers()), routes.clone());
-        async move { Ok::<_, Infallible>(routes.handle(sender, request.map(Body::new)).await) }
+        let (sender, server) = (peer.authenticate(request.headers()), server.clone());
+        let admitted = server.admit(request.uri().path(), &dismissal);
+        async move {
+            Ok::<_, Infallible>(match admitted {
+                Ok(()) => server.routes.handle(sender, request.map(Body::new)).await,
+                Err(refusal) => refusal.into_response(),
+            })
+        }
     });
 
     let builder = crate::connection::builder();
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
     let outcome = tokio::select! {
         outcome = connection.as_mut() => outcome,
-        () = routes.shutdown.cancelled() => {
+        () = server.routes.shutdown.cancelled() => {
             connection.as_mut().graceful_shutdown();
             connection.await
+        }
+        () = dismissal.cancelled() => {
+            connection.as_mut().graceful_shutdown();
+            timeout(DISMISSAL_TIMEOUT, connection).await.unwrap_or(Ok(()))
         }
     };
     if let Err(error) = outcome {

@@ -6,16 +6,19 @@ mod logging;
 mod metrics;
 mod options;
 mod probes;
+mod supervision;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures::FutureExt;
 use serde_json::Value;
 use stallage_api::{audit, tenancy};
 use stallage_platform::install::{Address, DirectReviews, Registrar};
-use stallage_platform::{Capability, Cluster, Platform, path};
-use stallage_serving::Routes;
+use stallage_platform::{Capability, Cluster, Platform, path, tasks};
+use stallage_serving::{Routes, keepalive};
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -26,13 +29,13 @@ use crate::{capabilities, client, signals};
 
 /// How long to wait for kube-apiserver to reach an external address before going on without.
 const ROUTE_PATIENCE: Duration = Duration::from_secs(10);
-const LISTEN_BACKLOG: u32 = 1024;
 
 /// A replica that is serving.
 struct Serving {
     platform: Arc<Platform>,
     controllers: Vec<stallage_platform::Controller>,
-    listening: JoinHandle<Result<(), rustls::Error>>,
+    /// What the listener returns.
+    listening: oneshot::Receiver<std::io::Result<()>>,
     reporting: JoinHandle<()>,
 }
 
@@ -40,24 +43,47 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     logging::start(&options.log, options.log_format)?;
     let interrupted = signals::interruption()?;
     let probes = Probes::serve(options.health_probe_bind_address, options.metrics_bind_address)?;
-    let (delay, closing) = (Duration::from_secs(options.shutdown_delay), CancellationToken::new());
-    let Some(serving) = interrupted.run_until_cancelled(Box::pin(start(options, &closing))).await else {
+    let closing = CancellationToken::new();
+    let stop = |fault| {
+        probes.enter(Phase::Failed(fault));
+        interrupted.cancel();
+        // At once, since a cache may be frozen.
+        closing.cancel();
+    };
+    supervision::supervise(Box::pin(replica(options, &probes, &interrupted, &closing)), stop).await
+}
+
+/// Leads until `interrupted`, and serves until `closing`, which follows.
+async fn replica(
+    options: Options,
+    probes: &Probes,
+    interrupted: &CancellationToken,
+    closing: &CancellationToken,
+) -> anyhow::Result<()> {
+    let delay = Duration::from_secs(options.shutdown_delay);
+    let Some(serving) = interrupted.run_until_cancelled(Box::pin(start(options, closing))).await else {
         return Ok(());
     };
     let Serving { platform, controllers, listening, reporting } = serving?;
     probes.enter(Phase::Serving(platform.clone()));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
 
+    let leading =
+        tasks::supervised("the election of a leader", platform.lead(controllers, interrupted.clone()));
     // The lead is handed over at once, but requests keep coming until the Service has dropped this replica.
-    tokio::join!(platform.lead(controllers, interrupted.clone()), async {
-        interrupted.cancelled().await;
-        tracing::info!("shutting down");
-        probes.enter(Phase::Stopping(platform.clone()));
-        sleep(delay).await;
-    });
-    closing.cancel();
-    listening.await??;
-    Ok(reporting.await?)
+    let stopping = async {
+        tokio::join!(leading, async {
+            interrupted.cancelled().await;
+            tracing::info!("shutting down");
+            probes.enter(Phase::Stopping(platform.clone()));
+            closing.run_until_cancelled(sleep(delay)).await;
+        });
+        closing.cancel();
+    };
+    // A listener that fails stops the replica.
+    let ((), listened) = tokio::join!(stopping, listening.inspect(|_| interrupted.cancel()));
+    reporting.await?;
+    listened?.context("cannot listen at --bind-address")
 }
 
 async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<Serving> {
@@ -87,19 +113,22 @@ async fn start(options: Options, closing: &CancellationToken) -> anyhow::Result<
     );
     let (Capability { views, reviewers, controllers }, journal) = started?;
     let audit_api = journal.is_some().then_some((audit::GROUP, audit::VERSION));
-    let reporting =
-        tokio::spawn(platform.join(closing.clone()).await.context("cannot announce this replica")?);
+    let reporting = platform.join(closing.clone()).await.context("cannot announce this replica")?;
+    let reporting = tokio::spawn(tasks::supervised("the renewal of this replica's Lease", reporting));
 
     let routes =
         Routes::new(views, reviewers, platform.clone(), &mut platform.metrics.lock(), closing.clone())
             .with_direct_reviews(move |endpoint| direct.are_taken_at(endpoint))
             .with_journal(journal);
     let port = stallage_serving::Port {
-        listener: socket.listen(LISTEN_BACKLOG)?,
+        listener: keepalive::listen(socket)?,
         certificate: platform.certificate.clone(),
         http2: !options.disable_http2,
+        readiness: platform.clone(),
     };
-    let listening = tokio::spawn(stallage_serving::serve(port, platform.front_proxy.clone(), routes));
+    let (outcome, listening) = oneshot::channel();
+    let listener = stallage_serving::serve(port, platform.front_proxy.clone(), routes);
+    tasks::spawn("the listener", listener.map(|listened| drop(outcome.send(listened))));
     platform
         .registrar
         .register(&routes_to_stallage)

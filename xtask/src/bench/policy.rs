@@ -211,7 +211,8 @@ async fn register(
         stop,
     )
     .with_direct_reviews(|_| true);
-    let port = Port { listener, certificate: Arc::new(SingleCertAndKey::from(key.unwrap())), http2: true };
+    let certificate = Arc::new(SingleCertAndKey::from(key.unwrap()));
+    let port = Port { listener, certificate, http2: true, readiness: Arc::new(AlwaysReady) };
     tokio::spawn(stallage_serving::serve(port, tokio::sync::watch::channel(None).1, routes));
 
     for (phase, endpoint) in [("mutating", MUTATE), ("validating", VALIDATE)] {
@@ -226,6 +227,22 @@ async fn register(
             .post(&collection, &json!({ "metadata": { "name": account }, "webhooks": [webhook] }))
             .await
             .ok();
+    }
+}
+
+struct AlwaysReady;
+
+impl stallage_serving::Readiness for AlwaysReady {
+    fn unready(&self) -> Option<stallage_serving::Unready> {
+        None
+    }
+
+    fn changes(&self) -> tokio::sync::watch::Receiver<Option<stallage_serving::Unready>> {
+        tokio::sync::watch::channel(None).1
+    }
+
+    fn fresh(&self) -> Result<(), Refusal> {
+        Ok(())
     }
 }
 

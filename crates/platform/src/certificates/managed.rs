@@ -35,7 +35,7 @@ pub(super) async fn start(
     ca_lifetime: Duration,
 ) -> Result<(), CertificateError> {
     let collection = path::within::<Secret>(&installation.namespace);
-    let source = Source::new(collection.clone()).named(SECRET);
+    let source = Source::new(collection.clone()).named(SECRET).background();
     let secret =
         Cache::start(cluster, source, |secret| serde_json::from_str(secret.get()), |_| Vec::new()).await;
     let mut changes = secret.positions();

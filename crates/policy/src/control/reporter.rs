@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use kube::Resource;
 use kube::core::{ObjectMeta, PartialObjectMetaExt};
+use prometheus_client::metrics::counter::Counter;
 use stallage_api::policy::{AccountPolicy, Action, PolicyStatus, SpacePolicy};
 use stallage_platform::status::{self, Finding};
 use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term};
@@ -34,12 +35,16 @@ pub(super) fn controller(store: &Arc<Store>, binder: Arc<Binder>, queue: Queue) 
                 .for_each(|record| keys.add_after(&record.key(), SOON));
         }
     });
-    Controller::new("policies", 4, queue, Arc::new(Reporter { store: store.clone(), binder }))
+    let (uncounted, help) =
+        (Counter::default(), "Failed attempts to count the stored objects that fail a policy");
+    store.platform.metrics.lock().register("policy_count_failures", help, uncounted.clone());
+    Controller::new("policies", 4, queue, Arc::new(Reporter { store: store.clone(), binder, uncounted }))
 }
 
 struct Reporter {
     store: Arc<Store>,
     binder: Arc<Binder>,
+    uncounted: Counter,
 }
 
 #[async_trait]
@@ -61,7 +66,7 @@ impl Reconciler for Reporter {
             }
         };
         let spaces = self.store.spaces_of(policy);
-        if let Some((obstacle, next)) = self.obstacle(&record, policy, bound, &spaces).await {
+        if let Some((obstacle, next)) = self.obstacle(&record, policy, bound, &spaces).await? {
             return self.report(&record, vec![obstacle], None).await.map(|()| next);
         }
 
@@ -69,6 +74,11 @@ impl Reconciler for Reporter {
         let counted = tokio::time::timeout(SURVEY_TIMEOUT, survey(&self.store, policy, &spaces)).await;
         let counted =
             counted.unwrap_or_else(|_| Err(Error::Unreachable("the lists took over a minute".into())));
+        // It is no error of the controller's, whose retries would come too soon for work that costs this much.
+        if let Err(error) = &counted {
+            tracing::warn!(policy = key, %error, "cannot count the objects that fail a policy");
+            self.uncounted.inc();
+        }
         let violations =
             counted.as_ref().ok().filter(|_| !policy.checked().is_empty()).map(|survey| survey.failing);
         let is_settled =
@@ -90,37 +100,38 @@ impl Reporter {
         policy: &Policy,
         bound: Result<(), String>,
         spaces: &[Site],
-    ) -> Option<(Finding, Next)> {
-        let pending = |reason, message: &str| Some((Finding::not_ready(reason, message), Next::After(SOON)));
+    ) -> Result<Option<(Finding, Next)>, Error> {
+        let not_ready = |reason, message: &str, next| Ok(Some((Finding::not_ready(reason, message), next)));
+        let pending = |reason, message: &str| not_ready(reason, message, Next::After(SOON));
         if let Err(cause) = bound {
             let message = format!("the rules are not registered with kube-apiserver: {cause}");
-            return Some((Finding::not_ready("NotRegistered", message), Next::OnChange));
+            return not_ready("NotRegistered", &message, Next::OnChange);
         }
         if record.id.is_tenants() {
             let Some(space) = spaces.first() else {
                 let message = "no Account owns this namespace, so the policy binds nothing";
-                return Some((Finding::not_ready("NotInASpace", message), Next::OnChange));
+                return not_ready("NotInASpace", message, Next::OnChange);
             };
             if !self.store.rules(space).policies().iter().any(|bound| bound.id == record.id) {
                 let message =
                     format!("only the first {MAX_PER_SPACE} SpacePolicies of a Space bind: merge some");
-                return Some((Finding::not_ready("TooManyPolicies", message), Next::After(RECOUNT.0)));
+                return not_ready("TooManyPolicies", &message, Next::After(RECOUNT.0));
             }
         }
         // What follows passes within moments, and does so again for each new Space.
         if is_ready(record) {
-            return None;
+            return Ok(None);
         }
         let (replicas, written) = (&self.store.platform.replicas, [(record.topic(), record.revision)]);
         replicas.propagate(&written).await;
-        if !replicas.have_read(&written) {
+        if !replicas.have_read(&written).await? {
             return pending("Propagating", "a replica of Stallage has yet to read the policy");
         }
         let is_behind = |site: &Site| marks::patch(&self.store, site).is_some();
         if pod_security::level_of(policy).is_some() && spaces.iter().any(is_behind) {
             return pending("Labelling", "some Spaces have yet to get their Pod Security labels");
         }
-        None
+        Ok(None)
     }
 
     async fn report(

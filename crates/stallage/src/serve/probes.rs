@@ -7,10 +7,11 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use stallage_platform::Platform;
+use futures::FutureExt;
+use stallage_platform::{Platform, tasks};
+use stallage_serving::{Readiness, keepalive};
 use tokio::sync::watch;
 
-use super::LISTEN_BACKLOG;
 use super::metrics::{Scrapers, public_part};
 use super::options::BindAddress;
 
@@ -21,6 +22,8 @@ pub(super) enum Phase {
     Starting,
     Serving(Arc<Platform>),
     Stopping(Arc<Platform>),
+    /// No other phase follows.
+    Failed(String),
 }
 
 #[derive(Clone)]
@@ -30,9 +33,13 @@ pub(super) struct Probes {
 }
 
 impl Probes {
+    pub(super) fn new() -> Self {
+        Self { phase: watch::Sender::new(Phase::Starting), scrapers: Arc::default() }
+    }
+
     /// Answers for the life of the process.
     pub(super) fn serve(health: BindAddress, metrics: BindAddress) -> anyhow::Result<Self> {
-        let probes = Self { phase: watch::Sender::new(Phase::Starting), scrapers: Arc::default() };
+        let probes = Self::new();
         for (address, flag, routes) in [
             (
                 health,
@@ -41,14 +48,39 @@ impl Probes {
             ),
             (metrics, "--metrics-bind-address", Router::new().route("/metrics", get(report))),
         ] {
-            let listener = address.bind(flag)?.listen(LISTEN_BACKLOG)?;
-            tokio::spawn(axum::serve(listener, routes.with_state(probes.clone())).into_future());
+            let listener = keepalive::listen(address.bind(flag)?)?;
+            let server = axum::serve(listener, routes.with_state(probes.clone()));
+            // It retries after every error, and so never returns.
+            tasks::spawn(&format!("the server at {flag}"), server.into_future().map(drop));
         }
         Ok(probes)
     }
 
     pub(super) fn enter(&self, phase: Phase) {
-        self.phase.send_replace(phase);
+        self.phase.send_modify(|current| {
+            if !matches!(current, Phase::Failed(_)) {
+                *current = phase;
+            }
+        });
+    }
+
+    /// Why the replica should be restarted, if so.
+    pub(super) fn unhealthy(&self) -> Option<String> {
+        match self.phase() {
+            Phase::Serving(platform) => platform.stall(),
+            Phase::Failed(fault) => Some(fault),
+            Phase::Starting | Phase::Stopping(_) => None,
+        }
+    }
+
+    /// Why the replica should get no requests, if so.
+    pub(super) fn unready(&self) -> Option<String> {
+        match self.phase() {
+            Phase::Starting => Some("starting".into()),
+            Phase::Serving(platform) => platform.unready().map(|unready| unready.reason),
+            Phase::Stopping(_) => Some("shutting down".into()),
+            Phase::Failed(fault) => Some(fault),
+        }
     }
 
     fn phase(&self) -> Phase {
@@ -64,24 +96,17 @@ fn verdict(fault: Option<String>) -> Response {
 }
 
 async fn healthz(State(probes): State<Probes>) -> Response {
-    verdict(match probes.phase() {
-        Phase::Serving(platform) => platform.stall(),
-        Phase::Starting | Phase::Stopping(_) => None,
-    })
+    verdict(probes.unhealthy())
 }
 
 async fn readyz(State(probes): State<Probes>) -> Response {
-    verdict(match probes.phase() {
-        Phase::Starting => Some("starting".into()),
-        Phase::Serving(platform) => platform.staleness(),
-        Phase::Stopping(_) => Some("shutting down".into()),
-    })
+    verdict(probes.unready())
 }
 
 /// A token that is not allowed gets what no token gets, since many scrapers send theirs to every target.
 async fn report(State(probes): State<Probes>, headers: HeaderMap) -> Response {
     let (Phase::Serving(platform) | Phase::Stopping(platform)) = probes.phase() else {
-        return verdict(Some("starting".into()));
+        return verdict(probes.unready());
     };
     let credentials =
         headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));

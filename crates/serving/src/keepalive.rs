@@ -1,0 +1,21 @@
+//! The TCP keepalive of every socket, which ends a connection 30 s after its peer has vanished.
+
+use std::io;
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpListener, TcpSocket};
+
+/// How long a connection is quiet before the first probe.
+pub const IDLE: Duration = Duration::from_secs(15);
+pub const INTERVAL: Duration = Duration::from_secs(5);
+pub const PROBES: u32 = 3;
+
+const BACKLOG: u32 = 1024;
+
+/// Listens on `socket`. The connections that it accepts inherit the keepalive.
+pub fn listen(socket: TcpSocket) -> io::Result<TcpListener> {
+    let keepalive = TcpKeepalive::new().with_time(IDLE).with_interval(INTERVAL).with_retries(PROBES);
+    SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
+    socket.listen(BACKLOG)
+}
