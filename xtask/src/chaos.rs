@@ -2,6 +2,7 @@
 //!
 //! - `scene` is the cluster with its teams, and `load` is what they do. `leaving` is one more team, which comes and goes.
 //! - `plan` turns a seed into faults, and `inject` makes them happen.
+//! - `partition` asks the replicas what they admit while one is cut off.
 //! - `record` gathers evidence, as `object`s, and `check` judges it. It is pure.
 //! - `sabotage` breaks promises on purpose.
 
@@ -10,6 +11,7 @@ mod inject;
 mod leaving;
 pub(crate) mod load;
 mod object;
+mod partition;
 mod plan;
 mod record;
 mod sabotage;
@@ -48,7 +50,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(options: &Options, program: PathBuf) -> anyhow::Result<()> {
-    let scene = Scene::set("chaos", program).await;
+    let scene = Scene::set_linked("chaos", program).await;
     let mut leaving = Leaving::start(&scene).await;
     let recorder = Recorder::start(&scene).await;
     let load = Load::start(&scene, options.seed, Names::Contested);

@@ -17,6 +17,7 @@ pub(super) enum Promise {
     Limits,
     Isolation,
     Leaving,
+    Readiness,
     Spaces,
     Secrets,
     Reservations,
@@ -28,6 +29,7 @@ impl fmt::Display for Promise {
             Self::Limits => "no limit passed",
             Self::Isolation => "no foreign object seen or touched",
             Self::Leaving => "no access kept and no limit lifted by leaving",
+            Self::Readiness => "no replica answered without a Ready policy, or stayed ready while cut off",
             Self::Spaces => "no half-made or lost Space",
             Self::Secrets => "no lost Secret",
             Self::Reservations => "no leaked reservation",
@@ -78,6 +80,8 @@ pub(super) struct Evidence {
     pub(super) edition: u64,
     /// What the team that leaves could do, or did not get back.
     pub(super) after_leaving: Vec<String>,
+    /// What replicas that were cut off did wrong.
+    pub(super) while_cut: Vec<String>,
 }
 
 pub(super) fn check(evidence: &Evidence) -> Vec<Breach> {
@@ -111,6 +115,7 @@ pub(super) fn check(evidence: &Evidence) -> Vec<Breach> {
         findings.add(Promise::Isolation, format!("{viewer} was shown {what}, of {owner:?},"));
     }
     evidence.after_leaving.iter().for_each(|what| findings.add(Promise::Leaving, what.clone()));
+    evidence.while_cut.iter().for_each(|what| findings.add(Promise::Readiness, what.clone()));
     let breach = |((promise, what), when)| Breach { promise, what: format!("{what} {when}") };
     findings.first_seen.into_iter().map(breach).collect()
 }

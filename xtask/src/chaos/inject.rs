@@ -11,6 +11,7 @@ use time::OffsetDateTime;
 use tokio::time::sleep;
 
 use super::object::revision_of;
+use super::partition;
 use super::plan::{ClusterFault, ReplicaFault, Round, Victim};
 use super::scene::{REPLICAS, Scene, within};
 
@@ -35,12 +36,19 @@ pub(super) async fn inject(scene: &Scene, round: &Round) -> anyhow::Result<()> {
             ReplicaFault::Kill => process.kill(),
             ReplicaFault::Terminate => drop(process.terminate(GRACE)),
             ReplicaFault::Pause(_) => process.set_paused(true),
+            ReplicaFault::Partition(cut, _) => rig.link(index).cut(cut),
         }
     }
     disturb(scene, round.cluster).await?;
     if let ReplicaFault::Pause(length) = fault {
         sleep(length.saturating_sub(started.elapsed())).await;
         victims.iter().for_each(|&index| rig.replica(index).process.set_paused(false));
+    } else if let ReplicaFault::Partition(_, length) = fault {
+        // A replica that cannot see a sound peer has no reason to leave.
+        let alone = victims.first().copied().filter(|_| victims.len() == 1 && round.cluster.is_none());
+        partition::witness(scene, started, length, alone).await;
+        victims.iter().for_each(|&index| rig.link(index).heal());
+        (0..REPLICAS).try_for_each(|index| await_start(scene, index))?;
     } else {
         victims.iter().for_each(|&index| rig.respawn(index));
         victims.iter().try_for_each(|&index| await_start(scene, index))?;
@@ -55,7 +63,7 @@ fn await_start(scene: &Scene, index: usize) -> anyhow::Result<()> {
 }
 
 async fn disturb(scene: &Scene, fault: Option<ClusterFault>) -> anyhow::Result<()> {
-    let Scene { rig, admin } = scene;
+    let Scene { rig, admin, .. } = scene;
     match fault {
         None => {}
         Some(ClusterFault::RestartApiServer) => rig.sandbox.restart_api_server()?,

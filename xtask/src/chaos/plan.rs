@@ -4,9 +4,12 @@ use std::fmt;
 use std::time::Duration;
 
 use fastrand::Rng;
+use stallage_testkit::Cut;
 
 /// Longer than the leader's Lease, and far short of the minute beyond which limits are not promised.
 const LONG: Duration = Duration::from_secs(14);
+/// Long enough for a replica to leave, and for its peer to stop waiting for it.
+const LONG_CUT: Duration = Duration::from_secs(24);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Victim {
@@ -20,6 +23,7 @@ pub(super) enum ReplicaFault {
     Kill,
     Terminate,
     Pause(Duration),
+    Partition(Cut, Duration),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,9 +58,10 @@ pub(super) fn rounds(seed: u64, mut faults: usize) -> Vec<Round> {
 }
 
 fn replica_fault(rng: &mut Rng) -> (ReplicaFault, Victim) {
-    let fault = match rng.u8(..10) {
+    let fault = match rng.u8(..14) {
         0..3 => ReplicaFault::Kill,
         3..5 => ReplicaFault::Terminate,
+        5..9 => partition(rng),
         _ => ReplicaFault::Pause(stall(rng)),
     };
     let victim = match rng.u8(..10) {
@@ -65,6 +70,16 @@ fn replica_fault(rng: &mut Rng) -> (ReplicaFault, Victim) {
         _ => Victim::Both,
     };
     (fault, victim)
+}
+
+fn partition(rng: &mut Rng) -> ReplicaFault {
+    let cut = match rng.u8(..5) {
+        0..2 => Cut::Everything,
+        2 => Cut::Watch("accountpolicies"),
+        3 => Cut::Watch("namespaces"),
+        _ => Cut::Renewals,
+    };
+    ReplicaFault::Partition(cut, if rng.u8(..4) == 0 { stall(rng) } else { LONG_CUT })
 }
 
 fn cluster_fault(rng: &mut Rng) -> ClusterFault {
@@ -86,6 +101,7 @@ impl Round {
             ReplicaFault::Kill => "kill a replica",
             ReplicaFault::Terminate => "terminate a replica",
             ReplicaFault::Pause(_) => "pause a replica",
+            ReplicaFault::Partition(..) => "cut a replica off",
         });
         replica.into_iter().chain(self.cluster.map(|fault| match fault {
             ClusterFault::RestartApiServer => "restart kube-apiserver",
@@ -117,6 +133,6 @@ mod tests {
         }
         assert_eq!(rounds(1, 100), rounds(1, 100));
         assert_ne!(rounds(1, 100), rounds(2, 100));
-        assert_eq!(rounds(1, 100).iter().flat_map(Round::kinds).collect::<BTreeSet<_>>().len(), 7);
+        assert_eq!(rounds(1, 100).iter().flat_map(Round::kinds).collect::<BTreeSet<_>>().len(), 8);
     }
 }

@@ -22,6 +22,7 @@ type History = Arc<Mutex<Vec<Event>>>;
 pub(super) struct Recorder {
     admin: Client,
     history: History,
+    while_cut: Arc<Mutex<Vec<String>>>,
     _watches: JoinSet<()>,
 }
 
@@ -32,7 +33,7 @@ impl Recorder {
             let position = relist(&admin, kind, &history).await;
             watches.spawn(follow(admin.clone(), kind, position, history.clone()));
         }
-        Self { admin, history, _watches: watches }
+        Self { admin, history, while_cut: scene.while_cut.clone(), _watches: watches }
     }
 
     pub(super) async fn evidence(&self, load: &Load) -> Evidence {
@@ -41,6 +42,7 @@ impl Recorder {
             stored.insert(kind, list(&self.admin, kind).await.1);
         }
         let mut evidence = Evidence { stored, history: self.history.lock().clone(), ..Evidence::default() };
+        evidence.while_cut.clone_from(&self.while_cut.lock());
         load.testify(&mut evidence);
         evidence
     }

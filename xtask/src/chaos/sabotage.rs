@@ -5,10 +5,10 @@ use stallage_platform::json::text;
 use stallage_testkit::objects::{QUOTAS, RBAC, binding, user};
 
 use super::check::Promise;
-use super::leaving;
 use super::scene::{
     FURNITURE, KEPT_SECRET, NETWORKING, POD_QUOTA, REPLICAS, Scene, TEAMS, create, pod_of, within,
 };
+use super::{leaving, partition};
 
 pub(super) async fn commit(scene: &Scene, promise: Promise) {
     let (admin, [team, other, _]) = (&scene.admin, TEAMS);
@@ -35,6 +35,7 @@ pub(super) async fn commit(scene: &Scene, promise: Promise) {
             kept["metadata"]["labels"] = json!({ "stallage.dev/protected": "true" });
             create(admin, &leaving::bindings(), &kept).await;
         }
+        Promise::Readiness => partition::forge_ready(scene).await,
         Promise::Spaces => {
             admin.delete(&format!("{NETWORKING}/namespaces/{team}/networkpolicies/{FURNITURE}")).await.ok();
         }

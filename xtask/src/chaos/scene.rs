@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
-use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, QUOTAS, SPACES, account, pod, space_in};
+use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, POLICIES, QUOTAS, SPACES, account, pod, space_in};
 use stallage_testkit::{Client, Reply, Rig, Setup, until};
 
 pub(crate) const REPLICAS: usize = 2;
@@ -24,20 +25,28 @@ pub(super) const KEPT_SECRET: &str = "kept";
 pub(super) const EXTERNAL_SECRETS: &str = "/apis/external-secrets.io/v1";
 pub(super) const NETWORKING: &str = "/apis/networking.k8s.io/v1";
 pub(super) const STORES: &str = "/apis/external-secrets.io/v1/clustersecretstores";
-const POLICIES: &str = "/apis/stallage.dev/v1alpha1/accountpolicies";
 const TEMPLATES: &str = "/apis/config.kiosk.sh/v1alpha1/templates";
 
 #[derive(Clone)]
 pub(crate) struct Scene {
     pub(crate) rig: Arc<Rig>,
     pub(super) admin: Client,
+    /// What replicas that were cut off did wrong.
+    pub(super) while_cut: Arc<Mutex<Vec<String>>>,
 }
 
 impl Scene {
     /// Returns once every rule binds, and each team has a Space with a Secret in it.
     pub(crate) async fn set(name: &str, program: PathBuf) -> Self {
-        let dir = crate::root().join("target").join(name);
-        let rig = Arc::new(Rig::start(Setup { program, dir, replicas: REPLICAS, arguments: Vec::new() }));
+        Self::furnish(Rig::start(setup(name, program))).await
+    }
+
+    /// Like [`Self::set`], with replicas that can be cut off.
+    pub(super) async fn set_linked(name: &str, program: PathBuf) -> Self {
+        Self::furnish(Rig::start_linked(setup(name, program))).await
+    }
+
+    async fn furnish(rig: Rig) -> Self {
         let admin = rig.admin().await;
         create(&admin, TEMPLATES, &template()).await;
         create(&admin, STORES, &store(0)).await;
@@ -63,7 +72,7 @@ impl Scene {
             create(&member, &external_secrets(team), &external_secret(team, KEPT_SECRET)).await;
             member.wait_for_code(&format!("{}/{KEPT_SECRET}", within(team, "secrets")), 200).await;
         }
-        Self { rig, admin }
+        Self { rig: Arc::new(rig), admin, while_cut: Arc::default() }
     }
 
     /// Fails if any process has stopped by itself.
@@ -71,6 +80,10 @@ impl Scene {
         (0..REPLICAS).try_for_each(|index| self.rig.replica(index).process.check())?;
         Ok(self.rig.sandbox.check()?)
     }
+}
+
+fn setup(name: &str, program: PathBuf) -> Setup {
+    Setup { program, dir: crate::root().join("target").join(name), replicas: REPLICAS, arguments: Vec::new() }
 }
 
 /// Tries until `object` exists.

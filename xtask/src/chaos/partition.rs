@@ -1,0 +1,78 @@
+//! What the replicas admit, and say of themselves, while one is cut off in silence.
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use stallage_platform::json::{items, text};
+use stallage_testkit::Cut;
+use stallage_testkit::objects::{LEASES, POLICIES, allowing};
+use tokio::time::{sleep, timeout};
+
+use super::scene::{REPLICAS, Scene, TEAMS};
+
+const UNREADY_WITHIN: Duration = Duration::from_secs(20);
+/// A call may go to the replica that is cut off, and get no answer.
+const CALL_PATIENCE: Duration = Duration::from_secs(2);
+const ROUND: Duration = Duration::from_millis(250);
+
+/// Changes a policy, and holds the replicas to it until `length` after `cut`. Replica `alone` must turn unready.
+pub(super) async fn witness(scene: &Scene, cut: Instant, length: Duration, alone: Option<usize>) {
+    let wanted = new_image();
+    while cut.elapsed() < length {
+        timeout(CALL_PATIENCE, allow(scene, &wanted)).await.ok();
+        timeout(CALL_PATIENCE, compare(scene)).await.ok();
+        if let Some(index) = alone.filter(|_| cut.elapsed() > UNREADY_WITHIN)
+            && scene.rig.replica(index).probe("/readyz").0 == 200
+        {
+            scene.while_cut.lock().push(format!("replica {index} was ready {UNREADY_WITHIN:?} after a cut"));
+        }
+        sleep(ROUND).await;
+    }
+}
+
+/// Makes the leader stop waiting for a replica that still answers, by deleting that one's Lease.
+pub(super) async fn forge_ready(scene: &Scene) {
+    let (Scene { rig, admin, .. }, wanted) = (scene, new_image());
+    let link = rig.link((rig.leader().await + 1) % REPLICAS);
+    link.cut(Cut::Watch("accountpolicies"));
+    link.cut(Cut::Renewals);
+    admin.delete(&format!("{LEASES}?fieldSelector=metadata.name!%3Dstallage")).await.ok();
+    allow(scene, &wanted).await;
+    admin.wait_until_ready(&policy_path()).await;
+    compare(scene).await;
+    link.heal();
+}
+
+fn new_image() -> String {
+    format!("image-{}", fastrand::u64(..))
+}
+
+fn policy_path() -> String {
+    format!("{POLICIES}/images")
+}
+
+/// Tries to make `image` the one that the policy allows.
+async fn allow(scene: &Scene, image: &str) {
+    let path = format!("{}?fieldManager=chaos", policy_path());
+    drop(scene.admin.patch("apply-patch+yaml", &path, &allowing(image)).await);
+}
+
+/// Notes each replica that goes by another version of the policy than the one that is Ready.
+async fn compare(scene: &Scene) {
+    let policy = scene.admin.get(&policy_path()).await.body;
+    let is_true = |condition: &Value| condition["type"] == "Ready" && condition["status"] == "True";
+    if policy["status"]["observedGeneration"] != policy["metadata"]["generation"]
+        || !items(&policy["status"]["conditions"]).iter().any(is_true)
+    {
+        return;
+    }
+    let allowed = text(&policy["spec"]["enforce"]["images"]["allowed"][1]).trim_start_matches("*/");
+    for index in 0..REPLICAS {
+        let verdict = async |image| scene.rig.verdict_at(index, TEAMS[0], image).await;
+        let is_wrong = verdict(allowed).await == Some(false) || verdict("other").await == Some(true);
+        // A write that got no answer may have landed since.
+        if is_wrong && scene.admin.get(&policy_path()).await.body["spec"] == policy["spec"] {
+            scene.while_cut.lock().push(format!("replica {index} answered without a policy that was Ready"));
+        }
+    }
+}
