@@ -57,7 +57,7 @@ pub fn pod(name: &str) -> Value {
 pub fn allowing(image: &str) -> Value {
     json!({
         "apiVersion": "stallage.dev/v1alpha1", "kind": "AccountPolicy", "metadata": { "name": "images" },
-        "spec": { "enforce": { "images": { "allowed": ["registry.example.com/*", format!("*/{image}")] } } },
+        "spec": { "enforce": { "images": { "allowed": ["registry.example.com/*", format!("docker.io/library/{image}")] } } },
     })
 }
 

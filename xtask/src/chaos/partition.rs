@@ -66,7 +66,7 @@ async fn compare(scene: &Scene) {
     {
         return;
     }
-    let allowed = text(&policy["spec"]["enforce"]["images"]["allowed"][1]).trim_start_matches("*/");
+    let allowed = text(&policy["spec"]["enforce"]["images"]["allowed"][1]);
     for index in 0..REPLICAS {
         let verdict = async |image| scene.rig.verdict_at(index, TEAMS[0], image).await;
         let is_wrong = verdict(allowed).await == Some(false) || verdict("other").await == Some(true);
