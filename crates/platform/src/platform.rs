@@ -147,7 +147,10 @@ impl Platform {
         *self.controllers.0.lock() = controllers.into_iter().map(Arc::new).collect();
         let leading = Gauge::default();
         self.metrics.lock().register("leader", "1 while this replica runs the controllers", leading.clone());
-        leader::campaign(self.leases.clone(), self.controllers.clone(), leading, shutdown).await;
+        // A leader that lacks one watch can still renew its Lease, and would never act on what it cannot see.
+        let campaign =
+            |until| leader::campaign(self.leases.clone(), self.controllers.clone(), leading.clone(), until);
+        self.replicas.while_ready(shutdown, campaign).await;
     }
 
     /// Calls `listener` with each namespace of an Account, when a change of that Account `matters`.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::future::join3;
+use futures::future::{join, join3};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde_json::json;
@@ -50,6 +50,27 @@ impl Replicas {
         // If this fails, a peer removes it.
         let (cluster, path) = (&self.leases.cluster, self.leases.path(&self.name));
         cluster.delete(&path, &json!({})).within(PATIENCE).run().await.ok();
+    }
+
+    /// Runs `work` whenever this replica is ready, until `shutdown`. It must end when its token is cancelled.
+    pub(crate) async fn while_ready<F: Future<Output = ()>>(
+        &self,
+        shutdown: CancellationToken,
+        work: impl Fn(CancellationToken) -> F,
+    ) {
+        while shutdown.run_until_cancelled(self.await_readiness(true)).await.is_some() {
+            let over = shutdown.child_token();
+            let interrupt = async {
+                over.run_until_cancelled(self.await_readiness(false)).await;
+                over.cancel();
+            };
+            join(work(over.clone()), interrupt).await;
+        }
+    }
+
+    async fn await_readiness(&self, is_ready: bool) {
+        // The sender lives as long as `self`, so this cannot fail.
+        self.unready.subscribe().wait_for(|unready| unready.is_none() == is_ready).await.ok();
     }
 
     async fn keep(&self) {

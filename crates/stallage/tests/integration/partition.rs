@@ -46,14 +46,15 @@ async fn ready_is_true_of_every_replica_that_answers(rig: &Rig) {
     admin.post(QUOTAS, &quota).await.ok();
     admin.wait_until_ready(&format!("{QUOTAS}/{TEAM}")).await;
 
-    let followers = || (0..REPLICAS).filter(|index| *index != leader);
+    // The leader comes first, since it must also hand over.
+    let (victims, sound) = (|| (0..3).map(|count| (leader + count) % REPLICAS), (leader + 3) % REPLICAS);
     let cuts = [
-        (Cut::Everything, "cannot renew its Lease"),
         (Cut::Watch("accountpolicies"), "cannot watch accountpolicies"),
+        (Cut::Everything, "cannot renew its Lease"),
         (Cut::Renewals, "cannot renew its Lease"),
     ];
     let mut watches = Vec::new();
-    for (index, (cut, _)) in followers().zip(cuts) {
+    for (index, (cut, _)) in victims().zip(cuts) {
         assert_eq!(rig.verdict_at(index, TEAM, "banned").await, Some(true));
         watches.push(rig.proxied_to(index, TEAM).watch(&format!("{SPACES}?watch=true")).await);
         rig.link(index).cut(cut);
@@ -72,7 +73,7 @@ async fn ready_is_true_of_every_replica_that_answers(rig: &Rig) {
         );
     }
 
-    for (index, (cut, reason)) in followers().zip(cuts) {
+    for (index, (cut, reason)) in victims().zip(cuts) {
         let said = await_readiness(rig, index, 503).await;
         assert!(said.contains(reason), "{cut:?}: {said}");
         assert_eq!(rig.replica(index).probe("/healthz").0, 200);
@@ -84,10 +85,10 @@ async fn ready_is_true_of_every_replica_that_answers(rig: &Rig) {
     for count in 0..2 * REPLICAS {
         admin.post(&format!("{NAMESPACES}/{TEAM}/pods"), &pod(&format!("pod-{count}"))).await.ok();
     }
-    assert_eq!(readiness(rig, leader).0, 200);
+    assert_eq!((readiness(rig, sound).0, rig.leader().await), (200, sound));
 
-    followers().for_each(|index| rig.link(index).heal());
-    for index in followers() {
+    victims().for_each(|index| rig.link(index).heal());
+    for index in victims() {
         eventually("the replica is back", async || {
             assert_ne!(
                 rig.verdict_at(index, TEAM, "banned").await,
