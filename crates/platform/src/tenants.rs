@@ -1,5 +1,6 @@
 //! Which Account a request counts against.
 
+use stallage_api::json::{MAX_PARSED_MIB, parsed_size};
 use stallage_serving::{Caller, Tenants};
 
 use crate::{Platform, Principal};
@@ -14,5 +15,12 @@ impl Tenants for Platform {
             Some(namespace) => self.account_of_namespace(namespace),
             None => self.accounts.find(&principal.to_string()).first().map(|account| account.name.clone()),
         })
+    }
+
+    fn stored_size(&self, name: &str) -> usize {
+        let namespace =
+            self.namespaces.read(name).map(|it| it.map_or(0, |it| parsed_size(&it.to_json().to_string())));
+        let account = self.accounts.read(name).map(|it| it.map_or(0, |it| parsed_size(it.json.get())));
+        namespace.unwrap_or(MAX_PARSED_MIB << 20).max(account.unwrap_or(MAX_PARSED_MIB << 20))
     }
 }

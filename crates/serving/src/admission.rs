@@ -1,29 +1,23 @@
 //! AdmissionReview v1.
 
+mod exchange;
+mod head;
+
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
-use std::time::Instant;
 
 use async_trait::async_trait;
-use axum::body::Body;
-use axum::response::Response;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use http::StatusCode;
 use json_patch::PatchOperation;
 use k8s_openapi::api::authentication::v1::UserInfo;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 use stallage_api::config::GroupResource;
-use stallage_api::{Validate, schema};
+use stallage_api::{Validate, json, schema};
 
-use crate::metrics::{Handler, Metrics};
-use crate::{Caller, Refusal, body};
-
-/// An update of the largest object, escaped, carries 12 MB.
-const MAX_REVIEW_MIB: usize = 16;
+pub(crate) use self::exchange::Exchange;
+use crate::{Caller, Refusal};
 
 /// A path that answers reviews.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +32,13 @@ pub const VALIDATE: Endpoint = Endpoint { name: "validate", side_effects: false 
 
 /// Where reviews that may change the object are answered.
 pub const MUTATE: Endpoint = Endpoint { name: "mutate", side_effects: false };
+
+/// Where reviews are passed on to tenants' servers. They wait long, so they have memory of their own. A forged
+/// one would reach a tenant's server as if from kube-apiserver, which is an effect.
+pub const RELAY: Endpoint = Endpoint { name: "relay", side_effects: true };
+
+/// Where Pod Security's refusals are explained. Its webhook fails open, and so does a review that finds no room.
+pub const EXPLAIN: Endpoint = Endpoint { name: "unsafe-pods", side_effects: false };
 
 /// Judges requests. Several can share an endpoint, so each lets pass what is not its concern.
 #[async_trait]
@@ -128,64 +129,8 @@ impl Review<'_> {
         &self,
         object: Option<&RawValue>,
     ) -> Option<K> {
-        serde_json::from_str(object.filter(|_| self.concerns::<K>())?.get()).ok()
+        json::parse(object.filter(|_| self.concerns::<K>())?.get()).ok()
     }
-}
-
-pub(crate) async fn handle(
-    endpoint: Endpoint,
-    route: &[&str],
-    reviewers: Vec<&dyn Reviewer>,
-    body: Body,
-    metrics: &Metrics,
-) -> Result<Response, Refusal> {
-    #[derive(Deserialize)]
-    struct Envelope<'a> {
-        #[serde(borrow)]
-        request: &'a RawValue,
-    }
-
-    let started = Instant::now();
-    let bytes = body::read(body, MAX_REVIEW_MIB).await?;
-    let review = serde_json::from_slice(&bytes).and_then(|Envelope { request }| {
-        Ok(Review { route, text: request.get(), ..serde_json::from_str(request.get())? })
-    });
-    let review = review
-        .map_err(|error| Refusal::bad_request(format!("the body is not an AdmissionReview v1: {error}")))?;
-
-    let mut all = Admitted::default();
-    let mut refusal = None;
-    for reviewer in reviewers {
-        match reviewer.review(&review).await {
-            Ok(Admitted { warnings, patch, audit }) => {
-                all.warnings.extend(warnings);
-                all.patch.extend(patch);
-                all.audit.extend(audit);
-            }
-            Err(refused) => {
-                refusal = Some(refused);
-                break;
-            }
-        }
-    }
-    let code = refusal.as_ref().map_or(200, Refusal::code);
-    metrics.record(Handler { handler: endpoint.name, verb: "review" }, code, started);
-    let (resource, namespace, name) = (&review.resource.resource, &review.namespace, &review.name);
-    tracing::debug!(endpoint = endpoint.name, resource, namespace, name, code, "reviewed");
-
-    let mut response = json!({ "uid": review.uid, "allowed": refusal.is_none(), "warnings": all.warnings });
-    if !all.audit.is_empty() {
-        response["auditAnnotations"] = json!(all.audit);
-    }
-    if let Some(refusal) = refusal {
-        response["status"] = refusal.to_json();
-    } else if !all.patch.is_empty() {
-        response["patchType"] = "JSONPatch".into();
-        response["patch"] = BASE64_STANDARD.encode(json!(all.patch).to_string()).into();
-    }
-    let envelope =
-        json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response });
-    Ok(body::json(StatusCode::OK, &envelope))
 }
 
 /// Refuses objects of kind `K` that break its [`Validate`] rules.
@@ -203,14 +148,14 @@ impl<K: kube::Resource<DynamicType = ()> + Validate + DeserializeOwned> Reviewer
         let Some(new) = review.object.filter(|_| review.concerns::<K>()) else {
             return Ok(Admitted::default());
         };
-        let parse = |raw: &RawValue| {
-            serde_json::from_str::<Value>(raw.get())
-                .map_err(|error| Refusal::bad_request(format!("cannot read the object: {error}")))
+        let decode = |raw: &RawValue, which: &str| match json::parse::<Value>(raw.get()) {
+            Ok(object) => Ok(schema::decode::<K>(&object)),
+            Err(error) => Err(Refusal::unparsed(which, &error)),
         };
-        let (new, old) = (parse(new)?, review.old_object.map(parse).transpose()?);
-        let errors = match schema::decode::<K>(&new) {
+        let errors = match decode(new, "the object")? {
             Ok(new) => {
-                let old = old.and_then(|old| schema::decode::<K>(&old).ok());
+                let old = review.old_object.map(|old| decode(old, "the stored object")).transpose()?;
+                let old = old.and_then(Result::ok);
                 [new.validate(), old.map(|old| new.validate_change(&old)).unwrap_or_default()].concat()
             }
             Err(error) => vec![error],

@@ -6,44 +6,107 @@ use axum::body::{Body, HttpBody};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http::{StatusCode, header};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Limited};
 use kube::core::response::reason;
 use serde_json::Value;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use crate::Refusal;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// How much of a body is read before its request has any memory. It is enough to tell whose a review is.
+const HEAD_BYTES: usize = 8 << 10;
+/// How long a refusal waits for the rest of the body.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Reads a whole body of at most `limit_mib` MiB. One that announces more is refused unread.
-pub(crate) async fn read(mut body: Body, limit_mib: usize) -> Result<Bytes, Refusal> {
-    let limit = limit_mib << 20;
-    if body.size_hint().lower() <= limit as u64 {
-        match timeout(READ_TIMEOUT, Limited::new(&mut body, limit).collect()).await {
-            Ok(Ok(collected)) => return Ok(collected.to_bytes()),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {}
-            Ok(Err(error)) => {
-                return Err(Refusal::bad_request(format!("the request body broke off: {error}")));
-            }
-            Err(_) => {
-                return Err(Refusal::new(
-                    408,
-                    reason::TIMEOUT,
-                    "the request body took more than 30 s to arrive",
-                ));
-            }
+/// A body of at most `limit_mib` MiB, of which the beginning has been read.
+pub(crate) struct Incoming {
+    arrived: Vec<u8>,
+    /// `None` once it has ended.
+    rest: Option<Body>,
+    announced: Option<usize>,
+    limit_mib: usize,
+}
+
+impl Incoming {
+    /// A body that announces more than the limit is refused unread.
+    pub(crate) async fn begin(body: Body, limit_mib: usize) -> Result<Self, Refusal> {
+        let announced = body.size_hint().exact().map(|size| size.try_into().unwrap_or(usize::MAX));
+        let mut incoming = Self { arrived: Vec::new(), rest: Some(body), announced, limit_mib };
+        if incoming.size() > limit_mib << 20 {
+            return Err(incoming.too_large());
+        }
+        incoming.read_past(HEAD_BYTES).await?;
+        Ok(incoming)
+    }
+
+    pub(crate) fn arrived(&self) -> &[u8] {
+        &self.arrived
+    }
+
+    /// The most that the whole body can take.
+    pub(crate) fn size(&self) -> usize {
+        match self.rest {
+            Some(_) => self.announced.unwrap_or(self.limit_mib << 20),
+            None => self.arrived.len(),
         }
     }
-    drain(body, limit_mib);
-    let message =
-        format!("the request body is larger than the limit of {limit_mib} MiB: send a smaller object");
-    Err(Refusal::new(413, reason::REQUEST_ENTITY_TOO_LARGE, message))
+
+    /// Reads the rest, and returns the whole.
+    pub(crate) async fn finish(&mut self) -> Result<Bytes, Refusal> {
+        self.arrived.reserve_exact(self.announced.unwrap_or(0).saturating_sub(self.arrived.len()));
+        self.read_past(usize::MAX).await?;
+        self.arrived.shrink_to_fit();
+        Ok(std::mem::take(&mut self.arrived).into())
+    }
+
+    /// Lets the sender finish, so that it gets the refusal.
+    pub(crate) async fn discard(self) {
+        let Self { arrived, rest, limit_mib, .. } = self;
+        drop(arrived);
+        if let Some(rest) = rest {
+            timeout(DRAIN_PATIENCE, drain(rest, limit_mib)).await.ok();
+        }
+    }
+
+    async fn read_past(&mut self, bytes: usize) -> Result<(), Refusal> {
+        let read = async {
+            while self.arrived.len() <= bytes
+                && let Some(rest) = &mut self.rest
+            {
+                let broken = |error| Refusal::bad_request(format!("the request body broke off: {error}"));
+                match rest.frame().await.transpose().map_err(broken)? {
+                    Some(frame) => self.arrived.extend_from_slice(&frame.into_data().unwrap_or_default()),
+                    None => self.rest = None,
+                }
+                if self.arrived.len() > self.limit_mib << 20 {
+                    return Err(self.too_large());
+                }
+            }
+            Ok(())
+        };
+        let late = || Refusal::new(408, reason::TIMEOUT, "the request body took more than 30 s to arrive");
+        timeout(READ_TIMEOUT, read).await.map_err(|_| late())?
+    }
+
+    fn too_large(&mut self) -> Refusal {
+        let limit_mib = self.limit_mib;
+        if let Some(rest) = self.rest.take() {
+            drain(rest, limit_mib);
+        }
+        Refusal::too_large(format!(
+            "the request body is larger than the limit of {limit_mib} MiB: send a smaller object"
+        ))
+    }
 }
 
 /// Closing on a client that is still sending resets the connection, and a refusal is lost with it.
-pub(crate) fn drain(body: Body, limit_mib: usize) {
+pub(crate) fn drain(body: Body, limit_mib: usize) -> JoinHandle<()> {
     let mut rest = Limited::new(body, 4 * (limit_mib << 20));
-    tokio::spawn(timeout(READ_TIMEOUT, async move { while let Some(Ok(_)) = rest.frame().await {} }));
+    tokio::spawn(async move {
+        timeout(READ_TIMEOUT, async { while let Some(Ok(_)) = rest.frame().await {} }).await.ok();
+    })
 }
 
 pub(crate) fn json(code: StatusCode, value: &Value) -> Response {

@@ -23,6 +23,13 @@ pub struct Caller {
     pub extra: BTreeMap<String, Vec<String>>,
 }
 
+impl Caller {
+    /// Whether `user` is one of Kubernetes' controllers, which have a few workers for all teams.
+    pub fn is_shared_controller(user: &str) -> bool {
+        user.starts_with("system:serviceaccount:kube-system:") || user.starts_with("system:kube-")
+    }
+}
+
 /// Who sent a request.
 pub(crate) enum Sender {
     Stranger,

@@ -6,7 +6,7 @@
 //!   tables, selectors, paging, watches, patches and field validation. The audit trail is a [`rest::Journal`].
 //! - [`admission`]: AdmissionReview. A capability supplies an [`admission::Reviewer`].
 //!
-//! Both are served on one TLS port by [`serve`].
+//! Both are served on one TLS port by [`serve`], and each request within the share of its Account.
 
 pub mod admission;
 pub mod keepalive;
@@ -16,16 +16,19 @@ mod body;
 mod connection;
 mod front_proxy;
 mod listener;
+mod message;
 mod metrics;
 mod readiness;
 mod refusal;
 mod router;
+mod share;
 
 pub use front_proxy::{Caller, FrontProxy, FrontProxyError};
 pub use listener::{Port, serve};
 pub use readiness::{Readiness, Unready};
 pub use refusal::Refusal;
-pub use router::{Routes, Tenants, reviews_path};
+pub use router::{Routes, reviews_path};
+pub use share::Tenants;
 
 /// The cryptography behind every TLS connection.
 #[expect(

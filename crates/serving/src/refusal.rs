@@ -11,7 +11,8 @@ use stallage_api::FieldError;
 use stallage_api::config::GroupResource;
 
 use crate::body;
-use crate::rest::Resource;
+use crate::message::{self, LONG, MAX_ITEMS, SHORT};
+use crate::rest::{MAX_DEPTH, Resource};
 
 /// A failed request: a `Status` whose message names the cause and the fix.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +25,30 @@ impl Refusal {
 
     pub fn bad_request(message: impl fmt::Display) -> Self {
         Self::new(400, reason::BAD_REQUEST, message)
+    }
+
+    pub(crate) fn too_large(message: impl fmt::Display) -> Self {
+        Self::new(413, reason::REQUEST_ENTITY_TOO_LARGE, message)
+    }
+
+    /// Why `subject`, such as "the body", was not parsed as JSON.
+    pub(crate) fn unparsed(subject: &str, error: &stallage_api::json::Error) -> Self {
+        match error {
+            stallage_api::json::Error::TooLarge { .. } => {
+                Self::too_large(format!("cannot read {subject}: {error}"))
+            }
+            // The parser's error has no kind for this.
+            _ if error.to_string().starts_with("recursion limit exceeded") => Self::too_deep(subject),
+            stallage_api::json::Error::Invalid(error) => {
+                Self::bad_request(format!("{subject} is not valid JSON: {error}"))
+            }
+        }
+    }
+
+    pub(crate) fn too_deep(subject: &str) -> Self {
+        Self::bad_request(format!(
+            "{subject} nests maps and lists deeper than the limit of {MAX_DEPTH} levels: flatten it"
+        ))
     }
 
     pub fn forbidden(resource: &GroupResource, name: &str, why: impl fmt::Display) -> Self {
@@ -68,7 +93,9 @@ impl Refusal {
 
     pub fn invalid(group: &str, kind: &str, name: &str, errors: &[FieldError]) -> Self {
         let subject = GroupResource { group: group.into(), resource: kind.into() };
-        let listed = errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
+        let (errors, more) = errors.split_at(errors.len().min(MAX_ITEMS));
+        let more = (!more.is_empty()).then(|| format!("and {} more", more.len()));
+        let listed = errors.iter().map(ToString::to_string).chain(more).collect::<Vec<_>>().join("; ");
         let mut refusal = Self::new(422, reason::INVALID, format!("{subject} {name:?} is invalid: {listed}"))
             .about(&subject, name);
         refusal.details().causes.extend(errors.iter().map(|error| StatusCause {
@@ -124,8 +151,26 @@ impl Refusal {
             && self.0.details.as_ref().is_none_or(|details| details.causes.is_empty())
     }
 
-    pub(crate) fn to_json(&self) -> Value {
-        let mut status = json!(self.0);
+    /// Takes away the advice to retry, by which a client would sleep and send the request again, up to ten times.
+    pub fn without_retry(mut self) -> Self {
+        self.0.details.iter_mut().for_each(|details| details.retry_after_seconds = 0);
+        self
+    }
+
+    /// The one form in which a refusal leaves Stallage, with every text in it printable and bounded.
+    pub(crate) fn into_json(self) -> Value {
+        let mut status = self.0;
+        // kube-apiserver lists the conflicts of a server-side apply one to a line.
+        let shown = if status.reason == reason::CONFLICT { message::shown_in_lines } else { message::shown };
+        status.message = shown(&status.message, LONG);
+        let mut texts = vec![&mut status.reason];
+        if let Some(StatusDetails { name, group, kind, uid, causes, .. }) = &mut status.details {
+            causes.truncate(MAX_ITEMS);
+            texts.extend([name, group, kind, uid]);
+            texts.extend(causes.iter_mut().flat_map(|it| [&mut it.reason, &mut it.message, &mut it.field]));
+        }
+        texts.into_iter().for_each(|text| *text = message::shown(text, SHORT));
+        let mut status = json!(status);
         status["kind"] = "Status".into();
         status["apiVersion"] = "v1".into();
         status["metadata"] = json!({});
@@ -167,8 +212,9 @@ impl std::error::Error for Refusal {}
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let code = StatusCode::from_u16(self.code()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = body::json(code, &self.to_json());
-        if let Some(seconds @ 1..) = self.0.details.map(|details| details.retry_after_seconds) {
+        let retry = self.0.details.as_ref().map(|details| details.retry_after_seconds);
+        let mut response = body::json(code, &self.into_json());
+        if let Some(seconds @ 1..) = retry {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(seconds));
         }
         response

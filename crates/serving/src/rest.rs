@@ -17,10 +17,12 @@ mod view;
 mod write;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::request::Parts;
 use http::{Method, Request, StatusCode};
 use kube::core::response::reason;
 use percent_encoding::percent_decode_str;
@@ -28,6 +30,7 @@ use prometheus_client::registry::Registry;
 use stallage_api::Syntax;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::decode::MAX_DEPTH;
 pub use self::journal::{Batch, Creation, Journal, JournalPage, JournalQuery};
 use self::params::Params;
 pub use self::patch::Patch;
@@ -38,9 +41,21 @@ pub use self::view::{
     Access, Column, ListQuery, Page, Resource, View, WatchEvent, WatchQuery, WatchStart, WatchStream,
     WriteOptions, Written,
 };
+use crate::body::Incoming;
 use crate::metrics::{Handler, Metrics};
+use crate::share::{Demand, Kind, Share, Shares};
 use crate::{Caller, Refusal, body};
 
+/// The limit of kube-apiserver itself.
+const MAX_BODY_MIB: usize = 3;
+/// How long a small request waits for its Account's share. Hundreds of Space creates at once take some seconds.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// How often a view holds what it was sent, and the stored object, while it waits for kube-apiserver.
+const PARSED_COPIES: usize = 4;
+/// What a page of a journal is taken to weigh.
+const JOURNAL_PAGE_BYTES: usize = 3 << 19;
+
+#[derive(Clone)]
 pub(crate) struct Api {
     views: Vec<Arc<dyn View>>,
     pub(crate) journal: Option<Arc<dyn Journal>>,
@@ -49,13 +64,36 @@ pub(crate) struct Api {
 }
 
 /// One request to one view.
-struct Call<'a> {
-    view: &'a Arc<dyn View>,
-    journal: Option<&'a Arc<dyn Journal>>,
+struct Call {
+    view: Arc<dyn View>,
+    journal: Option<Arc<dyn Journal>>,
     caller: Caller,
+    request: Parts,
     params: Params,
     form: Form,
+    share: Arc<Share>,
 }
+
+impl Call {
+    fn query_length(&self) -> usize {
+        query_length(&self.request)
+    }
+
+    /// `verb` is one that [`verb_of`] gave for `name`.
+    async fn answer(self, verb: &str, name: Option<String>, bytes: Bytes, watchers: Watchers) -> Outcome {
+        match (verb, name.as_deref()) {
+            ("watch", name) => self.watch(name, &watchers).await,
+            ("create", _) => self.create(bytes).await,
+            ("update", Some(name)) => self.replace(name, bytes).await,
+            ("patch", Some(name)) => self.patch(name, bytes).await,
+            ("delete", Some(name)) => self.delete(name, bytes).await,
+            (_, Some(name)) => self.get(name).await,
+            (_, None) => self.list().await,
+        }
+    }
+}
+
+type Outcome = Result<Response, Refusal>;
 
 impl Api {
     pub(crate) fn new(
@@ -72,68 +110,76 @@ impl Api {
         caller: Caller,
         path: &[&str],
         request: Request<Body>,
-    ) -> Result<Response, Refusal> {
+        shares: &Shares,
+    ) -> Outcome {
+        let share = shares.of_caller(&caller);
         if let (Some(journal), ["apis", group, version, rest @ ..]) = (&self.journal, path)
             && (*group, *version) == (journal.resource().group, journal.resource().version)
             && !rest.is_empty()
         {
-            return self.handle_journal(&**journal, &caller, rest, request).await;
+            return self.handle_journal(journal.clone(), caller, rest, request, &share).await;
         }
+        let (request, body) = request.into_parts();
+        let query = query_length(&request);
         let (group, version, plural, name) = match *path {
             ["apis", group, version, plural] => (group, version, plural, None),
             ["apis", group, version, plural, name] => (group, version, plural, Some(name)),
-            _ => return self.describe(path, &request).ok_or_else(no_such_path),
+            _ => {
+                let api = self.clone();
+                let describe = |_| async move { api.describe(&request).ok_or_else(no_such_path) };
+                return serve_in(&share, body, query, |_| Ok(0), describe).await;
+            }
         };
         let serves = |resource: &Resource| {
             (resource.group, resource.version, resource.plural) == (group, version, plural)
         };
         let view = self.views.iter().find(|view| serves(view.resource())).ok_or_else(no_such_path)?;
         let name = name.map(parse_name).transpose()?;
-        let params = Params::parse(request.uri().query().unwrap_or_default());
-        let form = Form::negotiate(request.headers(), &params)?;
-        let call = Call { view, journal: self.journal.as_ref(), caller, params, form };
+        let params = Params::parse(request.uri.query().unwrap_or_default());
+        let form = Form::negotiate(&request.headers, &params)?;
+        let verb = verb_of(&request.method, name.is_some(), params.flag("watch"))?;
 
-        let started = Instant::now();
-        let (verb, outcome) = match (request.method().clone(), name.as_deref()) {
-            (Method::GET, name) if call.params.flag("watch") => {
-                ("watch", call.watch(name, &self.watchers).await)
-            }
-            (Method::GET, None) => ("list", call.list().await),
-            (Method::GET, Some(name)) => ("get", call.get(name).await),
-            (Method::POST, None) => ("create", call.create(request).await),
-            (Method::PUT, Some(name)) => ("update", call.replace(name, request).await),
-            (Method::PATCH, Some(name)) => ("patch", call.patch(name, request).await),
-            (Method::DELETE, Some(name)) => ("delete", call.delete(name, request).await),
-            _ => {
-                let message = "the server does not allow this method on the requested resource";
-                return Err(Refusal::new(405, reason::METHOD_NOT_ALLOWED, message));
-            }
+        let (tenants, stored) = (shares.tenants.clone(), name.clone().filter(|_| verb != "watch"));
+        let media_type = write::media_type(&request.headers).to_owned();
+        let weigh = move |bytes: &[u8]| {
+            let stored = stored.map_or(0, |name| tenants.stored_size(&name));
+            Ok(PARSED_COPIES * (write::weigh(&media_type, bytes)? + stored))
         };
-        let response = outcome.unwrap_or_else(IntoResponse::into_response);
+        let (started, user, journal) = (Instant::now(), caller.name.clone(), self.journal.clone());
+        let call = Call { view: view.clone(), journal, caller, request, params, form, share: share.clone() };
+        let answer = |bytes| call.answer(verb, name.clone(), bytes, self.watchers.clone());
+        let response = serve_in(&share, body, query, weigh, answer).await.into_response();
         let code = response.status().as_u16();
         self.metrics.record(Handler { handler: view.resource().plural, verb }, code, started);
-        tracing::debug!(user = call.caller.name, verb, resource = plural, name, code, "served");
+        tracing::debug!(user, verb, resource = plural, name, code, "served");
         Ok(response)
     }
 
     async fn handle_journal(
         &self,
-        journal: &dyn Journal,
-        caller: &Caller,
+        journal: Arc<dyn Journal>,
+        caller: Caller,
         path: &[&str],
         request: Request<Body>,
-    ) -> Result<Response, Refusal> {
+        share: &Share,
+    ) -> Outcome {
         let (served, started) = (journal.resource().plural, Instant::now());
-        let (verb, target) = match *path {
+        let (verb, namespace, name) = match *path {
             ["imports"] => return self.receive(request, true).await,
-            [plural] if plural == served => ("list", (None, None)),
-            ["namespaces", namespace, plural] if plural == served => ("list", (Some(namespace), None)),
+            [plural] if plural == served => ("list", None, None),
+            ["namespaces", namespace, plural] if plural == served => ("list", Some(namespace), None),
             ["namespaces", namespace, plural, name] if plural == served => {
-                ("get", (Some(namespace), Some(name)))
+                ("get", Some(namespace), Some(name))
             }
             _ => return Err(no_such_path()),
         };
-        let response = journal::read(journal, caller, target, request).await.into_response();
+        let (namespace, name) = (namespace.map(str::to_owned), name.map(str::to_owned));
+        let (request, body) = request.into_parts();
+        let query = query_length(&request);
+        let read = |_| async move {
+            journal::read(&*journal, &caller, (namespace.as_deref(), name.as_deref()), &request).await
+        };
+        let response = serve_in(share, body, query, |_| Ok(JOURNAL_PAGE_BYTES), read).await.into_response();
         self.metrics.record(Handler { handler: served, verb }, response.status().as_u16(), started);
         Ok(response)
     }
@@ -153,7 +199,8 @@ impl Api {
     }
 
     /// Answers the paths that describe the API.
-    fn describe(&self, path: &[&str], request: &Request<Body>) -> Option<Response> {
+    fn describe(&self, request: &Parts) -> Option<Response> {
+        let path: Vec<&str> = request.uri.path().split('/').filter(|segment| !segment.is_empty()).collect();
         let views = self.views.iter().map(|view| view.resource());
         let all: Vec<&Resource> =
             views.chain(self.journal.iter().map(|journal| journal.resource())).collect();
@@ -162,9 +209,9 @@ impl Api {
                 |r: &&Resource| r.group == group && version.is_none_or(|version| r.version == version);
             Some(all.iter().copied().filter(wanted).collect::<Vec<_>>()).filter(|found| !found.is_empty())
         };
-        let document = match *path {
-            _ if request.method() != Method::GET => return None,
-            ["apis"] => return Some(discovery::root(&all, request.headers())),
+        let document = match *path.as_slice() {
+            _ if request.method != Method::GET => return None,
+            ["apis"] => return Some(discovery::root(&all, &request.headers)),
             ["apis", group] => discovery::group(&within(group, None)?),
             ["apis", group, version] => discovery::resources(&within(group, Some(version))?),
             ["openapi", "v2"] => openapi::v2(&all),
@@ -174,6 +221,41 @@ impl Api {
         };
         Some(body::json(StatusCode::OK, &document))
     }
+}
+
+/// Reads `body`, and runs `work` on it within `share`.
+async fn serve_in<F: Future<Output = Outcome> + Send + 'static>(
+    share: &Share,
+    body: Body,
+    query: usize,
+    weigh: impl FnOnce(&[u8]) -> Result<usize, Refusal> + Send + 'static,
+    work: impl FnOnce(Bytes) -> F,
+) -> Outcome {
+    let mut body = Incoming::begin(body, MAX_BODY_MIB).await?;
+    let demand = Demand { kind: Kind::View, body: &mut body, query, patience: PATIENCE };
+    let outcome = share.serve(demand, weigh, work).await;
+    body.discard().await;
+    outcome
+}
+
+fn query_length(request: &Parts) -> usize {
+    request.uri.query().map_or(0, str::len)
+}
+
+fn verb_of(method: &Method, named: bool, watch: bool) -> Result<&'static str, Refusal> {
+    Ok(match (method.clone(), named) {
+        (Method::GET, _) if watch => "watch",
+        (Method::GET, false) => "list",
+        (Method::GET, true) => "get",
+        (Method::POST, false) => "create",
+        (Method::PUT, true) => "update",
+        (Method::PATCH, true) => "patch",
+        (Method::DELETE, true) => "delete",
+        _ => {
+            let message = "the server does not allow this method on the requested resource";
+            return Err(Refusal::new(405, reason::METHOD_NOT_ALLOWED, message));
+        }
+    })
 }
 
 fn no_such_path() -> Refusal {

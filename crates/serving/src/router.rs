@@ -1,6 +1,7 @@
 //! Which path leads where, and who may take it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
@@ -10,11 +11,12 @@ use prometheus_client::registry::Registry;
 use stallage_api::tenancy::{GROUP, VERSION};
 use tokio_util::sync::CancellationToken;
 
-use crate::admission::{self, Endpoint, Reviewer};
+use crate::admission::{Endpoint, Exchange, Reviewer};
 use crate::front_proxy::Sender;
 use crate::metrics::Metrics;
 use crate::rest::{Api, Journal, View};
-use crate::{Caller, Refusal};
+use crate::share::Shares;
+use crate::{Refusal, Tenants};
 
 /// The identity with which kube-apiserver calls itself.
 const API_SERVER: &str = "system:apiserver";
@@ -24,20 +26,13 @@ pub fn reviews_path() -> String {
     format!("/apis/{GROUP}/{VERSION}/reviews")
 }
 
-/// Knows which Account a request counts against.
-pub trait Tenants: Send + Sync {
-    fn account_of_namespace(&self, namespace: &str) -> Option<String>;
-
-    fn account_of_caller(&self, caller: &Caller) -> Option<String>;
-}
-
 /// Everything that the TLS port serves.
 pub struct Routes {
     api: Api,
     reviewers: Vec<(Endpoint, Arc<dyn Reviewer>)>,
     is_direct: Box<dyn Fn(Endpoint) -> bool + Send + Sync>,
     metrics: Metrics,
-    pub tenants: Arc<dyn Tenants>,
+    shares: Shares,
     pub(crate) shutdown: CancellationToken,
 }
 
@@ -52,7 +47,8 @@ impl Routes {
     ) -> Self {
         let metrics = Metrics::register(registry);
         let api = Api::new(views, metrics.clone(), shutdown.clone(), registry);
-        Self { api, reviewers, is_direct: Box::new(|_| false), metrics, tenants, shutdown }
+        let shares = Shares::new(tenants, registry);
+        Self { api, reviewers, is_direct: Box::new(|_| false), metrics, shares, shutdown }
     }
 
     /// Also answers anyone at `/NAME`, for as long as `is_direct` holds for the endpoint of that name.
@@ -113,13 +109,21 @@ impl Routes {
                 }
                 (endpoint, route)
             }
-            (segments, Sender::Proxied(caller)) => return self.api.handle(caller, segments, request).await,
+            (segments, Sender::Proxied(caller)) => {
+                return self.api.handle(caller, segments, request, &self.shares).await;
+            }
         };
         if request.method() != Method::POST {
             return Err(Refusal::new(405, reason::METHOD_NOT_ALLOWED, "send an AdmissionReview with POST"));
         }
-        let reviewers =
-            self.reviewers.iter().filter(|(at, _)| *at == endpoint).map(|(_, reviewer)| &**reviewer);
-        admission::handle(endpoint, route, reviewers.collect(), request.into_body(), &self.metrics).await
+        let reviewers = self.reviewers.iter().filter(|(at, _)| *at == endpoint);
+        let exchange = Exchange {
+            endpoint,
+            route: route.iter().map(ToString::to_string).collect(),
+            reviewers: reviewers.map(|(_, reviewer)| reviewer.clone()).collect(),
+            metrics: self.metrics.clone(),
+            started: Instant::now(),
+        };
+        exchange.serve(request, &self.shares).await
     }
 }

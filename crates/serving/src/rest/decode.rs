@@ -1,7 +1,10 @@
 //! From a request's bytes to a well-formed object.
 
 use kube::core::response::reason;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
+use serde_saphyr::budget::BudgetBreach;
+use stallage_api::json;
 use stallage_api::schema::{self, UnknownField};
 
 use super::Resource;
@@ -10,22 +13,124 @@ use crate::Refusal;
 
 /// Errors and warnings name this many unknown fields at most.
 const MAX_REPORTED: usize = 20;
+/// Lists and reviews wrap an object in a few levels more, and those must stay within the 128 that parsers take.
+pub(crate) const MAX_DEPTH: usize = 64;
+/// An error names a field by its path, which is built for every field.
+const MAX_KEY_BYTES: usize = 4096;
+/// A view copies `metadata` several times, and replicas keep it. Kubernetes allows 256 KiB of annotations.
+const MAX_METADATA_MIB: usize = 4;
+/// An Account of 10,000 subjects has 70,000.
+const MAX_YAML_NODES: usize = 80_000;
+const MAX_YAML_TEXT_MIB: usize = 3;
+
+/// What JSON takes once it is parsed, unless that is more than one object may.
+pub(super) fn parsed_size(bytes: &[u8]) -> Result<usize, Refusal> {
+    let text = text(bytes)?;
+    json::check_size(text).map_err(|error| Refusal::unparsed("the body", &error))?;
+    Ok(json::parsed_size(text))
+}
+
+/// At least the bytes that a copy of `value` takes.
+pub(super) fn size_of(value: &Value) -> usize {
+    json::parsed_size(&value.to_string())
+}
+
+pub(super) fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+fn longest_key(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.iter().map(longest_key).max(),
+        Value::Object(fields) => fields.iter().map(|(key, value)| key.len().max(longest_key(value))).max(),
+        _ => None,
+    }
+    .unwrap_or(0)
+}
+
+fn text(bytes: &[u8]) -> Result<&str, Refusal> {
+    str::from_utf8(bytes)
+        .map_err(|error| Refusal::bad_request(format!("the body is not UTF-8 text: {error}")))
+}
 
 /// Parses JSON, nested at most 128 deep.
 pub(super) fn json(bytes: &[u8]) -> Result<Value, Refusal> {
-    serde_json::from_slice(bytes)
-        .map_err(|error| Refusal::bad_request(format!("the body is not valid JSON: {error}")))
+    json::parse(text(bytes)?).map_err(|error| Refusal::unparsed("the body", &error))
 }
 
-/// Parses YAML as Kubernetes does, within the parser's limits on depth and alias expansion.
+/// Parses YAML as Kubernetes does. What aliases repeat counts against the limits each time.
 pub(super) fn yaml(bytes: &[u8]) -> Result<Value, Refusal> {
     // Most clients send JSON under YAML's media type.
-    if let Ok(value) = serde_json::from_slice(bytes) {
-        return Ok(value);
+    if serde_json::from_slice::<IgnoredAny>(bytes).is_ok() {
+        return json(bytes);
     }
-    let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
-    serde_saphyr::from_slice_with_options(bytes, options)
-        .map_err(|error| Refusal::bad_request(format!("the body is not valid YAML: {error}")))
+    let budget = serde_saphyr::budget! {
+        max_depth: MAX_DEPTH,
+        max_nodes: MAX_YAML_NODES,
+        max_aliases: MAX_YAML_NODES,
+        max_anchors: MAX_YAML_NODES,
+        max_merge_keys: MAX_YAML_NODES,
+        max_recorded_anchor_events: 2 * MAX_YAML_NODES,
+        max_total_scalar_bytes: MAX_YAML_TEXT_MIB << 20,
+        max_recorded_anchor_bytes: MAX_YAML_TEXT_MIB << 20,
+        enforce_alias_anchor_ratio: false,
+    };
+    let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false, budget: budget };
+    let value: Value = serde_saphyr::from_slice_with_options(bytes, options).map_err(yaml_refusal)?;
+    json::check_size(&value.to_string()).map_err(|error| Refusal::unparsed("the body", &error))?;
+    Ok(value)
+}
+
+fn yaml_refusal(mut error: serde_saphyr::Error) -> Refusal {
+    use serde_saphyr::Error;
+    while let Error::AliasError { error: cause, .. } = error {
+        error = *cause;
+    }
+    let limit = match &error {
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => {
+            return Refusal::too_deep("the body");
+        }
+        // The scanner looks ahead through brackets, and can reach its own limit first.
+        Error::ExternalMessage { msg, .. } if msg.contains("recursion limit") => {
+            return Refusal::too_deep("the body");
+        }
+        Error::Budget {
+            breach: BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. },
+            ..
+        } => format!("{MAX_YAML_TEXT_MIB} MiB of text"),
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
+            format!("{MAX_YAML_NODES} keys and values")
+        }
+        _ => return Refusal::bad_request(format!("the body is not valid YAML: {error}")),
+    };
+    Refusal::too_large(format!(
+        "with its aliases written out, the body has more than {limit}, which is the limit on YAML: send a smaller object"
+    ))
+}
+
+/// Refuses an object that would be costly to check, to copy or to read again.
+fn check_limits(object: &Value) -> Result<(), Refusal> {
+    if depth(object) > MAX_DEPTH {
+        return Err(Refusal::too_deep("the object"));
+    }
+    if longest_key(object) > MAX_KEY_BYTES {
+        let message =
+            format!("the object has a key longer than the limit of {MAX_KEY_BYTES} bytes: shorten it");
+        return Err(Refusal::too_large(message));
+    }
+    let mib = size_of(&object["metadata"]).div_ceil(1 << 20);
+    if mib > MAX_METADATA_MIB {
+        return Err(Refusal::too_large(format!(
+            "the object's metadata would take {mib} MiB once parsed, and the limit on metadata is \
+             {MAX_METADATA_MIB} MiB: remove labels, annotations or managedFields"
+        )));
+    }
+    Ok(())
 }
 
 pub(super) fn unsupported_media_type(given: &str, accepted: &str) -> Refusal {
@@ -80,6 +185,7 @@ pub(super) fn conform(
     if !object.is_object() {
         return Err(unfit("the body must be an object".into()));
     }
+    check_limits(object)?;
 
     let unknown = schema::prune(&(resource.schema)(), object);
     let reported = || unknown.iter().take(MAX_REPORTED).map(ToString::to_string).collect::<Vec<_>>();
@@ -112,4 +218,30 @@ pub(super) fn conform(
         )));
     }
     Ok(if matches!(validation, FieldValidation::Ignore) { Vec::new() } else { reported() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_limit_is_named_in_the_user_s_words() {
+        let indented: String = (0..1000).flat_map(|level| [" ".repeat(level), "a:\n".into()]).collect();
+        let chain = (1..200).map(|n| format!("a{n}: &a{n} [*a{}]", n - 1)).collect::<Vec<_>>().join("\n");
+        let long_key = json!({ "k".repeat(5000): 0 });
+        for (text, expected) in [
+            ("[".repeat(100_000), "deeper than the limit of 64 levels"),
+            ("- ".repeat(100_000), "deeper than the limit of 64 levels"),
+            (indented, "deeper than the limit of 64 levels"),
+            (format!("a0: &a0 x\n{chain}"), "deeper than the limit of 64 levels"),
+            (format!("{}{}", "[".repeat(100), "]".repeat(100)), "deeper than the limit of 64 levels"),
+            ("- a\n".repeat(80_001), "more than 80000 keys and values"),
+            (format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(40)), "more than 3 MiB of text"),
+            (long_key.to_string(), "a key longer than the limit of 4096 bytes"),
+            ("a: [".into(), "not valid YAML"),
+        ] {
+            let refusal = yaml(text.as_bytes()).and_then(|object| check_limits(&object)).unwrap_err();
+            assert!(refusal.to_string().contains(expected), "{text:.40}: {refusal}");
+        }
+    }
 }

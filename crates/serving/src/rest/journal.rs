@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use axum::body::{Body, HttpBody};
 use axum::response::Response;
 use bytes::Bytes;
-use http::{Method, Request, StatusCode};
+use http::request::Parts;
+use http::{Method, StatusCode};
 use kube::core::response::reason;
 use serde_json::{Value, json};
 
@@ -60,7 +61,7 @@ impl Batch {
     }
 
     pub async fn read(self, limit_mib: usize) -> Result<Bytes, Refusal> {
-        body::read(self.body, limit_mib).await
+        body::Incoming::begin(self.body, limit_mib).await?.finish().await
     }
 
     /// Lets the sender finish, so that it gets the refusal.
@@ -81,15 +82,15 @@ pub(super) async fn read(
     journal: &dyn Journal,
     caller: &Caller,
     (namespace, name): (Option<&str>, Option<&str>),
-    request: Request<Body>,
+    request: &Parts,
 ) -> Result<Response, Refusal> {
-    let (resource, params) = (journal.resource(), Params::parse(request.uri().query().unwrap_or_default()));
-    if request.method() != Method::GET || params.flag("watch") {
+    let (resource, params) = (journal.resource(), Params::parse(request.uri.query().unwrap_or_default()));
+    if request.method != Method::GET || params.flag("watch") {
         let message =
             format!("{} can only be got and listed: try `stallage audit log --follow`", resource.plural);
         return Err(Refusal::new(405, reason::METHOD_NOT_ALLOWED, message));
     }
-    let form = Form::negotiate(request.headers(), &params)?;
+    let form = Form::negotiate(&request.headers, &params)?;
     let namespace = namespace.map(parse_name).transpose()?;
     if let (Some(namespace), Some(name)) = (&namespace, name) {
         let object = journal.get(caller, namespace, &parse_name(name)?).await?;

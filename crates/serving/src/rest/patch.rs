@@ -1,16 +1,19 @@
 //! The three patch types that are computed from the current object.
 
+use std::collections::HashSet;
+
+use json_patch::PatchOperation::{Add, Copy, Move, Replace};
 use kube::core::response::reason;
 use serde_json::{Map, Value};
 
-use super::decode;
+use super::decode::{self, MAX_DEPTH};
 use crate::Refusal;
 
 const MAX_OPERATIONS: usize = 10_000;
-/// Each `copy` can double the object, so what they add is limited too.
-const MAX_COPIED_BYTES: usize = 3 << 20;
-/// A patch can nest an object deeper than any body may be.
-const MAX_DEPTH: usize = 128;
+/// Each `copy` can double the object, so what they add, parsed, is limited too.
+const MAX_COPIED_MIB: usize = 4;
+/// An operation on a list may shift all its items.
+const MAX_SHIFTED_ITEMS: usize = 10_000_000;
 const MAX_MERGED_ITEMS: usize = 1000;
 const MERGED_LISTS: [&str; 2] = ["finalizers", "ownerReferences"];
 
@@ -38,9 +41,10 @@ impl Patch {
                 Ok(Self::Strategic(patch))
             }
             "application/json-patch+json" => {
-                let patch: json_patch::Patch = serde_json::from_slice(bytes).map_err(|error| {
-                    Refusal::bad_request(format!("the body is not a JSON patch: {error}"))
-                })?;
+                let patch: json_patch::Patch =
+                    serde_json::from_value(decode::json(bytes)?).map_err(|error| {
+                        Refusal::bad_request(format!("the body is not a JSON patch: {error}"))
+                    })?;
                 if patch.0.len() > MAX_OPERATIONS {
                     return Err(too_large(&format!("has more than {MAX_OPERATIONS} operations")));
                 }
@@ -54,24 +58,33 @@ impl Patch {
         }
     }
 
+    /// How much more than its own size the patch can add to an object.
+    pub(super) fn growth(&self) -> usize {
+        match self {
+            Self::Json(patch) if patch.0.iter().any(|operation| matches!(operation, Copy(_))) => {
+                MAX_COPIED_MIB << 20
+            }
+            _ => 0,
+        }
+    }
+
     pub fn apply_to(&self, current: &Value) -> Result<Value, Refusal> {
         let mut object = current.clone();
         match self {
             Self::Json(patch) => apply_operations(&mut object, patch)?,
             Self::Merge(patch) => json_patch::merge(&mut object, patch),
-            Self::Strategic(patch) => merge_strategically(&mut object, patch, false),
+            Self::Strategic(patch) => merge_strategically(&mut object, patch, Place::Root),
         }
         Ok(object)
     }
 }
 
 fn too_large(what: &str) -> Refusal {
-    Refusal::new(413, reason::REQUEST_ENTITY_TOO_LARGE, format!("the patch {what}: send a smaller one"))
+    Refusal::too_large(format!("the patch {what}, which is the limit: send a smaller one"))
 }
 
 fn apply_operations(object: &mut Value, patch: &json_patch::Patch) -> Result<(), Refusal> {
-    use json_patch::PatchOperation::{Add, Copy, Move, Replace};
-    let mut copied = 0;
+    let (mut copied, mut shifted) = (0, 0);
     for (index, operation) in patch.0.iter().enumerate() {
         let placed = match operation {
             Add(operation) => Some(&operation.value),
@@ -82,11 +95,23 @@ fn apply_operations(object: &mut Value, patch: &json_patch::Patch) -> Result<(),
         };
         if let Some(value) = placed {
             if matches!(operation, Copy(_) | Move(_)) {
-                copied += value.to_string().len();
+                copied += decode::size_of(value);
             }
-            if copied > MAX_COPIED_BYTES || operation.path().count() + depth(value) > MAX_DEPTH {
-                return Err(too_large("makes the object too large or too deep"));
+            if copied > MAX_COPIED_MIB << 20 {
+                return Err(too_large(&format!(
+                    "copies or moves more than {MAX_COPIED_MIB} MiB of parsed values"
+                )));
             }
+            if operation.path().count() + decode::depth(value) > MAX_DEPTH {
+                return Err(Refusal::too_deep("the patch"));
+            }
+        }
+        let source = if let Move(operation) = operation { Some(&*operation.from) } else { None };
+        let parents = source.into_iter().chain([operation.path()]).filter_map(|path| path.parent());
+        shifted +=
+            parents.filter_map(|path| object.pointer(path.as_str())?.as_array()).map(Vec::len).sum::<usize>();
+        if shifted > MAX_SHIFTED_ITEMS {
+            return Err(too_large(&format!("shifts more than {MAX_SHIFTED_ITEMS} list items")));
         }
         json_patch::patch_unsafe(object, std::slice::from_ref(operation)).map_err(|error| {
             let message =
@@ -97,27 +122,28 @@ fn apply_operations(object: &mut Value, patch: &json_patch::Patch) -> Result<(),
     Ok(())
 }
 
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Root,
+    Metadata,
+    Elsewhere,
 }
 
 /// A merge patch with directives. Lists are replaced, except the two in `metadata` that Kubernetes merges.
-fn merge_strategically(target: &mut Value, patch: &Value, in_metadata: bool) {
+fn merge_strategically(target: &mut Value, patch: &Value, place: Place) {
     let Value::Object(changes) = patch else { return target.clone_from(patch) };
     let mut fields = match target.take() {
         Value::Object(fields) if patch["$patch"] != "replace" => fields,
         _ => Map::new(),
     };
     if let Some(kept) = patch["$retainKeys"].as_array() {
-        fields.retain(|name, _| kept.iter().any(|key| key == name));
+        let kept: HashSet<&str> = kept.iter().filter_map(Value::as_str).collect();
+        fields.retain(|name, _| kept.contains(name.as_str()));
     }
     for (name, change) in changes {
         if let Some(list) = name.strip_prefix("$deleteFromPrimitiveList/") {
             if let (Some(Value::Array(items)), Value::Array(gone)) = (fields.get_mut(list), change) {
+                let gone: HashSet<&Value> = gone.iter().collect();
                 items.retain(|item| !gone.contains(item));
             }
         } else if change.is_null() || change["$patch"] == "delete" {
@@ -125,10 +151,13 @@ fn merge_strategically(target: &mut Value, patch: &Value, in_metadata: bool) {
         } else if !name.starts_with('$') {
             let field = fields.entry(name).or_insert(Value::Null);
             match change {
-                Value::Array(items) if in_metadata && MERGED_LISTS.contains(&name.as_str()) => {
+                Value::Array(items) if place == Place::Metadata && MERGED_LISTS.contains(&name.as_str()) => {
                     merge_list(field, items);
                 }
-                _ => merge_strategically(field, change, name == "metadata"),
+                _ if place == Place::Root && name == "metadata" => {
+                    merge_strategically(field, change, Place::Metadata);
+                }
+                _ => merge_strategically(field, change, Place::Elsewhere),
             }
         }
     }
@@ -178,6 +207,11 @@ mod tests {
                 json!({ "a": { "c": 2 } }),
             ),
             (json!({ "a": { "b": 1 } }), json!({ "a": { "$patch": "delete" } }), json!({})),
+            (
+                json!({ "a": metadata(json!({ "finalizers": ["a"] })) }),
+                json!({ "a": metadata(json!({ "finalizers": ["b"] })) }),
+                json!({ "a": metadata(json!({ "finalizers": ["b"] })) }),
+            ),
             (json!({ "a": 1, "b": 2 }), json!({ "$retainKeys": ["b"] }), json!({ "b": 2 })),
             (
                 metadata(json!({ "finalizers": ["a", "b"] })),
@@ -200,8 +234,17 @@ mod tests {
     fn a_json_patch_cannot_grow_without_bound() {
         let doubling: Value =
             (0..64).map(|n| json!({ "op": "copy", "from": "/a", "path": format!("/a/{n}") })).collect();
-        let refusal = patched("json", &json!({ "a": { "text": "x" } }), &doubling).unwrap_err();
-        assert!(refusal.to_string().contains("too large or too deep"), "{refusal}");
+        let nesting: Value =
+            (1..99).map(|n| json!({ "op": "add", "path": "/a".repeat(n), "value": {} })).collect();
+        let shifting = json!(vec![json!({ "op": "add", "path": "/b/0", "value": 0 }); 5000]);
+        for (patch, expected) in [
+            (doubling, "copies or moves more than 4 MiB"),
+            (nesting, "deeper than the limit of 64 levels"),
+            (shifting, "shifts more than 10000000 list items"),
+        ] {
+            let refusal = patched("json", &json!({ "a": { "text": "x" }, "b": [] }), &patch).unwrap_err();
+            assert!(refusal.to_string().contains(expected), "{refusal}");
+        }
     }
 
     #[test]

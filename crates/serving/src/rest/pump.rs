@@ -1,51 +1,165 @@
-//! Feeding a watch's client, and noticing when it stops reading.
+//! Feeding a list or a watch to its client within the Account's share, and noticing when the client stops reading.
 //!
 //! A response's body is polled only while the client takes it, so a body cannot time itself out.
 
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use futures::{Stream, StreamExt, stream};
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+use http::header;
 use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout};
 
-/// Passes `lines` on, and drops them, with all that they hold, once the reader has taken none for `patience`.
+use crate::share::{Claim, Share, Wakeup};
+
+/// How much is rendered in one go, unless one object is larger.
+const PART_BYTES: usize = 32 << 10;
+/// The connection gets a part in copies of this size. It keeps a few of them for a client that has stopped reading.
+const PIECE_BYTES: usize = 8 << 10;
+/// How many parts of one Account can be about to be rendered, while their size is not known.
+const RENDERED_AT_ONCE: usize = 4;
+/// A client that has not taken a part after this many times its patience is dropped. While its Account's other
+/// replies wait for the memory, once is enough.
+const PATIENCES_IF_ALONE: u32 = 5;
+
+/// Sends `texts` for as long as the reader keeps up. The `place` is held until the connection lets go of the reply.
 pub(super) fn pump(
-    lines: impl Stream<Item = String> + Send + 'static,
+    texts: BoxStream<'static, String>,
+    share: Arc<Share>,
+    place: Claim,
     patience: Duration,
-) -> impl Stream<Item = String> {
+) -> Response {
     let (sender, mut receiver) = mpsc::channel(1);
     tokio::spawn(async move {
-        let mut lines = std::pin::pin!(lines.take_until(sender.closed()));
-        while let Some(line) = lines.next().await
-            && sender.send_timeout(line, patience).await.is_ok()
-        {}
+        tokio::select! {
+            _ = feed(texts, &share, &sender, patience) => {}
+            () = sender.closed() => {}
+        }
     });
-    stream::poll_fn(move |context| receiver.poll_recv(context))
+    let pieces = stream::poll_fn(move |context| {
+        let _place = &place;
+        receiver.poll_recv(context)
+    });
+    let body = Body::from_stream(pieces.map(Ok::<_, Infallible>));
+    ([(header::CONTENT_TYPE, "application/json")], body).into_response()
+}
+
+/// Returns `None` if the reader was given up.
+async fn feed(
+    mut texts: BoxStream<'static, String>,
+    share: &Share,
+    sender: &mpsc::Sender<Bytes>,
+    patience: Duration,
+) -> Option<()> {
+    let wakeup = Wakeup::default();
+    loop {
+        let mut claim = share.replies.claim(share.replies.limit() / RENDERED_AT_ONCE).await;
+        drop(share.processor.enter().await);
+        let waker = wakeup.waker();
+        let (part, next);
+        ((part, next), texts) =
+            share.processor.step(false, move || (next_part(&mut texts, &waker), texts)).await;
+        claim.resize(part.capacity());
+
+        let offered = Instant::now();
+        for piece in part.as_bytes().chunks(PIECE_BYTES) {
+            let room = loop {
+                let waited = offered.elapsed();
+                if waited > patience * PATIENCES_IF_ALONE || (waited > patience && share.replies.is_awaited())
+                {
+                    return None;
+                }
+                if let Ok(room) = timeout(patience, sender.reserve()).await {
+                    break room.ok()?;
+                }
+            };
+            room.send(Bytes::copy_from_slice(piece));
+        }
+        drop((part, claim));
+        match next {
+            Next::More => {}
+            Next::Later => wakeup.wait().await,
+            Next::End => return Some(()),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Next {
+    More,
+    Later,
+    End,
+}
+
+/// Takes a part's worth of the `texts` that are ready.
+fn next_part(texts: &mut BoxStream<'static, String>, waker: &Waker) -> (String, Next) {
+    let mut part = String::new();
+    while part.len() < PART_BYTES {
+        match texts.poll_next_unpin(&mut Context::from_waker(waker)) {
+            Poll::Ready(Some(text)) => part += &text,
+            Poll::Ready(None) => return (part, Next::End),
+            Poll::Pending => return (part, Next::Later),
+        }
+    }
+    (part, Next::More)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    use futures::Stream;
     use tokio::sync::oneshot;
 
     use super::*;
 
-    /// `lines`, and what resolves once they have been dropped.
-    fn held(lines: impl Stream<Item = String>) -> (impl Stream<Item = String>, oneshot::Receiver<()>) {
+    /// The reply, and what resolves once `texts` have been dropped.
+    fn pumped(
+        texts: impl Stream<Item = String> + Send + 'static,
+        share: &Arc<Share>,
+        patience: Duration,
+    ) -> (Response, oneshot::Receiver<()>) {
         let (seat, vacated) = oneshot::channel();
-        (lines.inspect(move |_| assert!(!seat.is_closed())), vacated)
+        let texts = texts.inspect(move |_| assert!(!seat.is_closed())).boxed();
+        (pump(texts, share.clone(), share.claim_watch(0).unwrap(), patience), vacated)
     }
 
     #[tokio::test]
     async fn a_reader_that_stops_is_dropped_and_finds_an_end() {
-        let (lines, vacated) = held(stream::repeat("line".to_owned()));
-        let unread = pump(lines, Duration::from_millis(10));
+        let (unread, vacated) =
+            pumped(stream::repeat("line".into()), &Share::spare(), Duration::from_millis(10));
         vacated.await.unwrap_err();
-        assert_eq!(unread.collect::<Vec<_>>().await, ["line"]);
+        assert!(axum::body::to_bytes(unread.into_body(), PIECE_BYTES).await.is_ok());
     }
 
     #[tokio::test]
     async fn a_reader_that_leaves_frees_a_quiet_watch() {
-        let (lines, vacated) = held(stream::pending());
-        drop(pump(lines, Duration::MAX));
+        let (reply, vacated) = pumped(stream::pending(), &Share::spare(), Duration::from_hours(1));
+        drop(reply);
         vacated.await.unwrap_err();
+    }
+
+    #[tokio::test]
+    async fn many_readers_that_stop_make_only_a_few_objects_be_rendered() {
+        let (share, rendered) = (Share::spare(), Arc::new(AtomicUsize::new(0)));
+        let unread = |_| {
+            let rendered = rendered.clone();
+            let objects = stream::repeat_with(move || {
+                rendered.fetch_add(1, SeqCst);
+                "x".repeat(1 << 20)
+            });
+            pumped(objects, &share, Duration::from_hours(1))
+        };
+        let _replies: Vec<_> = (0..100).map(unread).collect();
+        for _ in 0..1000 {
+            tokio::task::yield_now().await;
+        }
+        assert!(share.replies.is_awaited() && rendered.load(SeqCst) <= 2 * RENDERED_AT_ONCE);
     }
 }

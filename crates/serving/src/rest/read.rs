@@ -1,16 +1,14 @@
 //! Get, list and watch.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures::{StreamExt, future, stream};
-use http::{StatusCode, header};
+use http::StatusCode;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -20,16 +18,18 @@ use tokio_util::sync::CancellationToken;
 use super::params::{self, Params};
 use super::pump::pump;
 use super::render::Form;
-use super::{Call, ListQuery, Resource, WatchEvent, WatchQuery, WatchStart};
+use super::{Call, ListQuery, PATIENCE, Page, Resource, View, WatchEvent, WatchQuery, WatchStart};
 use crate::{Refusal, body};
 
 const MAX_WATCHES_PER_USER: usize = 500;
-/// How long a watch waits for a client that has stopped reading.
-const STALL_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a list or a watch waits, at least, for a client that has stopped reading.
+const STALL_PATIENCE: Duration = Duration::from_secs(2);
+/// A list keeps old versions of its objects alive, so it ends when kube-apiserver would end it.
+const MAX_LIST_TIME: Duration = Duration::from_mins(1);
 /// Permission to watch is checked only at the start, so no watch lasts for ever.
 const MAX_WATCH_TIME: Duration = Duration::from_hours(1);
 
-impl Call<'_> {
+impl Call {
     pub(super) async fn get(&self, name: &str) -> Result<Response, Refusal> {
         let object = self.view.get(&self.caller, name).await?;
         Ok(body::json(StatusCode::OK, &self.form.object(self.view.resource(), object)))
@@ -44,6 +44,7 @@ impl Call<'_> {
             after: resumed.as_ref().map(|token| token.after.clone()),
             limit: self.params.limit()?,
         };
+        let place = self.share.claim_list(PATIENCE).await?;
         let page = self.view.list(&self.caller, query).await?;
         if self.params.get("resourceVersionMatch") == Some("Exact")
             && requested != Some(page.resource_version)
@@ -55,13 +56,9 @@ impl Call<'_> {
 
         // Later pages may be newer than the first. A watch from the first one's version covers the difference.
         let resource_version = resumed.map_or(page.resource_version, |token| token.resource_version);
-        let mut metadata = json!({ "resourceVersion": resource_version.to_string() });
-        if let Some(last) = page.items.last().filter(|_| page.remaining > 0) {
-            let after = last["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-            metadata["continue"] = Continuation { resource_version, after }.encode().into();
-            metadata["remainingItemCount"] = page.remaining.into();
-        }
-        Ok(body::json(StatusCode::OK, &self.form.list(self.view.resource(), page.items, metadata)))
+        let texts = encode_list(self.view.clone(), self.form, Page { resource_version, ..page });
+        let texts = stream::iter(texts).take_until(tokio::time::sleep(MAX_LIST_TIME));
+        Ok(pump(texts.boxed(), self.share.clone(), place, STALL_PATIENCE))
     }
 
     pub(super) async fn watch(&self, name: Option<&str>, watchers: &Watchers) -> Result<Response, Refusal> {
@@ -74,6 +71,7 @@ impl Call<'_> {
         let lifetime =
             seconds.map_or(MAX_WATCH_TIME, |seconds| Duration::from_secs(seconds).min(MAX_WATCH_TIME));
         let seat = watchers.seat(&self.caller.name)?;
+        let place = self.share.claim_watch(self.query_length())?;
 
         let events = match self.view.watch(&self.caller, WatchQuery { selection, start }).await {
             // Clients expect this one as an event in a successful response.
@@ -93,9 +91,33 @@ impl Call<'_> {
                 shutdown.run_until_cancelled(tokio::time::sleep(lifetime)).await
             })
             .filter_map(move |event| future::ready(encoder.encode(view.resource(), event)));
-        let lines = pump(lines, STALL_PATIENCE).map(Ok::<_, Infallible>);
-        Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(lines)).into_response())
+        Ok(pump(lines.boxed(), self.share.clone(), place, STALL_PATIENCE))
     }
+}
+
+/// The JSON of a list, object by object. Its `metadata` comes last, since that names the last object.
+fn encode_list(view: Arc<dyn View>, form: Form, page: Page) -> impl Iterator<Item = String> + Send {
+    let Page { items, resource_version, remaining } = page;
+    let (mut frame, field) = form.frame(view.resource(), Value::Null);
+    frame.as_object_mut().and_then(|frame| frame.remove("metadata"));
+    let mut opening = frame.to_string();
+    opening.pop();
+
+    let mut last = None;
+    let rest = items.map(Some).chain([None]).map(move |object| {
+        if let Some(object) = object {
+            let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+            let separator = if last.replace(name).is_some() { "," } else { "" };
+            return format!("{separator}{}", form.item(view.resource(), object));
+        }
+        let mut metadata = json!({ "resourceVersion": resource_version.to_string() });
+        if let Some(after) = last.take().filter(|_| remaining > 0) {
+            metadata["continue"] = Continuation { resource_version, after }.encode().into();
+            metadata["remainingItemCount"] = remaining.into();
+        }
+        format!(r#"],"metadata":{metadata}}}"#)
+    });
+    std::iter::once(format!(r#"{opening},"{field}":["#)).chain(rest)
 }
 
 fn watch_start(params: &Params) -> Result<WatchStart, Refusal> {
@@ -156,7 +178,7 @@ impl EventEncoder {
                 ("BOOKMARK", self.form.empty(resource, json!({ "resourceVersion": version.to_string() })))
             }
             Ok(WatchEvent::Synced(_) | WatchEvent::Bookmark(_)) => return None,
-            Err(refusal) => ("ERROR", refusal.to_json()),
+            Err(refusal) => ("ERROR", refusal.into_json()),
         };
         if let Some(columns) = object.get_mut("columnDefinitions")
             && std::mem::replace(&mut self.columns_sent, true)

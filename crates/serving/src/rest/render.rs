@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Resource;
 use super::params::Params;
-use crate::Refusal;
+use crate::{Refusal, message};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Form {
@@ -78,7 +78,14 @@ impl Form {
     }
 
     pub(super) fn list(self, resource: &Resource, items: Vec<Value>, metadata: Value) -> Value {
-        let (mut list, field) = match self {
+        let (mut list, field) = self.frame(resource, metadata);
+        list[field] = items.into_iter().map(|object| self.item(resource, object)).collect();
+        list
+    }
+
+    /// A list without its items, and the field that takes them.
+    pub(super) fn frame(self, resource: &Resource, metadata: Value) -> (Value, &'static str) {
+        match self {
             Self::Whole => (typed(resource, &format!("{}List", resource.kind), metadata), "items"),
             Self::Metadata => (meta("PartialObjectMetadataList", metadata), "items"),
             Self::Table(_) => {
@@ -86,13 +93,14 @@ impl Form {
                 table["columnDefinitions"] = columns(resource);
                 (table, "rows")
             }
-        };
-        let item = |object| match self {
+        }
+    }
+
+    pub(super) fn item(self, resource: &Resource, object: Value) -> Value {
+        match self {
             Self::Table(carried) => row(resource, object, carried),
             Self::Whole | Self::Metadata => self.object(resource, object),
-        };
-        list[field] = items.into_iter().map(item).collect();
-        list
+        }
     }
 
     /// An object with nothing but `metadata`, as bookmarks carry.
@@ -106,8 +114,8 @@ impl Form {
 
 /// Adds `warnings` as the headers that kubectl prints.
 pub(super) fn warning(mut response: Response, warnings: impl IntoIterator<Item = String>) -> Response {
-    for warning in warnings {
-        let text: String = warning.chars().filter(|c| !c.is_control()).take(256).collect();
+    for warning in message::warnings(warnings) {
+        let text: String = warning.chars().take(256).collect();
         let quoted = text.replace('\\', r"\\").replace('"', r#"\""#);
         if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()) {
             response.headers_mut().append(header::WARNING, value);

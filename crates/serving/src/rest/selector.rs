@@ -8,6 +8,8 @@ use crate::Refusal;
 
 const NAME: &str = "metadata.name";
 const NAMESPACE: &str = "metadata.namespace";
+/// Each term is tested on each object, while the view's index is locked.
+const MAX_TERMS: usize = 100;
 
 /// The objects that a caller asked for. It only ever narrows what the caller may see.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -51,6 +53,11 @@ impl Test {
 impl Selection {
     /// Parses the two selectors of a request. `selectable` lists the fields besides `metadata.name`.
     pub fn parse(labels: &str, fields: &str, selectable: &[&str]) -> Result<Self, Refusal> {
+        if label_terms(labels).chain(field_terms(fields)).nth(MAX_TERMS).is_some() {
+            return Err(Refusal::bad_request(format!(
+                "the selectors have more than the limit of {MAX_TERMS} terms: join some, as in key notin (a,b)"
+            )));
+        }
         let label = |term: &str| {
             parse_label_term(term.trim()).ok_or_else(|| {
                 Refusal::bad_request(format!(
@@ -201,6 +208,7 @@ mod tests {
         for labels in ["a,,b", "a=b=c", "a in b", "a in (b", "a b", "=b", "!a=b", "a>x", "é"] {
             assert!(selects(labels, "").unwrap_err().contains("unable to parse requirement"), "{labels}");
         }
+        assert!(selects(&["!a"; 101].join(","), "").unwrap_err().contains("the limit of 100 terms"));
         assert!(selects("", "spec.x=1").unwrap_err().starts_with("field label not supported: spec.x"));
         assert!(selects("", "metadata.name").unwrap_err().contains("write field=value"));
     }

@@ -114,7 +114,8 @@ pub struct ListQuery {
 
 /// Objects in order of name.
 pub struct Page {
-    pub items: Vec<Value>,
+    /// Rendered one by one as the client reads, since all of them, parsed, can take many times their records.
+    pub items: Box<dyn Iterator<Item = Value> + Send>,
     /// Where a watch picks up.
     pub resource_version: u64,
     /// How many more the caller would get.

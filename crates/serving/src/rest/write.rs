@@ -1,9 +1,8 @@
 //! Create, update, patch and delete.
 
-use axum::body::Body;
 use axum::response::Response;
 use bytes::Bytes;
-use http::{HeaderMap, Request, StatusCode, header};
+use http::{HeaderMap, StatusCode, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::DeleteOptions;
 use serde_json::Value;
 use stallage_api::{FieldError, schema};
@@ -13,8 +12,6 @@ use super::patch::Patch;
 use super::{Call, Creation, WriteOptions, Written, params, render};
 use crate::{Refusal, body};
 
-/// The limit of kube-apiserver itself.
-const MAX_BODY_MIB: usize = 3;
 /// How often a patch is computed again after another write got in first.
 const PATCH_ATTEMPTS: usize = 20;
 
@@ -35,15 +32,18 @@ impl Submission {
     }
 }
 
-impl Call<'_> {
-    pub(super) async fn create(&self, request: Request<Body>) -> Result<Response, Refusal> {
-        let audit_id =
-            request.headers().get("audit-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
-        let submission = self.receive(request).await?;
+impl Call {
+    pub(super) async fn create(&self, bytes: Bytes) -> Result<Response, Refusal> {
+        let audit_id = self
+            .request
+            .headers
+            .get("audit-id")
+            .map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
+        let submission = self.submission(bytes)?;
         let mut object = submission.object()?;
         let warnings = decode::conform(self.view.resource(), None, &mut object, submission.validation)?;
         let witness =
-            self.journal.zip(audit_id).map(|(journal, audit_id)| (journal.clone(), audit_id, object.clone()));
+            self.journal.clone().zip(audit_id).map(|(journal, audit_id)| (journal, audit_id, object.clone()));
         let outcome = self.view.create(&self.caller, object, &submission.options).await;
         if let Some((journal, audit_id, asked)) = witness {
             let (object, refusal) =
@@ -53,15 +53,15 @@ impl Call<'_> {
         Ok(self.reply(outcome?, warnings))
     }
 
-    pub(super) async fn replace(&self, name: &str, request: Request<Body>) -> Result<Response, Refusal> {
-        let submission = self.receive(request).await?;
+    pub(super) async fn replace(&self, name: &str, bytes: Bytes) -> Result<Response, Refusal> {
+        let submission = self.submission(bytes)?;
         let object = submission.object()?;
         let current = self.view.get(&self.caller, name).await?;
         self.replace_current(name, &current, object, &submission).await
     }
 
-    pub(super) async fn patch(&self, name: &str, request: Request<Body>) -> Result<Response, Refusal> {
-        let submission = self.receive(request).await?;
+    pub(super) async fn patch(&self, name: &str, bytes: Bytes) -> Result<Response, Refusal> {
+        let submission = self.submission(bytes)?;
         if submission.media_type == "application/apply-patch+yaml" {
             return self.apply(name, &submission).await;
         }
@@ -79,8 +79,8 @@ impl Call<'_> {
         .await
     }
 
-    pub(super) async fn delete(&self, name: &str, request: Request<Body>) -> Result<Response, Refusal> {
-        let submission = self.receive(request).await?;
+    pub(super) async fn delete(&self, name: &str, bytes: Bytes) -> Result<Response, Refusal> {
+        let submission = self.submission(bytes)?;
         let mut options: DeleteOptions = if submission.bytes.is_empty() {
             DeleteOptions::default()
         } else {
@@ -139,19 +139,18 @@ impl Call<'_> {
         Ok(self.reply(self.view.replace(&self.caller, current, object, &submission.options).await?, warnings))
     }
 
-    async fn receive(&self, request: Request<Body>) -> Result<Submission, Refusal> {
-        let (parts, body) = request.into_parts();
+    fn submission(&self, bytes: Bytes) -> Result<Submission, Refusal> {
         let default_manager =
-            || header_until(&parts.headers, header::USER_AGENT, '/').chars().take(128).collect();
+            || header_until(&self.request.headers, header::USER_AGENT, '/').chars().take(128).collect();
         Ok(Submission {
-            media_type: header_until(&parts.headers, header::CONTENT_TYPE, ';').to_owned(),
+            media_type: media_type(&self.request.headers).to_owned(),
             options: WriteOptions {
                 dry_run: is_dry_run(self.params.all("dryRun"))?,
                 field_manager: self.params.get("fieldManager").map_or_else(default_manager, str::to_owned),
                 force: self.params.flag("force"),
             },
             validation: FieldValidation::requested(&self.params)?,
-            bytes: body::read(body, MAX_BODY_MIB).await?,
+            bytes,
         })
     }
 
@@ -172,6 +171,26 @@ async fn retry_lost_races<T, F: Future<Output = Result<T, Refusal>>>(
         }
     }
     attempt().await
+}
+
+pub(super) fn media_type(headers: &HeaderMap) -> &str {
+    header_until(headers, header::CONTENT_TYPE, ';')
+}
+
+/// What a body takes once it is parsed, and what it can add to an object as a patch.
+pub(super) fn weigh(media_type: &str, bytes: &[u8]) -> Result<usize, Refusal> {
+    match media_type {
+        // Aliases can make YAML far larger than its text.
+        _ if media_type.ends_with("yaml") && !bytes.is_empty() => Ok(decode::size_of(&decode::yaml(bytes)?)),
+        "application/json-patch+json" => {
+            Ok(decode::parsed_size(bytes)? + Patch::parse(media_type, bytes)?.growth())
+        }
+        ""
+        | "application/json"
+        | "application/merge-patch+json"
+        | "application/strategic-merge-patch+json" => decode::parsed_size(bytes),
+        _ => Ok(0),
+    }
 }
 
 fn header_until(headers: &HeaderMap, name: header::HeaderName, end: char) -> &str {

@@ -191,8 +191,9 @@ async fn bad_input_gets_a_status_that_names_the_cause() {
             422,
             "spec.account: Invalid value",
         ),
-        ("application/json", &deep, 400, "recursion limit"),
-        ("application/yaml", &deep, 400, "not valid YAML"),
+        ("application/json", &deep, 400, "deeper than the limit of 64 levels"),
+        ("application/yaml", &deep, 400, "deeper than the limit of 64 levels"),
+        ("application/yaml", "a: [", 400, "not valid YAML"),
         ("text/plain", "hello", 415, "unknown format"),
     ] {
         member.send(Method::POST, SPACES, content_type, body.into()).await.refused(code, reason);

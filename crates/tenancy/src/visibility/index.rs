@@ -102,8 +102,9 @@ impl<T: Listed> Index<T> {
             let catalog = self.catalog.read();
             (catalog.list(&reader, query.after.as_deref()), self.resumable(&catalog))
         };
-        let items: Vec<_> = objects.iter().take(query.limit).map(|object| object.render()).collect();
-        Ok(Page { remaining: objects.len() - items.len(), items, resource_version })
+        let remaining = objects.len().saturating_sub(query.limit);
+        let items = Box::new(objects.into_iter().take(query.limit).map(|object| object.render()));
+        Ok(Page { items, resource_version, remaining })
     }
 
     pub(crate) async fn watch(

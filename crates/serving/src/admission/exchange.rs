@@ -1,0 +1,157 @@
+//! From a review's bytes, through its Account's share and its reviewers, to the verdict's.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use http::{Request, StatusCode};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use stallage_api::json::parsed_size;
+
+use super::head::Head;
+use super::{Admitted, EXPLAIN, Endpoint, RELAY, Review, Reviewer};
+use crate::body::{self, Incoming};
+use crate::message::{self, LONG, SHORT};
+use crate::metrics::{Handler, Metrics};
+use crate::share::{Demand, Holder, Kind, Shares};
+use crate::{Caller, Refusal};
+
+/// An update of the largest object, escaped, carries 12 MB.
+const MAX_REVIEW_MIB: usize = 16;
+/// How often reviewers may hold a review's objects, parsed, while they wait. A copy that lasts only for one poll
+/// is not charged, since an Account's large polls run one at a time.
+const PARSED_COPIES: usize = 2;
+/// What kube-apiserver grants a webhook by default.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Kubernetes' controllers have a few workers for all teams, so those wait only this long for one Account's share.
+const CONTROLLER_PATIENCE: Duration = Duration::from_secs(1);
+
+/// One review at one endpoint.
+pub(crate) struct Exchange {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) route: Vec<String>,
+    pub(crate) reviewers: Vec<Arc<dyn Reviewer>>,
+    pub(crate) metrics: Metrics,
+    pub(crate) started: Instant,
+}
+
+impl Exchange {
+    pub(crate) async fn serve(self, request: Request<Body>, shares: &Shares) -> Result<Response, Refusal> {
+        let timeout = timeout_in(request.uri().query().unwrap_or_default());
+        let mut body = Incoming::begin(request.into_body(), MAX_REVIEW_MIB).await?;
+        let Head { uid, namespace, user } = Head::of(body.arrived());
+        let holder = match namespace.as_deref().and_then(|it| shares.tenants.account_of_namespace(it)) {
+            Some(account) => Holder::Account(account),
+            // A name that fills the whole head hides the namespace, and is no valid name.
+            None if namespace.is_none() && user.is_none() => Holder::Others,
+            None => Holder::Unowned,
+        };
+        let may_fail_open =
+            !matches!(holder, Holder::Account(_)) || [RELAY, EXPLAIN].contains(&self.endpoint);
+        let by_controller = user.is_some_and(|user| Caller::is_shared_controller(&user));
+        let patience = if by_controller { CONTROLLER_PATIENCE.min(timeout / 2) } else { timeout / 2 };
+
+        let kind = if self.endpoint == RELAY { Kind::Relay } else { Kind::Review };
+        // The relay copies the text, and parses none of it.
+        let weigh = move |text: &[u8]| match kind {
+            Kind::Relay => Ok(text.len()),
+            _ => Ok(PARSED_COPIES * parsed_size(str::from_utf8(text).map_err(not_a_review)?)),
+        };
+        let (handler, metrics, started) = (self.handler(), self.metrics.clone(), self.started);
+        let (share, demand) = (shares.of(holder), Demand { kind, body: &mut body, query: 0, patience });
+        let refusal = match share.serve(demand, weigh, |text| self.judge(text)).await {
+            Err(refusal) if refusal.code() == 429 => refusal,
+            outcome => return outcome,
+        };
+        body.discard().await;
+        metrics.record(handler, refusal.code(), started);
+        Ok(match uid {
+            // A failed call, unlike a denial, leaves the outcome to the webhook's failurePolicy.
+            None => refusal.without_retry().into_response(),
+            Some(_) if may_fail_open => refusal.without_retry().into_response(),
+            // A controller's worker would sleep through the retries.
+            Some(uid) if by_controller => verdict(&uid, Admitted::default(), Some(refusal.without_retry())),
+            Some(uid) => verdict(&uid, Admitted::default(), Some(refusal)),
+        })
+    }
+
+    fn handler(&self) -> Handler {
+        Handler { handler: self.endpoint.name, verb: "review" }
+    }
+
+    async fn judge(self, text: Bytes) -> Result<Response, Refusal> {
+        #[derive(Deserialize)]
+        struct Envelope<'a> {
+            #[serde(borrow)]
+            request: &'a RawValue,
+        }
+
+        let route: Vec<&str> = self.route.iter().map(String::as_str).collect();
+        let review = serde_json::from_slice(&text).and_then(|Envelope { request }| {
+            Ok(Review { route: &route, text: request.get(), ..serde_json::from_str(request.get())? })
+        });
+        let review = review.map_err(not_a_review)?;
+
+        let mut all = Admitted::default();
+        let mut refusal = None;
+        for reviewer in &self.reviewers {
+            match reviewer.review(&review).await {
+                Ok(Admitted { warnings, patch, audit }) => {
+                    all.warnings.extend(warnings);
+                    all.patch.extend(patch);
+                    all.audit.extend(audit);
+                }
+                Err(refused) => {
+                    refusal = Some(refused);
+                    break;
+                }
+            }
+        }
+        let code = refusal.as_ref().map_or(200, Refusal::code);
+        self.metrics.record(self.handler(), code, self.started);
+        let (resource, namespace, name) = (&review.resource.resource, &review.namespace, &review.name);
+        tracing::debug!(endpoint = self.endpoint.name, resource, namespace, name, code, "reviewed");
+        Ok(verdict(&review.uid, all, refusal))
+    }
+}
+
+fn not_a_review(error: impl std::fmt::Display) -> Refusal {
+    Refusal::bad_request(format!("the body is not an AdmissionReview v1: {error}"))
+}
+
+/// How long kube-apiserver waits for the verdict, which it says as in `?timeout=10s`.
+fn timeout_in(query: &str) -> Duration {
+    let seconds =
+        query.split('&').find_map(|pair| pair.strip_prefix("timeout=")?.strip_suffix('s')?.parse().ok());
+    seconds.map_or(DEFAULT_TIMEOUT, Duration::from_secs).min(DEFAULT_TIMEOUT)
+}
+
+fn verdict(uid: &str, Admitted { warnings, patch, audit }: Admitted, refusal: Option<Refusal>) -> Response {
+    let warnings: Vec<_> = message::warnings(warnings).collect();
+    let mut response = json!({ "uid": uid, "allowed": refusal.is_none(), "warnings": warnings });
+    if !audit.is_empty() {
+        let shown =
+            |(key, value): (&String, &String)| (message::shown(key, SHORT), message::shown(value, LONG));
+        let audit: BTreeMap<_, _> = audit.iter().take(message::MAX_ITEMS).map(shown).collect();
+        response["auditAnnotations"] = json!(audit);
+    }
+    if let Some(refusal) = refusal {
+        response["status"] = refusal.into_json();
+    } else if !patch.is_empty() {
+        response["patchType"] = "JSONPatch".into();
+        response["patch"] = BASE64_STANDARD.encode(json_patch::Patch(patch).to_string()).into();
+    }
+    let envelope = Value::from_iter([
+        ("apiVersion", "admission.k8s.io/v1".into()),
+        ("kind", "AdmissionReview".into()),
+        ("response", response),
+    ]);
+    body::json(StatusCode::OK, &envelope)
+}

@@ -1,0 +1,260 @@
+//! What the requests of one Account may take of a replica: its share.
+//!
+//! A request is weighed before it is parsed, waits in line for that much of its Account's memory, and is polled by
+//! that Account's [`Processor`]. So no view or reviewer has to bound its own concurrency.
+
+mod pool;
+mod processor;
+mod registry;
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::response::Response;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
+
+pub(crate) use self::pool::{Claim, Pool};
+use self::processor::Processor;
+pub(crate) use self::processor::Wakeup;
+use self::registry::Refusals;
+pub use self::registry::Tenants;
+pub(crate) use self::registry::{Holder, Shares};
+use crate::Refusal;
+use crate::body::Incoming;
+use crate::connection::STREAM_WINDOW;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// A request whose body or weight is above these is large. It never holds up small ones, or a runtime thread.
+const SMALL_TEXT: usize = 64 * KIB;
+const SMALL_WEIGHT: usize = MIB;
+/// What any request takes for its headers, its futures and its calls to kube-apiserver.
+const RUNNING_BYTES: usize = 16 * KIB;
+const WAITING_BYTES: usize = 2 * KIB;
+/// The longest that a large request waits.
+const LARGE_PATIENCE: Duration = Duration::from_secs(5);
+
+const REPLY_BYTES: usize = 3 * MIB;
+const MAX_LISTS: usize = 128;
+const MAX_WATCHES: usize = 1000;
+
+/// What a request asks for. Each kind has memory of its own, since one waits for another: a write to a view causes
+/// reviews, and so does a tenant's server that the relay has called.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    View,
+    Review,
+    Relay,
+}
+
+#[derive(Clone, Copy)]
+enum Limit {
+    Memory(Kind),
+    Processor,
+    Lists,
+    Watches,
+}
+
+/// The memory for one [`Kind`] of request. A request claims from these pools in this order.
+struct Memory {
+    /// For what has arrived of the requests that are in line.
+    waiting: Pool,
+    /// For the text of large bodies.
+    texts: Pool,
+    small: Pool,
+    large: Pool,
+}
+
+impl Memory {
+    fn new(mib: [usize; 4]) -> Self {
+        let [waiting, texts, small, large] = mib.map(|mib| Pool::new(mib * MIB));
+        Self { waiting, texts, small, large }
+    }
+}
+
+/// A request that has yet to get its part of a share.
+pub(crate) struct Demand<'a> {
+    pub(crate) kind: Kind,
+    pub(crate) body: &'a mut Incoming,
+    /// The length of its URL's query.
+    pub(crate) query: usize,
+    pub(crate) patience: Duration,
+}
+
+pub(crate) struct Share {
+    holder: Holder,
+    views: Memory,
+    reviews: Memory,
+    relay: Memory,
+    /// For the parts of lists and watches that are rendered, and that their readers have yet to take.
+    pub(crate) replies: Pool,
+    lists: Pool,
+    watches: Pool,
+    pub(crate) processor: Processor,
+    refusals: Refusals,
+    warned: Mutex<Option<Instant>>,
+}
+
+impl Share {
+    fn new(holder: Holder, refusals: Refusals) -> Self {
+        Self {
+            holder,
+            views: Memory::new([2, 2, 4, 3]),
+            reviews: Memory::new([5, 3, 6, 3]),
+            relay: Memory::new([2, 3, 2, 3]),
+            replies: Pool::new(REPLY_BYTES),
+            lists: Pool::new(MAX_LISTS),
+            watches: Pool::new(MAX_WATCHES),
+            processor: Processor::default(),
+            refusals,
+            warned: Mutex::default(),
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn spare() -> std::sync::Arc<Self> {
+        Self::new(Holder::Others, Refusals::default()).into()
+    }
+
+    fn memory(&self, kind: Kind) -> &Memory {
+        match kind {
+            Kind::View => &self.views,
+            Kind::Review => &self.reviews,
+            Kind::Relay => &self.relay,
+        }
+    }
+
+    /// Reads the body, and runs `work` on it within this share. `weigh` says how many bytes that takes beside the
+    /// body's text. A request that finds no room in time is refused with 429.
+    pub(crate) async fn serve<F>(
+        &self,
+        Demand { kind, body, query, patience }: Demand<'_>,
+        weigh: impl FnOnce(&[u8]) -> Result<usize, Refusal> + Send + 'static,
+        work: impl FnOnce(Bytes) -> F,
+    ) -> Result<Response, Refusal>
+    where
+        F: Future<Output = Result<Response, Refusal>> + Send + 'static,
+    {
+        let (memory, arrived) = (self.memory(kind), Instant::now());
+        let deadline = |large: bool| arrived + if large { patience.min(LARGE_PATIENCE) } else { patience };
+        let (no_memory, no_time) = (|| self.refuse(Limit::Memory(kind)), || self.refuse(Limit::Processor));
+
+        // Large requests get half of the line, so that they cannot keep small ones out of it.
+        let (size, in_line) = (body.size(), WAITING_BYTES + 2 * query);
+        let long = size > SMALL_TEXT;
+        let arrived_bytes = size.min(body.arrived().len() + STREAM_WINDOW);
+        let spare = if long { memory.waiting.limit() / 2 } else { 0 };
+        let mut place = memory.waiting.try_claim(in_line + arrived_bytes, spare).ok_or_else(no_memory)?;
+        let mut text_claim = None;
+        if long {
+            let claim = timeout_at(deadline(true), memory.texts.claim(size)).await;
+            text_claim = Some(claim.map_err(|_| no_memory())?);
+            place.resize(in_line);
+        }
+        let text = body.finish().await?;
+        text_claim.iter_mut().for_each(|claim| claim.resize(text.len()));
+
+        let weighed = text.clone();
+        let weighing = self.processor.run(long, deadline(long), async move { weigh(&weighed) });
+        let weight = weighing.await.ok_or_else(no_time)??
+            + RUNNING_BYTES
+            + selector_bytes(query)
+            + if long { 0 } else { text.len() };
+        let large = long || weight > SMALL_WEIGHT;
+        let pool = if large { &memory.large } else { &memory.small };
+        let claim = timeout_at(deadline(large), pool.claim(weight)).await.map_err(|_| no_memory())?;
+        drop(place);
+
+        // The claims go with the work, which may outlive this future by one poll.
+        let work = work(text);
+        let work = async move {
+            let response = work.await;
+            drop(text_claim);
+            Ok(charged(response?, claim).await)
+        };
+        self.processor.run(large, deadline(large), work).await.ok_or_else(no_time)?
+    }
+
+    /// Waits for a place among the lists that are being sent.
+    pub(crate) async fn claim_list(&self, patience: Duration) -> Result<Claim, Refusal> {
+        tokio::time::timeout(patience, self.lists.claim(1)).await.map_err(|_| self.refuse(Limit::Lists))
+    }
+
+    /// A place among the open watches. One whose `query` is long takes several.
+    pub(crate) fn claim_watch(&self, query: usize) -> Result<Claim, Refusal> {
+        let places = 1 + selector_bytes(query) / RUNNING_BYTES;
+        self.watches.try_claim(places, 0).ok_or_else(|| self.refuse(Limit::Watches))
+    }
+
+    /// Whether a reply that was begun earlier still counts against this share.
+    fn has_replies(&self) -> bool {
+        let of_requests = [&self.views, &self.reviews, &self.relay].map(|it| [&it.small, &it.large]);
+        of_requests.into_iter().flatten().chain([&self.lists, &self.watches]).any(Pool::is_used)
+    }
+
+    fn refuse(&self, limit: Limit) -> Refusal {
+        let fewer = "send fewer or smaller ones at a time, and try again";
+        let (reason, what) = match limit {
+            Limit::Memory(Kind::View) => {
+                ("view-memory", format!("on memory for requests to Stallage's API in flight: {fewer}"))
+            }
+            Limit::Memory(Kind::Review) => {
+                ("review-memory", format!("on memory for writes under review: {fewer}"))
+            }
+            Limit::Memory(Kind::Relay) => (
+                "relay-memory",
+                "on memory for calls to its webhooks: send fewer or smaller objects at a time, or make the \
+                 servers answer sooner"
+                    .into(),
+            ),
+            Limit::Processor => (
+                "processor",
+                "on processor time for requests, which is half a core: send fewer or smaller ones, or simplify \
+                 the policies that judge them"
+                    .into(),
+            ),
+            Limit::Lists => ("lists", format!("of {MAX_LISTS} lists being read: finish or close some")),
+            Limit::Watches => ("watches", format!("of {MAX_WATCHES} open watches: close some")),
+        };
+        self.refusals.get_or_create(&[("reason", reason)]).inc();
+        let mut warned = self.warned.lock();
+        if warned.is_none_or(|at| at.elapsed() > Duration::from_mins(1)) {
+            *warned = Some(Instant::now());
+            tracing::warn!(holder = %self.holder, reason, "refusing requests beyond their share");
+        }
+        Refusal::too_many_requests(format!("{} has reached the limit {what}", self.holder))
+    }
+}
+
+/// What the selectors in a query of this length take once they are parsed.
+fn selector_bytes(query: usize) -> usize {
+    32 * query
+}
+
+/// Keeps a long reply charged until the connection has sent its last byte, however slowly it is read.
+async fn charged(response: Response, mut claim: Claim) -> Response {
+    struct Charged {
+        text: Bytes,
+        _claim: Claim,
+    }
+    impl AsRef<[u8]> for Charged {
+        fn as_ref(&self) -> &[u8] {
+            &self.text
+        }
+    }
+
+    // A stream has no exact size, and is charged part by part.
+    if response.body().size_hint().exact().is_none_or(|size| size <= RUNNING_BYTES as u64) {
+        return response;
+    }
+    let (head, body) = response.into_parts();
+    let text = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+    claim.resize(text.len());
+    Response::from_parts(head, Body::from(Bytes::from_owner(Charged { text, _claim: claim })))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,230 @@
+//! The processor time of one Account's requests.
+//!
+//! Each poll of a request is timed. Light work stays on the runtime's threads. Heavy work leaves them, and takes one
+//! other thread at a time, so that other Accounts never wait for it.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout_at};
+
+/// Time that was used is forgiven at half the clock's speed, so an Account gets half a core in the long run.
+const SECONDS_TO_FORGIVE_ONE: u32 = 2;
+/// With this much that is not forgiven yet, new requests wait.
+const BURST: Duration = Duration::from_secs(5);
+/// Requests that have begun go on, so the debt can pass [`BURST`]. It stops here, so that an Account soon recovers.
+const MAX_DEBT: Duration = Duration::from_secs(15);
+/// With this much, all of an Account's work is heavy.
+const HEAVY_DEBT: Duration = Duration::from_millis(100);
+/// So it is for [`HEAVY_FOR`] after a poll that took this long, though its request was small.
+const LONG_POLL: Duration = Duration::from_millis(5);
+const HEAVY_FOR: Duration = Duration::from_mins(1);
+
+#[derive(Default)]
+pub(crate) struct Processor {
+    usage: Arc<Mutex<Usage>>,
+    /// Held by the one heavy poll that is running.
+    turn: Arc<tokio::sync::Mutex<()>>,
+    /// Held by the next heavy request that is to begin. Those that have begun thus wait for at most one new one,
+    /// which matters because they may hold locks that other Accounts need.
+    entrance: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Usage {
+    forgiven_at: Option<Instant>,
+    last_long_poll: Option<Instant>,
+}
+
+impl Usage {
+    fn debt(&self, now: Instant) -> Duration {
+        self.forgiven_at.map_or(Duration::ZERO, |at| at.duration_since(now) / SECONDS_TO_FORGIVE_ONE)
+    }
+
+    fn charge(&mut self, time: Duration, large: bool, now: Instant) {
+        self.forgiven_at = Some(now + (self.debt(now) + time).min(MAX_DEBT) * SECONDS_TO_FORGIVE_ONE);
+        if time > LONG_POLL && !large {
+            self.last_long_poll = Some(now);
+        }
+    }
+
+    fn is_heavy(&self, now: Instant) -> bool {
+        self.debt(now) > HEAVY_DEBT || self.last_long_poll.is_some_and(|at| now - at < HEAVY_FOR)
+    }
+
+    /// How long a new request must wait.
+    fn delay(&self, now: Instant) -> Duration {
+        self.debt(now).saturating_sub(BURST) * SECONDS_TO_FORGIVE_ONE
+    }
+}
+
+impl Processor {
+    /// Polls `work` to its end, unless it cannot begin by `deadline`. Dropping this future ends it after the poll
+    /// that is running.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        large: bool,
+        deadline: Instant,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Option<T> {
+        let mut entrance = None;
+        if self.is_heavy(large) {
+            entrance = Some(timeout_at(deadline, self.enter()).await.ok()?);
+        }
+        let (wakeup, mut work) = (Wakeup::default(), Box::pin(work));
+        loop {
+            let waker = wakeup.waker();
+            let poll = move || (work.as_mut().poll(&mut Context::from_waker(&waker)), work);
+            let outcome;
+            (outcome, work) = self.step(large, poll).await;
+            drop(entrance.take());
+            match outcome {
+                Poll::Ready(output) => return Some(output),
+                Poll::Pending => wakeup.wait().await,
+            }
+        }
+    }
+
+    /// Waits until the Account has time left. What is returned keeps later arrivals waiting.
+    pub(crate) async fn enter(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        let entrance = self.entrance.lock().await;
+        loop {
+            let delay = self.usage.lock().delay(Instant::now());
+            if delay.is_zero() {
+                return entrance;
+            }
+            sleep(delay).await;
+        }
+    }
+
+    /// Calls `compute`, and charges its time.
+    pub(crate) async fn step<T: Send + 'static>(
+        &self,
+        large: bool,
+        compute: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let usage = self.usage.clone();
+        let timed = move || {
+            let (started, before) = (Instant::now(), thread_time());
+            let output = compute();
+            // Some sandboxes count a thread's time only in ticks, which are longer than most polls.
+            let (used, now) = (thread_time().saturating_sub(before), Instant::now());
+            usage.lock().charge(used.min(now - started), large, now);
+            output
+        };
+        if !self.is_heavy(large) {
+            return timed();
+        }
+        let turn = self.turn.clone().lock_owned().await;
+        let running = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            timed()
+        });
+        match running.await.map_err(tokio::task::JoinError::try_into_panic) {
+            Ok(output) => output,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down, and drops this future next.
+            Err(Err(_)) => std::future::pending().await,
+        }
+    }
+
+    fn is_heavy(&self, large: bool) -> bool {
+        large || self.usage.lock().is_heavy(Instant::now())
+    }
+}
+
+/// The wall clock would charge an Account for the time in which other processes had the core.
+fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+/// Remembers that a future wants to be polled again. The task's own waker would lose a wake-up that comes while
+/// the future is being polled on another thread.
+#[derive(Default)]
+pub(crate) struct Wakeup(Arc<Signal>);
+
+#[derive(Default)]
+struct Signal(Notify);
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}
+
+impl Wakeup {
+    pub(crate) fn waker(&self) -> Waker {
+        self.0.clone().into()
+    }
+
+    pub(crate) async fn wait(&self) {
+        self.0.0.notified().await;
+        // A future that wakes itself must not keep the thread.
+        tokio::task::coop::consume_budget().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    use std::thread;
+
+    use super::*;
+
+    fn soon() -> Instant {
+        Instant::now() + Duration::from_mins(1)
+    }
+
+    #[test]
+    fn time_beyond_the_burst_is_waited_off_at_half_speed() {
+        let (start, seconds, mut usage) = (Instant::now(), Duration::from_secs, Usage::default());
+        usage.charge(Duration::from_millis(1), false, start);
+        assert!(!usage.is_heavy(start));
+        for (used, at, delay) in [(4, 1, 0), (3, 1, 4), (0, 3, 2), (0, 5, 0), (100, 5, 20)] {
+            usage.charge(seconds(used), true, start + seconds(at));
+            assert_eq!(usage.delay(start + seconds(at)), seconds(delay), "{used} s at {at} s");
+        }
+        assert!(usage.is_heavy(start + seconds(30)) && !usage.is_heavy(start + seconds(40)));
+        usage.charge(2 * LONG_POLL, false, start + seconds(40));
+        assert!(usage.is_heavy(start + seconds(99)) && !usage.is_heavy(start + seconds(101)));
+    }
+
+    #[tokio::test]
+    async fn heavy_work_leaves_the_runtime_and_runs_one_poll_at_a_time() {
+        let (processor, runtime) = (Processor::default(), thread::current().id());
+        assert_eq!(processor.run(false, soon(), async { thread::current().id() }).await, Some(runtime));
+        let running = Arc::new(AtomicUsize::new(0));
+        let work = |running: Arc<AtomicUsize>| async move {
+            for _ in 0..3 {
+                assert_eq!(running.fetch_add(1, SeqCst), 0);
+                assert_ne!(thread::current().id(), runtime);
+                thread::sleep(Duration::from_millis(1));
+                running.fetch_sub(1, SeqCst);
+                tokio::task::yield_now().await;
+            }
+        };
+        let all =
+            futures::future::join_all((0..8).map(|_| processor.run(true, soon(), work(running.clone()))));
+        assert_eq!(all.await, [Some(()); 8]);
+    }
+
+    #[tokio::test]
+    async fn work_never_begins_without_time_and_ends_with_its_caller() {
+        let processor = Processor::default();
+        let (held, released) = tokio::sync::oneshot::channel::<()>();
+        let endless = processor.run(true, soon(), async move {
+            while !held.is_closed() {
+                tokio::task::yield_now().await;
+            }
+        });
+        tokio::time::timeout(Duration::from_millis(5), endless).await.unwrap_err();
+        released.await.unwrap_err();
+
+        processor.usage.lock().charge(MAX_DEBT, true, Instant::now());
+        assert_eq!(processor.run(false, Instant::now(), async {}).await, None);
+    }
+}
