@@ -13,6 +13,7 @@ use stallage_platform::{Cluster, Error, Issued, path};
 use stallage_serving::Refusal;
 
 use crate::record::Record;
+use crate::stored;
 
 pub(crate) const LABEL: &str = "stallage.dev/webhook-certificate";
 /// A digest of the certificate that Stallage issued. If the Secret holds another, it is someone else's now.
@@ -37,7 +38,7 @@ pub(crate) async fn provide(
         return Ok(None);
     }
     let secrets = path::within::<Secret>(&webhook.space);
-    let current: Option<Secret> = cluster.get(&path::item(&secrets, name)).optional().await?;
+    let current: Option<Secret> = stored::read(cluster, &path::item(&secrets, name)).await?;
     if let Some(current) = current.as_ref().filter(|current| !is_due(current, &names, Timestamp::now())) {
         let message =
             format!("Secret {name} has no ca.crt: add it, or delete the Secret so that Stallage issues one");
@@ -82,7 +83,8 @@ fn host_names(secret: &str, webhooks: &[Arc<Record>]) -> Vec<String> {
 
 fn is_due(secret: &Secret, names: &[String], now: Timestamp) -> bool {
     let noted = |key: &str| secret.annotations().get(key).map(String::as_str).unwrap_or_default();
-    let covers = |name: &String| noted(NAMES).split(',').any(|issued| issued == name);
+    let issued: BTreeSet<&str> = noted(NAMES).split(',').collect();
+    let covers = |name: &String| issued.contains(name.as_str());
     noted(ISSUED) == digest(&json!(entry(secret, "tls.crt")))
         && (!names.iter().all(covers)
             || noted(RENEW_AFTER).parse().ok().is_none_or(|due: Timestamp| now >= due))

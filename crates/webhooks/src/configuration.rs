@@ -9,8 +9,8 @@ use stallage_api::keys;
 use stallage_api::webhook::{MAX_TIMEOUT_SECONDS, WebhookReach, WebhookType};
 use stallage_platform::install::Installation;
 use stallage_platform::path;
+use stallage_serving::admission::RELAY;
 
-use crate::RELAY;
 use crate::record::Record;
 
 /// The annotation that names the SpaceWebhook for which Stallage made an object.

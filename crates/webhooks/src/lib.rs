@@ -20,6 +20,7 @@ mod reader;
 mod record;
 mod registration;
 mod relay;
+mod stored;
 mod vetting;
 
 use std::sync::Arc;
@@ -30,12 +31,10 @@ use stallage_api::webhook::SpaceWebhook;
 use stallage_platform::install::{self, Installation};
 use stallage_platform::watch::Source;
 use stallage_platform::{Cache, Capability, Platform, path};
-use stallage_serving::admission::{Endpoint, Validator};
+use stallage_serving::admission::{Endpoint, RELAY, Validator};
 
 use self::record::Record;
 
-/// A forged review would reach a tenant's server as if from kube-apiserver.
-const RELAY: Endpoint = Endpoint { name: "relay", side_effects: true };
 /// Judging a SpaceWebhook asks about its author's rights, which is nobody else's business.
 const VET: Endpoint = Endpoint { name: "spacewebhooks", side_effects: true };
 

@@ -40,10 +40,21 @@ pub(crate) fn count(platform: &Platform, webhooks: &Cache<Record>) {
             .filter_map(|space| space.account.as_deref())
             .for_each(|account| ledgers.recount(account));
     });
+    let (ledgers, namespaces) = (platform.ledgers.clone(), platform.namespaces.clone());
+    webhooks.subscribe_unread(move |key| {
+        let space = key.split_once('/').and_then(|(space, _)| namespaces.get(space));
+        space
+            .iter()
+            .filter_map(|space| space.account.as_deref())
+            .for_each(|account| ledgers.recount(account));
+    });
     let (ledgers, webhooks) = (platform.ledgers.clone(), webhooks.clone());
     platform.namespaces.subscribe(move |change| {
         if change.alters(|space| &space.account) {
-            let spaces = change.both().filter(|space| !webhooks.in_namespace(&space.name).is_empty());
+            let spaces = change.both().filter(|space| {
+                !webhooks.in_namespace(&space.name).is_empty()
+                    || webhooks.check_namespace(&space.name).is_err()
+            });
             spaces.filter_map(|space| space.account.as_deref()).for_each(|account| ledgers.recount(account));
         }
     });
@@ -81,7 +92,12 @@ impl Counter for WebhookCounter {
                 count.namesakes.insert(*ticket, one());
             }
         }
-        let (hard, used) = (amount(MAX_PER_ACCOUNT), amount(stored.len() as u64));
+        let mut unread = self.webhooks.unread_keys();
+        unread.retain(|key| {
+            let space = key.split_once('/').and_then(|(space, _)| self.namespaces.get(space));
+            space.is_some_and(|space| space.account.as_deref() == Some(account))
+        });
+        let (hard, used) = (amount(MAX_PER_ACCOUNT), amount((stored.len() + unread.len()) as u64));
         count.limits.insert(NAME.into(), Limit { hard, used, ..Limit::default() });
     }
 }

@@ -8,14 +8,16 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use stallage_api::webhook::{SpaceWebhook, WebhookReach, WebhookType};
+use stallage_api::webhook::{SpaceWebhook, SpaceWebhookStatus, WebhookReach, WebhookType};
 use stallage_platform::install::contains;
 use stallage_platform::status::{self, Finding};
 use stallage_platform::watch::{Identity, Source};
 use stallage_platform::{
-    AccountRecord, Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term, path, revision_in,
+    AccountRecord, Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term, Unread, path,
+    revision_in,
 };
 
 use crate::approval::APPROVED_FOR;
@@ -77,6 +79,11 @@ pub(crate) async fn controller(platform: &Arc<Platform>, webhooks: &Cache<Record
             change.both().for_each(|webhook| keys.add(&webhook.key));
         }
     });
+    let (keys, touch) = (queue.clone(), in_space.clone());
+    webhooks.subscribe_unread(move |key| {
+        keys.add(key);
+        key.split_once('/').into_iter().for_each(|(space, _)| touch(space));
+    });
     let touch = in_space.clone();
     platform.namespaces.subscribe(move |change| {
         if change.alters(|namespace| (&namespace.account, namespace.terminating)) {
@@ -116,13 +123,21 @@ pub(crate) async fn controller(platform: &Arc<Platform>, webhooks: &Cache<Record
 impl Reconciler for Registration {
     fn begin(&self, _: &Term) -> Vec<String> {
         let owners = self.made.iter().flat_map(|(_, cache)| cache.all()).map(|made| made.owner.clone());
-        owners.chain(self.webhooks.keys()).collect()
+        owners.chain(self.webhooks.keys()).chain(self.webhooks.unread_keys()).collect()
     }
 
     async fn reconcile(&self, key: &str) -> Result<Next, Error> {
-        let Some(webhook) = self.webhooks.get(key) else {
-            return self.prune(key, &[]).await.map(|()| Next::OnChange);
+        let webhook = match self.webhooks.read(key) {
+            Ok(Some(webhook)) => webhook,
+            Ok(None) => return self.prune(key, &[]).await.map(|()| Next::OnChange),
+            // Its configuration stays, so that what it would judge is refused rather than let through.
+            Err(unread) => return self.report_unread(key, &unread).await.map(|()| Next::OnChange),
         };
+        // Nor is a Space or an Account that has no record taken for one that has gone.
+        let space = self.platform.namespaces.read(&webhook.space)?;
+        if let Some(account) = space.as_ref().and_then(|space| space.account.as_deref()) {
+            self.platform.accounts.read(account)?;
+        }
         if self.record_approval(&webhook).await? {
             return Ok(Next::OnChange);
         }
@@ -151,6 +166,34 @@ impl Reconciler for Registration {
 }
 
 impl Registration {
+    async fn report_unread(&self, key: &str, unread: &Unread) -> Result<(), Error> {
+        #[derive(Deserialize)]
+        struct Stored {
+            metadata: Metadata,
+            #[serde(default)]
+            status: SpaceWebhookStatus,
+        }
+        #[derive(Deserialize)]
+        struct Metadata {
+            generation: Option<i64>,
+        }
+
+        let (cluster, (space, name)) = (&self.platform.cluster, key.split_once('/').unwrap_or_default());
+        let path = path::item(&path::within::<SpaceWebhook>(space), name);
+        let Some(Stored { metadata, status }) = cluster.get(&path).optional().await? else { return Ok(()) };
+        let finding = Finding::not_ready("Unread", unread.to_string());
+        let conditions =
+            status::conditions(&status.conditions, vec![finding], metadata.generation, Timestamp::now());
+        // The message can give a position in the object, which this very write moves.
+        let is_reported = status.observed_generation == metadata.generation
+            && status.conditions.iter().any(|condition| condition.reason == "Unread");
+        if is_reported {
+            return Ok(());
+        }
+        let status = json!({ "observedGeneration": metadata.generation, "conditions": conditions });
+        cluster.merge(&format!("{path}/status"), &json!({ "status": status })).metadata_only().run().await
+    }
+
     /// A webhook goes as soon as its Space starts to, or it could block the deletion of its own server.
     fn owner(&self, webhook: &Record) -> Option<Arc<AccountRecord>> {
         let space = self.platform.namespaces.get(&webhook.space).filter(|space| !space.terminating)?;
@@ -204,7 +247,12 @@ impl Registration {
         objects: Vec<(String, Value)>,
     ) -> Result<(Finding, bool, Next), Error> {
         let neighbours = self.webhooks.in_namespace(&webhook.space);
-        let certificate = match certificate::provide(&self.platform.cluster, webhook, &neighbours).await {
+        let provided = match self.webhooks.check_namespace(&webhook.space) {
+            Ok(()) => certificate::provide(&self.platform.cluster, webhook, &neighbours).await,
+            // It may share the Secret, and a new certificate would lack its names.
+            Err(unread) => Ok(Some(Finding::not_ready("CertificateOnHold", unread.to_string()))),
+        };
+        let certificate = match provided {
             Err(error) if matches!(error.code(), Some(403 | 422)) => {
                 Some(Finding::not_ready("CertificateRefused", error.to_string()))
             }

@@ -1,14 +1,15 @@
 //! Passing a review on to a tenant's server, and its verdict back.
 
+mod address;
 mod backend;
 mod journal;
+mod lanes;
 mod reach;
 mod reply;
 mod trust;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,22 +17,25 @@ use k8s_openapi::api::admissionregistration::v1::MutatingWebhook;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use stallage_api::keys;
+use serde_json::value::RawValue;
 use stallage_api::webhook::{SpaceWebhook, WebhookReach, WebhookType};
-use stallage_platform::{Cache, Platform, path};
-use stallage_serving::Refusal;
+use stallage_api::{json, keys};
+use stallage_platform::{Cache, Error, Platform, path, printable};
 use stallage_serving::admission::{Admitted, Review, Reviewer};
-use tokio::sync::Semaphore;
+use stallage_serving::{Caller, Refusal};
 use tokio::time::{Instant, timeout};
 
-use self::backend::Backend;
+use self::address::Site;
+use self::backend::Call;
 pub(crate) use self::backend::selector_of;
 use self::journal::Journal;
+use self::lanes::Lanes;
 use self::reach::AccountWide;
 use crate::configuration::timeout_seconds;
 use crate::record::Record;
 
-const MAX_CALLS_PER_ACCOUNT: usize = 64;
+/// Of the cause of a failed call, which can quote a tenant's certificate, and goes into a status.
+const MAX_CAUSE_LETTERS: usize = 1024;
 /// Kubernetes' controllers have a few workers for all teams. Only one at a time waits longer than this on an Account.
 const BRISK: Duration = Duration::from_secs(1);
 
@@ -40,42 +44,33 @@ type Verdict = Result<Admitted, Refusal>;
 
 pub(crate) struct Relay {
     platform: Arc<Platform>,
+    site: Site,
     webhooks: Cache<Record>,
     account_wide: Arc<Mutex<AccountWide>>,
     journal: Arc<Journal>,
     /// By Account.
     lanes: Table<Arc<Lanes>>,
-    /// By SpaceWebhook, then by entry.
-    targets: Table<HashMap<String, Arc<Target>>>,
+    /// By SpaceWebhook, the entries whose last call took longer than half of their share of [`BRISK`].
+    slow: Table<HashSet<String>>,
     calls: Family<[(&'static str, String); 2], Counter>,
-}
-
-/// One Account's share of the relay.
-struct Lanes {
-    all: Semaphore,
-    slow: Semaphore,
-}
-
-/// What is known of one entry's server.
-#[derive(Default)]
-struct Target {
-    backend: Backend,
-    /// Whether its last call took longer than half of its share of [`BRISK`].
-    slow: AtomicBool,
 }
 
 impl Relay {
     pub(crate) fn new(platform: &Arc<Platform>, webhooks: &Cache<Record>) -> Self {
-        let (lanes, targets, calls) = Default::default();
+        let (lanes, slow, calls) = Default::default();
         let journal = Journal::new(&platform.cluster, webhooks);
         let account_wide = AccountWide::follow(&platform.namespaces, webhooks);
         let relay = Self {
             platform: platform.clone(),
+            site: Site::of(
+                &platform.installation.address,
+                std::env::var_os("KUBERNETES_SERVICE_HOST").is_some(),
+            ),
             webhooks: webhooks.clone(),
             account_wide,
             journal,
             lanes,
-            targets,
+            slow,
             calls,
         };
         platform.metrics.lock().register(
@@ -83,10 +78,10 @@ impl Relay {
             "Calls to tenants' webhooks, by outcome",
             relay.calls.clone(),
         );
-        let targets = relay.targets.clone();
+        let slow = relay.slow.clone();
         webhooks.subscribe(move |change| {
             if let Some(old) = change.old.filter(|_| change.alters(|webhook| webhook.metadata.generation)) {
-                targets.lock().remove(&old.key);
+                slow.lock().remove(&old.key);
             }
         });
         let (lanes, calls) = (relay.lanes.clone(), relay.calls.clone());
@@ -144,23 +139,12 @@ impl Relay {
         entry: &MutatingWebhook,
         review: &Review<'_>,
     ) -> Result<Verdict, String> {
-        let new_lanes =
-            || Arc::new(Lanes { all: Semaphore::new(MAX_CALLS_PER_ACCOUNT), slow: Semaphore::new(1) });
-        let lanes = self.lanes.lock().entry(account.to_owned()).or_insert_with(new_lanes).clone();
-        let target = self
-            .targets
-            .lock()
-            .entry(webhook.key.clone())
-            .or_default()
-            .entry(entry.name.clone())
-            .or_default()
-            .clone();
-
+        let lanes = self.lanes.lock().entry(account.to_owned()).or_default().clone();
         let share = BRISK / self.chain_length(account, review).max(1);
         let mut patience = Duration::from_secs(timeout_seconds(entry).into());
-        let slow_lane = is_shared_controller(&review.caller().name).then(|| lanes.slow.try_acquire());
+        let slow_lane = Caller::is_shared_controller(&review.caller().name).then(|| lanes.slow.try_acquire());
         if let Some(Err(_)) = slow_lane {
-            if target.slow.load(Relaxed) {
+            if self.slow.lock().get(&webhook.key).is_some_and(|slow| slow.contains(&entry.name)) {
                 return Err(
                     "it is slow to answer, so Kubernetes' controllers wait for only one call at a time"
                         .into(),
@@ -171,15 +155,31 @@ impl Relay {
         let started = Instant::now();
         let exchange = async {
             let _place = lanes.all.acquire().await;
-            target.backend.exchange(&self.platform.cluster, webhook, entry, review.text).await
+            let call =
+                Call { cluster: &self.platform.cluster, site: self.site, lanes: &lanes, webhook, entry };
+            lanes.backend(webhook, entry).exchange(call, review.text).await
         };
         let reply = timeout(patience, exchange).await;
-        target.slow.store(started.elapsed() > share / 2, Relaxed);
-        reply::interpret(
-            &reply.map_err(|_| format!("it did not answer within {patience:?}"))??,
-            &review.uid,
-            webhook.spec.type_,
-        )
+        self.note_speed(webhook, entry, started.elapsed() > share / 2);
+        let reply = reply.map_err(|_| format!("it did not answer within {patience:?}"))??;
+        reply::interpret(&reply.body, &review.uid, webhook.spec.type_)
+    }
+
+    fn note_speed(&self, webhook: &Record, entry: &MutatingWebhook, is_slow: bool) {
+        let mut slow = self.slow.lock();
+        if is_slow {
+            slow.entry(webhook.key.clone()).or_default().insert(entry.name.clone());
+        } else if let Some(entries) = slow.get_mut(&webhook.key) {
+            entries.remove(&entry.name);
+        }
+    }
+
+    /// A consistent read of a SpaceWebhook.
+    async fn read(&self, space: &str, name: &str) -> Result<Option<Record>, Error> {
+        let stored = self.platform.cluster.get(&path::item(&path::within::<SpaceWebhook>(space), name));
+        let Some(object) = stored.optional::<Box<RawValue>>().await? else { return Ok(None) };
+        json::check_size(object.get())?;
+        Ok(Some(Record::parse(&object)?))
     }
 }
 
@@ -189,32 +189,33 @@ impl Reviewer for Relay {
         let [space, name, entry] = review.route else {
             return Err(Refusal::bad_request("the path names no SpaceWebhook's entry"));
         };
-        let webhook = match self.webhooks.get(&format!("{space}/{name}")) {
+        let webhook = match self.webhooks.read(&format!("{space}/{name}"))? {
             Some(webhook) if webhook.spec.webhooks.iter().any(|known| known.name == *entry) => Some(webhook),
             // Either it is gone and its configuration is about to go, or this replica has yet to hear of it.
-            _ => {
-                let stored =
-                    self.platform.cluster.get(&path::item(&path::within::<SpaceWebhook>(space), name));
-                stored
-                    .optional::<Box<_>>()
-                    .await?
-                    .and_then(|object| Record::parse(&object).ok())
-                    .map(Arc::new)
-            }
+            _ => self.read(space, name).await?.map(Arc::new),
         };
         let entry = webhook
             .as_ref()
             .and_then(|webhook| webhook.spec.webhooks.iter().find(|known| known.name == *entry));
         let Some((webhook, entry)) = webhook.as_ref().zip(entry) else { return Ok(Admitted::default()) };
-        let Some(account) = self.entitled(webhook, review).await? else { return Ok(Admitted::default()) };
+        let fails_open = entry.failure_policy.as_deref() == Some("Ignore");
+        let entitled = async {
+            self.webhooks.fresh()?;
+            self.entitled(webhook, review).await
+        };
+        let account = match entitled.await {
+            Ok(Some(account)) => account,
+            Err(refusal) if !fails_open => return Err(refusal),
+            Ok(None) | Err(_) => return Ok(Admitted::default()),
+        };
 
         let outcome = self.call(&account, webhook, entry, review).await;
+        let outcome =
+            outcome.map_err(|cause| printable(&cause).chars().take(MAX_CAUSE_LETTERS).collect::<String>());
         self.journal.note(webhook, &entry.name, outcome.as_ref().err());
         let (label, verdict) = match outcome {
             Ok(verdict) => (if verdict.is_ok() { "allowed" } else { "denied" }, verdict),
-            Err(_) if entry.failure_policy.as_deref() == Some("Ignore") => {
-                ("failed", Ok(Admitted::default()))
-            }
+            Err(_) if fails_open => ("failed", Ok(Admitted::default())),
             Err(cause) => (
                 "failed",
                 Err(Refusal::internal(format!("failed calling SpaceWebhook {}: {cause}", webhook.key))),
@@ -227,8 +228,4 @@ impl Reviewer for Relay {
 
 fn series(account: &str, outcome: &str) -> [(&'static str, String); 2] {
     [("account", account.to_owned()), ("outcome", outcome.to_owned())]
-}
-
-fn is_shared_controller(user: &str) -> bool {
-    user.starts_with("system:serviceaccount:kube-system:") || user.starts_with("system:kube-")
 }

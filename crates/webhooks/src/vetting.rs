@@ -15,7 +15,7 @@ use stallage_serving::{Caller, Refusal};
 
 use crate::record::Record;
 use crate::relay::selector_of;
-use crate::{configuration, limit};
+use crate::{configuration, limit, stored};
 
 /// Each costs some access reviews, and the verdict is due in ten seconds.
 const MAX_RESOURCES: usize = 200;
@@ -35,6 +35,7 @@ struct Intercepted<'a> {
 #[async_trait]
 impl Reviewer for Vetting {
     async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        // The validator before this one has refused what cannot be parsed, or is too large to.
         let Some(webhook) = review.object.and_then(|object| Record::parse(object).ok()) else {
             return Ok(Admitted::default());
         };
@@ -141,7 +142,7 @@ impl Vetting {
             let Some(reference) = &entry.client_config.service else { continue };
             let path = path::item(&path::within::<Service>(&webhook.space), &reference.name);
             if let Some(Err(why)) =
-                self.platform.cluster.get(&path).optional::<Service>().await?.as_ref().map(selector_of)
+                stored::read::<Service>(&self.platform.cluster, &path).await?.as_ref().map(selector_of)
             {
                 errors.push(FieldError::new(
                     format!("spec.webhooks[{index}].clientConfig.service"),

@@ -2,7 +2,7 @@
 //!
 //! The relay never goes by a Service's address or endpoints, which a tenant can point anywhere.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -11,14 +11,17 @@ use k8s_openapi::api::admissionregistration::v1::{MutatingWebhook, ServiceRefere
 use k8s_openapi::api::core::v1::{Pod, Secret, Service};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
-use kube::core::ObjectList;
-use stallage_platform::{Cluster, path, root_cause};
-use tokio::sync::Mutex;
+use stallage_api::json;
+use stallage_platform::watch::{self, Event, Source};
+use stallage_platform::{Cluster, Error, path, root_cause};
+use tokio::sync::{Mutex, Notify, SemaphorePermit};
 use tokio::time::Instant;
 
+use super::address::Site;
+use super::lanes::Lanes;
 use super::trust;
-use crate::certificate;
 use crate::record::Record;
+use crate::{certificate, stored};
 
 /// Pods are looked up while they are being called, so that idle webhooks cost no watch.
 const FRESH: Duration = Duration::from_secs(3);
@@ -26,7 +29,30 @@ const FRESH: Duration = Duration::from_secs(3);
 const FRESH_AFTER_FAILURE: Duration = Duration::from_millis(100);
 /// Enough for a patch that replaces the largest object.
 const MAX_REPLY_MIB: usize = 4;
+/// An Account's replies that are longer than this are read one at a time.
+const LONG_REPLY: usize = 32 << 10;
 const MAX_PODS: usize = 8;
+/// How many running pods are looked at to find those.
+const MAX_CANDIDATES: usize = 50;
+/// For all pods of a server together.
+const MAX_IDLE_CONNECTIONS: usize = 16;
+const KEEPALIVE: Duration = Duration::from_secs(15);
+
+/// One call to an entry's server.
+#[derive(Clone, Copy)]
+pub(super) struct Call<'a> {
+    pub(super) cluster: &'a Cluster,
+    pub(super) site: Site,
+    pub(super) lanes: &'a Lanes,
+    pub(super) webhook: &'a Record,
+    pub(super) entry: &'a MutatingWebhook,
+}
+
+pub(super) struct Reply<'a> {
+    pub(super) body: Vec<u8>,
+    /// A long reply keeps its Account's turn until it is dropped.
+    turn: Option<SemaphorePermit<'a>>,
+}
 
 #[derive(Default)]
 pub(super) struct Backend {
@@ -37,19 +63,16 @@ pub(super) struct Backend {
 #[derive(Default)]
 struct Servers {
     authorities: Vec<u8>,
+    /// The clients share what it makes of the authorities.
+    tls: Option<rustls::ClientConfig>,
     /// One client for each pod, with its open connections.
     clients: BTreeMap<SocketAddr, reqwest::Client>,
 }
 
 impl Backend {
     /// Sends an AdmissionReview with `request`, and returns the body of the reply.
-    pub(super) async fn exchange(
-        &self,
-        cluster: &Cluster,
-        webhook: &Record,
-        entry: &MutatingWebhook,
-        request: &str,
-    ) -> Result<Vec<u8>, String> {
+    pub(super) async fn exchange<'a>(&self, call: Call<'a>, request: &str) -> Result<Reply<'a>, String> {
+        let Call { webhook, entry, lanes, .. } = call;
         let service = entry.client_config.service.as_ref().ok_or("it names no Service")?;
         let url = format!(
             "https://{}.{}.svc{}",
@@ -67,8 +90,7 @@ impl Backend {
             let body = format!(
                 r#"{{"apiVersion":"admission.k8s.io/{version}","kind":"AdmissionReview","request":{request}}}"#
             );
-            let client =
-                self.client(max_age, async |old| find(cluster, webhook, entry, service, old).await).await?;
+            let client = self.client(max_age, async |old| find(call, service, old).await).await?;
             Ok::<_, String>(
                 client.post(&url).header("content-type", "application/json").body(body).send().await,
             )
@@ -78,7 +100,7 @@ impl Backend {
             Err(error) if error.is_connect() => send(FRESH_AFTER_FAILURE).await?,
             response => response,
         };
-        read(response.map_err(|error| root_cause(&error))?).await
+        read(response.map_err(|error| root_cause(&error))?, lanes).await
     }
 
     async fn client(
@@ -104,49 +126,79 @@ impl Backend {
     }
 }
 
-async fn find(
-    cluster: &Cluster,
-    webhook: &Record,
-    entry: &MutatingWebhook,
-    reference: &ServiceReference,
-    mut old: Servers,
-) -> Result<Servers, String> {
+async fn find(call: Call<'_>, reference: &ServiceReference, mut old: Servers) -> Result<Servers, String> {
+    let Call { cluster, site, lanes, webhook, entry } = call;
+    let _turn = lanes.lookup.acquire().await;
     let (space, name) = (&webhook.space, &reference.name);
-    let unreadable = |error| format!("cannot look up its pods: {error}");
-    let service = cluster
-        .get(&path::item(&path::within::<Service>(space), name))
-        .optional::<Service>()
-        .await
-        .map_err(unreadable)?;
-    let service = service.ok_or_else(|| format!("Service {name} does not exist"))?;
-    let pods = cluster.get(&path::within::<Pod>(space)).query("labelSelector", selector_of(&service)?);
-    let pods = pods.query("fieldSelector", "status.phase=Running").query("limit", "50");
-    let pods: ObjectList<Pod> = pods.send().await.map_err(unreadable)?;
-    let addresses = addresses(&service, reference.port.unwrap_or(443), &pods.items)?;
+    let service = stored::read::<Service>(cluster, &path::item(&path::within::<Service>(space), name)).await;
+    let service = service
+        .map_err(|error| unreadable(&error))?
+        .ok_or_else(|| format!("Service {name} does not exist"))?;
+    let source = Source::new(path::within::<Pod>(space)).labelled(&selector_of(&service)?);
+    let source = Source { field_selector: "status.phase=Running".into(), ..source };
+    let port = target_port(&service, reference.port.unwrap_or(443))?;
+    let addresses = addresses(cluster, &source, |pod| address_of(pod, &port, site)).await?;
+    if addresses.is_empty() {
+        return Err(format!(
+            "Service {name} selects no pod that is ready, off the host's network and at an address that a pod can have"
+        ));
+    }
 
     let mut authorities = entry.client_config.ca_bundle.clone().unwrap_or_default().0;
     if authorities.is_empty() {
-        let secret =
-            cluster.get(&path::item(&path::within::<Secret>(space), &webhook.spec.certificate_secret));
-        authorities =
-            certificate::entry(&secret.optional().await.map_err(unreadable)?.unwrap_or_default(), "ca.crt")
-                .into();
+        let path = path::item(&path::within::<Secret>(space), &webhook.spec.certificate_secret);
+        let secret = stored::read(cluster, &path).await.map_err(|error| unreadable(&error))?;
+        authorities = certificate::entry(&secret.unwrap_or_default(), "ca.crt").into();
     }
-    if authorities != old.authorities {
+    let kept = old.tls.filter(|_| authorities == old.authorities);
+    if kept.is_none() || old.clients.len() != addresses.len() {
         old.clients.clear();
     }
+    let tls = kept.map_or_else(|| trust::only(&authorities), Ok)?;
+    let idle_each = MAX_IDLE_CONNECTIONS / addresses.len();
     let connect = |address: SocketAddr| {
         let builder =
             reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).http1_only();
-        let builder = builder
-            .resolve(&format!("{name}.{space}.svc"), address)
-            .tls_backend_preconfigured(trust::only(&authorities)?);
-        builder.pool_max_idle_per_host(16).build().map_err(|error| root_cause(&error))
+        let builder =
+            builder.resolve(&format!("{name}.{space}.svc"), address).tls_backend_preconfigured(tls.clone());
+        builder
+            .tcp_keepalive(KEEPALIVE)
+            .pool_max_idle_per_host(idle_each)
+            .build()
+            .map_err(|error| root_cause(&error))
     };
     let clients = addresses
         .into_iter()
         .map(|address| Ok((address, old.clients.remove(&address).map_or_else(|| connect(address), Ok)?)));
-    Ok(Servers { clients: clients.collect::<Result<_, String>>()?, authorities })
+    let clients = clients.collect::<Result<_, String>>()?;
+    Ok(Servers { authorities, tls: Some(tls), clients })
+}
+
+fn unreadable(error: &Error) -> String {
+    format!("cannot look up its pods: {error}")
+}
+
+/// The addresses of the first pods in `source` that have one. It holds one pod at a time.
+async fn addresses(
+    cluster: &Cluster,
+    source: &Source,
+    address_of: impl Fn(&Pod) -> Option<SocketAddr> + Sync,
+) -> Result<BTreeSet<SocketAddr>, String> {
+    let (mut found, mut seen, enough) = (BTreeSet::new(), 0, Notify::new());
+    let mut sink = |event: Event<'_>| {
+        let Event::Put(_, pod) = event else { return };
+        seen += 1;
+        if seen <= MAX_CANDIDATES && found.len() < MAX_PODS {
+            found.extend(json::parse(pod.get()).ok().and_then(|pod| address_of(&pod)));
+        } else {
+            enough.notify_one();
+        }
+    };
+    tokio::select! {
+        listed = watch::list(cluster, source, &mut sink) => { listed.map_err(|error| unreadable(&error))?; }
+        () = enough.notified() => {}
+    }
+    Ok(found)
 }
 
 /// The label selector of a Service that the relay can serve.
@@ -167,67 +219,56 @@ pub(crate) fn selector_of(service: &Service) -> Result<String, String> {
     }
 }
 
-/// Where the ready ones among `pods` serve `port` of the Service.
-fn addresses(service: &Service, port: i32, pods: &[Pod]) -> Result<Vec<SocketAddr>, String> {
+/// The pods' port behind `port` of the Service.
+fn target_port(service: &Service, port: i32) -> Result<IntOrString, String> {
     let mut ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
     let exposed = ports
         .find(|exposed| exposed.port == port)
         .ok_or_else(|| format!("Service {} has no port {port}", service.name_any()))?;
-    let address = |pod: &Pod| {
-        let (spec, status) = (pod.spec.as_ref()?, pod.status.as_ref()?);
-        let ready = status
-            .conditions
-            .iter()
-            .flatten()
-            .any(|condition| condition.type_ == "Ready" && condition.status == "True");
-        let ip: IpAddr = status.pod_ip.as_ref()?.parse().ok()?;
-        let number = match &exposed.target_port {
-            Some(IntOrString::String(name)) => {
-                let mut ports = spec.containers.iter().flat_map(|container| container.ports.iter().flatten());
-                ports.find(|port| port.name.as_ref() == Some(name))?.container_port
-            }
-            Some(IntOrString::Int(number)) => *number,
-            None => port,
-        };
-        let usable = ready
-            && pod.metadata.deletion_timestamp.is_none()
-            && spec.host_network != Some(true)
-            && can_be_a_pod_s(ip);
-        usable.then_some(SocketAddr::new(ip, number.try_into().ok()?))
-    };
-    let addresses: Vec<_> = pods.iter().filter_map(address).take(MAX_PODS).collect();
-    if addresses.is_empty() {
-        return Err(format!(
-            "Service {} selects no pod that is ready and off the host's network",
-            service.name_any()
-        ));
-    }
-    Ok(addresses)
+    Ok(exposed.target_port.clone().unwrap_or(IntOrString::Int(port)))
 }
 
-/// Whoever may write a pod's status can claim any address. Clouds keep their credentials at link-local ones.
-fn can_be_a_pod_s(ip: IpAddr) -> bool {
-    let is_link_local = match ip.to_canonical() {
-        IpAddr::V4(ip) => ip.is_link_local(),
-        IpAddr::V6(ip) => ip.is_unicast_link_local(),
+/// Where `pod` serves `port`, if it may be called.
+fn address_of(pod: &Pod, port: &IntOrString, site: Site) -> Option<SocketAddr> {
+    let (spec, status) = (pod.spec.as_ref()?, pod.status.as_ref()?);
+    let ready = status
+        .conditions
+        .iter()
+        .flatten()
+        .any(|condition| condition.type_ == "Ready" && condition.status == "True");
+    let ip: IpAddr = status.pod_ip.as_ref()?.parse().ok()?;
+    let number = match port {
+        IntOrString::String(name) => {
+            let mut ports = spec.containers.iter().flat_map(|container| container.ports.iter().flatten());
+            ports.find(|port| port.name.as_ref() == Some(name))?.container_port
+        }
+        IntOrString::Int(number) => *number,
     };
-    !(is_link_local || ip.is_unspecified() || ip.is_multicast())
+    let usable = ready
+        && pod.metadata.deletion_timestamp.is_none()
+        && spec.host_network != Some(true)
+        && site.can_have_a_pod_at(ip);
+    usable.then_some(SocketAddr::new(ip, number.try_into().ok()?))
 }
 
-async fn read(mut response: reqwest::Response) -> Result<Vec<u8>, String> {
+async fn read(mut response: reqwest::Response, lanes: &Lanes) -> Result<Reply<'_>, String> {
     let status = response.status();
     if !status.is_success() {
         let note = if status.is_redirection() { ", and redirects are not followed" } else { "" };
         return Err(format!("it answered with status {}{note}", status.as_u16()));
     }
-    let mut body = Vec::new();
+    let mut reply = Reply { body: Vec::new(), turn: None };
     while let Some(chunk) = response.chunk().await.map_err(|error| root_cause(&error))? {
-        body.extend_from_slice(&chunk);
-        if body.len() > MAX_REPLY_MIB << 20 {
+        let length = reply.body.len() + chunk.len();
+        if length > MAX_REPLY_MIB << 20 {
             return Err(format!("its reply is larger than {MAX_REPLY_MIB} MiB"));
         }
+        if length > LONG_REPLY && reply.turn.is_none() {
+            reply.turn = lanes.long_reply.acquire().await.ok();
+        }
+        reply.body.extend_from_slice(&chunk);
     }
-    Ok(body)
+    Ok(reply)
 }
 
 #[cfg(test)]
@@ -247,18 +288,22 @@ mod tests {
                 "status": { "podIP": "10.0.0.1", "conditions": [{ "type": "Ready", "status": "True" }] },
             });
             json_patch::merge(&mut pod, &change);
-            addresses(&service, 443, &[serde_json::from_value(pod).unwrap()])
+            address_of(
+                &serde_json::from_value(pod).unwrap(),
+                &target_port(&service, 443).unwrap(),
+                Site::InCluster,
+            )
         };
-        assert_eq!(found(json!({})), Ok(vec!["10.0.0.1:8443".parse().unwrap()]));
+        assert_eq!(found(json!({})), "10.0.0.1:8443".parse().ok());
         for change in [
             json!({ "spec": { "hostNetwork": true } }),
             json!({ "status": { "conditions": [] } }),
             json!({ "metadata": { "deletionTimestamp": "2030-01-01T00:00:00Z" } }),
             json!({ "status": { "podIP": "169.254.1.1" } }),
-            json!({ "status": { "podIP": "::ffff:169.254.1.1" } }),
+            json!({ "status": { "podIP": "127.0.0.1" } }),
         ] {
-            assert!(found(change.clone()).unwrap_err().contains("selects no pod that is ready"), "{change}");
+            assert_eq!(found(change.clone()), None, "{change}");
         }
-        assert_eq!(addresses(&service, 80, &[]), Err("Service s has no port 80".into()));
+        assert_eq!(target_port(&service, 80), Err("Service s has no port 80".into()));
     }
 }

@@ -60,7 +60,7 @@ impl Journal {
             .run()
             .await
         {
-            tracing::debug!(key, %error, "cannot record a webhook's last error");
+            tracing::warn!(key, %error, "cannot record a webhook's last error");
         }
     }
 }

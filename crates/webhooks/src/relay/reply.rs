@@ -7,8 +7,9 @@ use base64::prelude::BASE64_STANDARD;
 use json_patch::PatchOperation;
 use kube::core::Status;
 use serde::Deserialize;
-use stallage_api::keys;
+use serde::de::DeserializeOwned;
 use stallage_api::webhook::WebhookType;
+use stallage_api::{json, keys};
 use stallage_serving::Refusal;
 use stallage_serving::admission::Admitted;
 
@@ -34,22 +35,18 @@ struct Response {
 
 /// The verdict in `body`, or why there is none.
 pub(super) fn interpret(body: &[u8], uid: &str, type_: WebhookType) -> Result<Verdict, String> {
-    // The parser's message could quote the reply, and so an object that the reader of the status may not see.
-    let Envelope { response } =
-        serde_json::from_slice(body).map_err(|_| "its reply is not an AdmissionReview with a response")?;
+    let Envelope { response } = parse(body, "reply", "an AdmissionReview with a response")?;
     if response.uid != uid {
         return Err("its reply must repeat the request's uid".into());
     }
     if !response.allowed {
-        return Ok(Err(Refusal(Box::new(response.status.unwrap_or_default()))));
+        // Advice to retry would put a worker of Kubernetes' controllers to sleep, for as long as the tenant likes.
+        return Ok(Err(Refusal(Box::new(response.status.unwrap_or_default())).without_retry()));
     }
     let encoded = response.patch.filter(|patch| !patch.is_empty()).map(|patch| BASE64_STANDARD.decode(patch));
-    let patch = encoded.map(|json| serde_json::from_slice::<Option<Vec<PatchOperation>>>(&json.ok()?).ok());
-    let patch = patch
-        .map(|patch| patch.ok_or("its patch is not a JSON patch in base64"))
-        .transpose()?
-        .flatten()
-        .unwrap_or_default();
+    let patch = encoded.map(|json| parse(&json.unwrap_or_default(), "patch", "a JSON patch in base64"));
+    let patch: Option<Option<Vec<PatchOperation>>> = patch.transpose()?;
+    let patch = patch.flatten().unwrap_or_default();
     if type_ == WebhookType::Validating && !patch.is_empty() {
         return Err("a Validating webhook may not return a patch".into());
     }
@@ -64,6 +61,17 @@ pub(super) fn interpret(body: &[u8], uid: &str, type_: WebhookType) -> Result<Ve
         warnings: response.warnings.unwrap_or_default(),
         audit: response.audit_annotations.unwrap_or_default(),
     }))
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8], part: &str, expected: &str) -> Result<T, String> {
+    json::parse(str::from_utf8(bytes).unwrap_or_default()).map_err(|error| match error {
+        json::Error::TooLarge { mib } => format!(
+            "its {part} would take {mib} MiB once parsed, and the limit is {} MiB: return fewer values",
+            json::MAX_PARSED_MIB
+        ),
+        // The parser's message could quote the reply, and so an object that the reader of the status may not see.
+        json::Error::Invalid(_) => format!("its {part} is not {expected}"),
+    })
 }
 
 /// A controller's write passes every guard, so a patch to it could make a tenant's object look like the Account's.
@@ -124,11 +132,18 @@ mod tests {
             (json!({ "uid": "other", "allowed": true }), "repeat the request's uid"),
             (json!({ "uid": "u", "allowed": true, "patch": "!" }), "not a JSON patch"),
             (patching(&json!({ "op": "remove", "path": "/a" })), "may not return a patch"),
+            (
+                patching(&json!({ "op": "add", "path": "/a", "value": vec![json!({ "a": 0 }); 40_000] })),
+                "once parsed, and the limit is 16 MiB",
+            ),
         ] {
             assert!(reply(&response, WebhookType::Validating).unwrap_err().contains(expected), "{response}");
         }
-        let denial = json!({ "uid": "u", "allowed": false, "status": { "metadata": {}, "code": 403, "message": "no" } });
+        let status =
+            json!({ "metadata": {}, "code": 403, "message": "no", "details": { "retryAfterSeconds": 9999 } });
+        let denial = json!({ "uid": "u", "allowed": false, "status": status });
         let refusal = reply(&denial, WebhookType::Validating).unwrap().unwrap_err();
         assert_eq!((refusal.code(), refusal.to_string()), (403, "no".into()));
+        assert_eq!(refusal.0.details.unwrap().retry_after_seconds, 0);
     }
 }

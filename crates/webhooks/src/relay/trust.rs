@@ -1,15 +1,25 @@
 //! TLS settings that trust one tenant's CAs and no others.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+
+/// Enough for every public CA. The settings are kept for as long as the server is called.
+const MAX_BUNDLE_KIB: usize = 256;
 
 pub(super) fn only(authorities: &[u8]) -> Result<ClientConfig, String> {
+    if authorities.len() > MAX_BUNDLE_KIB << 10 {
+        return Err(format!(
+            "its caBundle, or the ca.crt of its certificateSecret, is larger than the limit of {MAX_BUNDLE_KIB} KiB: \
+             keep only the CA of its server"
+        ));
+    }
     let bundle: Vec<CertificateDer<'static>> =
         CertificateDer::pem_slice_iter(authorities).flatten().collect();
     let (provider, mut roots) = (stallage_serving::crypto_provider(), RootCertStore::empty());
@@ -25,6 +35,21 @@ pub(super) fn only(authorities: &[u8]) -> Result<ClientConfig, String> {
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Bundle { bundle, chains }))
         .with_no_client_auth())
+}
+
+fn verify_dates(certificate: &CertificateDer<'_>, time: UnixTime) -> Result<(), CertificateError> {
+    let (_, parsed) =
+        x509_parser::parse_x509_certificate(certificate).map_err(|_| CertificateError::BadEncoding)?;
+    let [not_before, not_after] = [parsed.validity().not_before, parsed.validity().not_after].map(|date| {
+        UnixTime::since_unix_epoch(Duration::from_secs(date.timestamp().try_into().unwrap_or(0)))
+    });
+    if time < not_before {
+        Err(CertificateError::NotValidYetContext { time, not_before })
+    } else if time > not_after {
+        Err(CertificateError::ExpiredContext { time, not_after })
+    } else {
+        Ok(())
+    }
 }
 
 /// Like kube-apiserver, and unlike webpki, this takes a self-signed CA as the server's own certificate. That is
@@ -45,8 +70,8 @@ impl ServerCertVerifier for Bundle {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if self.bundle.contains(leaf) {
-            return verify_server_name(&ParsedCertificate::try_from(leaf)?, name)
-                .map(|()| ServerCertVerified::assertion());
+            verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
+            return Ok(verify_dates(leaf, now).map(|()| ServerCertVerified::assertion())?);
         }
         self.chains.verify_server_cert(leaf, intermediates, name, ocsp, now)
     }

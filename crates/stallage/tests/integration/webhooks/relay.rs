@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures::future::join_all;
 use serde_json::{Value, json};
 use stallage_testkit::objects::{NAMESPACES, SPACES, named, pod, space_webhook};
 use stallage_testkit::{Client, Reply, WebhookServer, eventually, until};
@@ -237,4 +238,77 @@ async fn a_patch_escapes_neither_policy_nor_quota_nor_the_guards() {
     patched(&admin, "/metadata/labels", json!({ "stallage.dev/protected": "true" }))
         .await
         .refused(500, "may not set the label");
+}
+
+#[tokio::test]
+async fn a_pinned_certificate_that_has_expired_is_not_trusted() {
+    let (admin, member) = (shared().admin().await, team("expired", &["expired-1"], &[]).await);
+    let mut parameters = rcgen::CertificateParams::new(["hook.expired-1.svc".into()]).unwrap();
+    parameters.not_after = rcgen::date_time_ymd(2001, 1, 1);
+    let key = rcgen::KeyPair::generate().unwrap();
+    let certificate = parameters.self_signed(&key).unwrap().pem();
+    let data = json!({ "ca.crt": certificate, "tls.crt": certificate, "tls.key": key.serialize_pem() });
+    let secret = json!({ "metadata": { "name": "hook-tls" }, "stringData": data });
+    member.post(&format!("{NAMESPACES}/expired-1/secrets"), &secret).await.ok();
+    WebhookServer::behind_service(&admin, "expired-1").await;
+    register(&member, &space_webhook("expired-1", "hook", "label", "configmaps")).await;
+    let reply = try_until(&member, "expired-1", |reply| !reply.is_ok() || is_labelled(reply)).await;
+    reply.refused(500, "certificate expired");
+}
+
+#[tokio::test]
+async fn large_objects_at_a_hung_server_fill_only_the_relay_s_part_of_the_share() {
+    let (admin, member) = (shared().admin().await, team("clogged", &["clogged-1"], &[]).await);
+    let mut webhook = space_webhook("clogged-1", "hook", "hang", "secrets");
+    register(&member, &webhook).await;
+    let server = WebhookServer::behind_service(&admin, "clogged-1").await;
+    webhook["spec"]["webhooks"][0]["rules"][0]["resources"] = json!(["configmaps"]);
+    register(&member, &webhook).await;
+    let _ = try_until(&member, "clogged-1", |reply| !reply.is_ok()).await;
+
+    let large = json!({ "metadata": { "name": "large" }, "data": { "a": "x".repeat(1_000_000) } });
+    let path = format!("{}?dryRun=All", maps("clogged-1"));
+    let flood = async || join_all((0..8).map(|_| member.post(&path, &large))).await;
+    let another_review = async {
+        eventually("the server is called", async || server.calls().contains(&"hang clogged-1/large".into()))
+            .await;
+        let resource = json!({ "version": "v1", "resource": "configmaps" });
+        let request = json!({ "uid": "u", "operation": "CREATE", "namespace": "clogged-1", "resource": resource, "object": large });
+        shared().review_at(0, "/validate", &json!({ "request": request })).await.ok()
+    };
+    let (replies, verdict) = tokio::join!(flood(), another_review);
+    assert_eq!(verdict["response"]["allowed"], true);
+    let messages: Vec<_> = replies.iter().map(Reply::message).collect();
+    let limit = "account clogged has reached the limit on memory for calls to its webhooks";
+    assert!(messages.iter().any(|message| message.contains(limit)), "{messages:?}");
+
+    webhook["spec"]["webhooks"][0]["failurePolicy"] = "Ignore".into();
+    webhook["spec"]["webhooks"][0]["timeoutSeconds"] = 2.into();
+    register(&member, &webhook).await;
+    try_until(&member, "clogged-1", Reply::is_ok).await.ok();
+    flood().await.into_iter().for_each(|reply| drop(reply.ok()));
+}
+
+#[tokio::test]
+async fn one_that_cannot_be_read_is_not_taken_for_deleted() {
+    let (admin, member) = (shared().admin().await, team("bloated", &["bloated-1"], &[]).await);
+    let webhook = space_webhook("bloated-1", "hook", "label", "configmaps");
+    register(&member, &webhook).await;
+    WebhookServer::behind_service(&admin, "bloated-1").await;
+    try_until(&member, "bloated-1", is_labelled).await.ok();
+
+    let fields: Value = (0..30_000).map(|n| (format!("f:{n}"), json!({ "f:a": {} }))).collect();
+    let entry = json!({
+        "manager": "bloat", "operation": "Update", "apiVersion": "stallage.dev/v1alpha1",
+        "fieldsType": "FieldsV1", "fieldsV1": fields,
+    });
+    member.merge(&path_of(&webhook), &json!({ "metadata": { "managedFields": [entry] } })).await.ok();
+    member
+        .wait_for(&path_of(&webhook), |stored| stored["status"]["conditions"][0]["reason"] == "Unread")
+        .await;
+    member.post(&maps("bloated-1"), &named("unjudged")).await.refused(500, "has not loaded spacewebhooks");
+
+    member.merge(&path_of(&webhook), &json!({ "metadata": { "managedFields": [{}] } })).await.ok();
+    member.wait_until_ready(&path_of(&webhook)).await;
+    try_until(&member, "bloated-1", is_labelled).await.ok();
 }

@@ -1,0 +1,88 @@
+//! What the relay keeps for one Account. The reviews themselves are bounded by the Account's share in `serving`.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhook;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::backend::Backend;
+use crate::record::Record;
+
+const MAX_CALLS: usize = 64;
+/// Each holds TLS settings and idle connections. One that is forgotten is looked up again.
+const MAX_BACKENDS: usize = 16;
+
+/// A SpaceWebhook's UID and generation, and the first of its entries that calls the server.
+type Server = (Option<String>, Option<i64>, Option<usize>);
+
+pub(super) struct Lanes {
+    pub(super) all: Semaphore,
+    /// For the one call by Kubernetes' controllers that may take long.
+    pub(super) slow: Semaphore,
+    /// For the one lookup of pods, since each object that it reads can take megabytes.
+    pub(super) lookup: Semaphore,
+    /// For the one long reply that is being read.
+    pub(super) long_reply: Semaphore,
+    /// The one that was used last is last.
+    backends: Mutex<VecDeque<(Server, Arc<Backend>)>>,
+}
+
+impl Default for Lanes {
+    fn default() -> Self {
+        let [all, slow, lookup, long_reply] = [MAX_CALLS, 1, 1, 1].map(Semaphore::new);
+        Self { all, slow, lookup, long_reply, backends: Mutex::default() }
+    }
+}
+
+impl Lanes {
+    /// Entries that differ only in their path share a backend.
+    pub(super) fn backend(&self, webhook: &Record, entry: &MutatingWebhook) -> Arc<Backend> {
+        let calls_the_same = |other: &MutatingWebhook| {
+            let [one, other] = [entry, other].map(|entry| {
+                let config = &entry.client_config;
+                (config.service.as_ref().map(|service| (&service.name, service.port)), &config.ca_bundle)
+            });
+            one == other
+        };
+        let first = webhook.spec.webhooks.iter().position(calls_the_same);
+        let server = (webhook.metadata.uid.clone(), webhook.metadata.generation, first);
+
+        let mut backends = self.backends.lock();
+        let known = backends.iter().position(|(known, _)| *known == server);
+        let backend =
+            known.and_then(|at| backends.remove(at)).map(|(_, backend)| backend).unwrap_or_default();
+        backends.push_back((server, backend.clone()));
+        if backends.len() > MAX_BACKENDS {
+            backends.pop_front();
+        }
+        backend
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn entries_of_one_server_share_a_backend_and_the_longest_unused_is_forgotten() {
+        let entry = |port: usize, path: &str| {
+            let service = json!({ "namespace": "a", "name": "a", "port": port, "path": path });
+            json!({ "name": "a", "clientConfig": { "service": service } })
+        };
+        let entries: Value =
+            std::iter::once(entry(1, "/other")).chain((1..20).map(|port| entry(port, "/"))).collect();
+        let object = json!({ "metadata": {}, "spec": { "type": "Mutating", "webhooks": entries } });
+        let webhook = Record::parse(&serde_json::value::to_raw_value(&object).unwrap()).unwrap();
+        let lanes = Lanes::default();
+        let backend = |index: usize| lanes.backend(&webhook, &webhook.spec.webhooks[index]);
+        let (busy, idle) = (backend(0), backend(2));
+        for index in 3..20 {
+            assert!(!Arc::ptr_eq(&busy, &backend(index)) && Arc::ptr_eq(&busy, &backend(1)));
+        }
+        assert!(!Arc::ptr_eq(&idle, &backend(2)) && lanes.backends.lock().len() == MAX_BACKENDS);
+    }
+}

@@ -1,0 +1,18 @@
+//! Reading an object that a tenant can write.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use stallage_api::json;
+use stallage_platform::{Cluster, Error};
+
+/// A consistent read, within the limit on an object's parsed size. It has no `managedFields`, which can be most of that.
+pub(crate) async fn read<K>(cluster: &Cluster, path: &str) -> Result<Option<K>, Error>
+where
+    K: k8s_openapi::Metadata<Ty = ObjectMeta> + DeserializeOwned,
+{
+    let Some(text) = cluster.get(path).optional::<Box<RawValue>>().await? else { return Ok(None) };
+    let mut object: K = json::parse(text.get())?;
+    object.metadata_mut().managed_fields = None;
+    Ok(Some(object))
+}
