@@ -6,15 +6,21 @@ use std::ops::Deref;
 
 use k8s_openapi::api::rbac::v1::Subject;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::Value;
-use serde_json::value::RawValue;
-use stallage_api::config::{Account, Isolation};
-use stallage_api::keys;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+use stallage_api::config::{Account, AccountSpec, Isolation};
+use stallage_api::json::parsed_size;
+use stallage_api::{keys, schema};
 use stallage_serving::Caller;
 
-use crate::Revision;
 use crate::install::Installation;
+use crate::json::{items, text};
+use crate::watch::Identity;
+use crate::{Error, Platform, Revision, path};
+
+/// A namespace's `managedFields` are left out of its record if they would take more than this once parsed.
+const MAX_MANAGED_FIELDS_BYTES: usize = 2 << 20;
 
 #[derive(Debug)]
 pub struct NamespaceRecord {
@@ -28,8 +34,8 @@ pub struct NamespaceRecord {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub terminating: bool,
-    /// The whole object. As text it takes a fifth of the memory that it would parsed.
-    pub json: Box<RawValue>,
+    /// The object without its labels and annotations. As text it takes a fifth of the memory that it would parsed.
+    pub rest: Box<RawValue>,
 }
 
 impl NamespaceRecord {
@@ -63,12 +69,18 @@ impl NamespaceRecord {
             labels: metadata.labels,
             annotations: metadata.annotations,
             terminating: metadata.deletion_timestamp.is_some(),
-            json: object.to_owned(),
+            rest: rest_of(object)?,
         })
     }
 
     pub fn to_json(&self) -> Value {
-        serde_json::from_str(self.json.get()).unwrap_or_default()
+        let mut object: Value = serde_json::from_str(self.rest.get()).unwrap_or_default();
+        for (field, entries) in [("labels", &self.labels), ("annotations", &self.annotations)] {
+            if !entries.is_empty() {
+                object["metadata"][field] = json!(entries);
+            }
+        }
+        object
     }
 
     /// The Account whose limits bind the namespace: its owner, or the last one if it has departed.
@@ -94,6 +106,19 @@ impl NamespaceRecord {
     }
 }
 
+fn rest_of(namespace: &RawValue) -> serde_json::Result<Box<RawValue>> {
+    type Fields<'a> = BTreeMap<String, &'a RawValue>;
+    let object: Fields<'_> = serde_json::from_str(namespace.get())?;
+    let mut metadata: Fields<'_> = serde_json::from_str(object.get("metadata").map_or("{}", |it| it.get()))?;
+    metadata.retain(|field, value| match field.as_str() {
+        "labels" | "annotations" => false,
+        "managedFields" => parsed_size(value.get()) <= MAX_MANAGED_FIELDS_BYTES,
+        _ => true,
+    });
+    let metadata = to_raw_value(&metadata)?;
+    to_raw_value(&object.into_iter().chain([("metadata".into(), &*metadata)]).collect::<Fields<'_>>())
+}
+
 /// The term under which a Space is indexed once it has lost the label of `account`. No Account has such a name.
 pub(crate) fn last_account_term(account: &str) -> String {
     format!("last {account}")
@@ -106,25 +131,62 @@ pub struct AccountRecord {
     pub members: Vec<Principal>,
     /// The whole object, with fields that [`Account`] may not know.
     pub json: Box<RawValue>,
+    /// Why only a part could be read, and the fix. Only [`Self::salvage`] makes such a record.
+    pub fault: Option<String>,
     account: Account,
 }
 
 impl AccountRecord {
     pub fn parse(object: &RawValue) -> serde_json::Result<Self> {
-        let mut account: Account = serde_json::from_str(object.get())?;
+        Ok(Self::new(serde_json::from_str(object.get())?, object, None))
+    }
+
+    /// Like [`Self::parse`], but of an Account that cannot be parsed it reads who is in it, as far as it can.
+    ///
+    /// It also reads `suspended`, `namePrefix` and the conditions. Nothing may be decided from the other fields.
+    pub fn salvage(object: &RawValue) -> serde_json::Result<Self> {
+        fn readable<T: DeserializeOwned>(list: &Value) -> Vec<T> {
+            items(list).iter().filter_map(|item| T::deserialize(item).ok()).collect()
+        }
+        let error = match Self::parse(object) {
+            Ok(whole) => return Ok(whole),
+            Err(error) => error,
+        };
+        let stored: Value = serde_json::from_str(object.get()).or_else(|_| {
+            let Identity { name, uid, revision, .. } = Identity::of(object)?;
+            let metadata = json!({ "name": name, "uid": uid, "resourceVersion": revision.to_string() });
+            serde_json::Result::Ok(json!({ "metadata": metadata, "spec": {} }))
+        })?;
+        let (spec, space) = (&stored["spec"], &stored["spec"]["space"]);
+        let mut account = Account::new("", AccountSpec::default());
+        account.metadata = Deserialize::deserialize(&stored["metadata"])?;
+        account.spec.subjects = readable(&spec["subjects"]);
+        account.spec.role_bindings = readable(&spec["roleBindings"]);
+        account.spec.suspended = spec["suspended"] == true;
+        account.spec.space.cluster_role = space.get("clusterRole").map(|role| text(role).into());
+        account.spec.space.name_prefix = text(&space["namePrefix"]).into();
+        account.status.get_or_insert_default().conditions = readable(&stored["status"]["conditions"]);
+
+        let cause =
+            schema::decode::<Account>(&stored).map_or_else(|it| it.to_string(), |_| error.to_string());
+        let fault = format!(
+            "Stallage cannot read Account {} ({cause}), so its Spaces stay as they are: ask an administrator to \
+             correct it",
+            text(&stored["metadata"]["name"])
+        );
+        Ok(Self::new(account, object, Some(fault)))
+    }
+
+    fn new(mut account: Account, object: &RawValue, fault: Option<String>) -> Self {
         account.metadata.managed_fields = None;
-        Ok(Self {
+        Self {
             name: account.metadata.name.clone().unwrap_or_default(),
             uid: account.metadata.uid.clone().unwrap_or_default(),
-            members: account
-                .spec
-                .subjects
-                .iter()
-                .filter_map(|subject| Principal::named_by(subject, ""))
-                .collect(),
+            members: account.spec.subjects.iter().filter_map(|it| Principal::named_by(it, "")).collect(),
             json: object.to_owned(),
+            fault,
             account,
-        })
+        }
     }
 
     /// The subjects of `spec.roleBindings`.
@@ -144,6 +206,14 @@ impl AccountRecord {
 
     pub(crate) fn index_terms(&self) -> Vec<String> {
         self.members.iter().map(Principal::to_string).collect()
+    }
+}
+
+impl Platform {
+    /// A consistent read of an Account, for a caller that heeds [`AccountRecord::fault`].
+    pub async fn salvage_account(&self, name: &str) -> Result<Option<AccountRecord>, Error> {
+        let object: Option<Box<RawValue>> = self.cluster.get(&path::of::<Account>(name)).optional().await?;
+        Ok(object.as_deref().map(AccountRecord::salvage).transpose()?)
     }
 }
 

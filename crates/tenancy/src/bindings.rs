@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 use stallage_api::config::Account;
 use stallage_api::keys;
 use stallage_platform::install::MANAGED_BY;
+use stallage_platform::watch::{self, Event, Source};
 use stallage_platform::{AccountRecord, Cluster, Error, Principal, Revision, path, revision_of};
 
-use crate::rbac::{BindingRecord, Principals};
+use crate::principals::Principals;
+use crate::rbac::BindingRecord;
 
 const MEMBERS: &str = "stallage:members:";
 const GUESTS: &str = "stallage:guests:";
@@ -47,6 +49,24 @@ pub(crate) fn is_named_like_ours(binding: &BindingRecord) -> bool {
 
 pub(crate) fn is_for_guests(binding: &BindingRecord) -> bool {
     binding.identity.name.starts_with(GUESTS)
+}
+
+/// The bindings in `namespace` that [`plan`] needs, from a consistent list, for when the cache lacks some.
+pub(crate) async fn list(cluster: &Cluster, namespace: &str) -> Result<Vec<Arc<BindingRecord>>, Error> {
+    let mut listed = Vec::new();
+    let mut note = |event: Event<'_>| {
+        let Event::Put(_, object) = event else { return };
+        match BindingRecord::parse(object) {
+            Ok(binding) if !is_named_like_ours(&binding) => {}
+            // Any other is replaced or deleted whatever its subjects are, and a tenant can make any number.
+            Ok(binding) if !binding.protected => {
+                listed.push(Ok(BindingRecord { subjects: Arc::default(), withdrawn: Vec::new(), ..binding }));
+            }
+            outcome => listed.push(outcome),
+        }
+    };
+    watch::list(cluster, &Source::new(path::within::<RoleBinding>(namespace)), &mut note).await?;
+    listed.into_iter().map(|binding| Ok(Arc::new(binding?))).collect()
 }
 
 /// Whether `account` has been given access through one of `existing`.
@@ -125,9 +145,7 @@ impl Wanted<'_> {
         let namespace = &binding.identity.namespace;
         let subjects: Principals =
             self.subjects.iter().filter_map(|subject| Principal::named_by(subject, namespace)).collect();
-        binding.protected
-            && binding.owner.as_deref() == Some(self.account.1)
-            && subjects.iter().eq(&binding.subjects)
+        binding.protected && binding.owner.as_deref() == Some(self.account.1) && subjects == *binding.subjects
     }
 
     fn manifest(&self) -> Value {
@@ -188,7 +206,7 @@ mod tests {
         BindingRecord {
             identity: Identity { name: name.into(), ..Identity::default() },
             role: role.into(),
-            subjects: vec![Principal::User(user.into())],
+            subjects: Arc::new([Principal::User(user.into())].into_iter().collect()),
             protected: true,
             owner: Some("blue-uid".into()),
             ..BindingRecord::default()

@@ -15,51 +15,58 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::rbac::v1::{RoleBinding, Subject};
 use kube::{Resource, ResourceExt};
 use serde_json::json;
+use serde_json::value::RawValue;
 use stallage_api::keys;
 use stallage_platform::status::{EventType, record_event};
 use stallage_platform::watch::{self, Event, Source};
 use stallage_platform::{Cluster, Error, path};
+use tokio::sync::Semaphore;
 
 pub(crate) use self::guards::guards;
 pub(crate) use self::people::People;
 pub(crate) use self::standing::{Cause, Standing, tenant_of};
 use self::withdrawal::Amendment;
 pub(crate) use self::withdrawal::{Loss, Terms, Withdrawn};
-use crate::rbac::BindingRecord;
+use crate::rbac::{BindingRecord, parse_binding};
 
 /// How many subjects an Event names.
 const MAX_NAMED: usize = 10;
+const LARGE_BYTES: usize = 64 << 10;
+
+/// Large bindings are amended one at a time, since the patch for one takes ten times its text.
+static LARGE_AMENDMENTS: Semaphore = Semaphore::const_new(1);
 
 /// Holds every RoleBinding in `namespace` to `terms`, from a consistent list. Returns whether any had to change.
+///
+/// It holds one binding at a time, and reads those too that the cache has no record of.
 pub(crate) async fn amend_bindings(cluster: &Cluster, namespace: &str, terms: &Terms) -> Result<bool, Error> {
     let mut due = Vec::new();
     let mut note = |event: Event<'_>| {
-        if let Event::Put(_, object) = event
-            && BindingRecord::parse(object).is_ok_and(|binding| terms.affect(&binding))
+        if let Event::Put(identity, object) = event
+            && BindingRecord::parse(object).ok().is_none_or(|binding| terms.affect(&binding))
         {
-            due.push(serde_json::from_str::<RoleBinding>(object.get()));
+            due.push((identity.name, object.get().len() > LARGE_BYTES));
         }
     };
-    watch::list(cluster, &Source::new(path::within::<RoleBinding>(namespace)), &mut note).await?;
+    let collection = path::within::<RoleBinding>(namespace);
+    watch::list(cluster, &Source::new(collection.clone()), &mut note).await?;
     // One binding that cannot be written must not keep a subject in the others.
     let mut outcome = Ok(!due.is_empty());
-    for binding in due {
-        let binding = binding?;
-        if let Err(error) = amend(cluster, namespace, &binding, &terms.amend(&binding)).await {
+    for (name, is_large) in due {
+        let _turn = if is_large { LARGE_AMENDMENTS.acquire().await.ok() } else { None };
+        if let Err(error) = amend(cluster, &path::item(&collection, &name), terms).await {
             outcome = Err(error);
         }
     }
     outcome
 }
 
-async fn amend(
-    cluster: &Cluster,
-    namespace: &str,
-    binding: &RoleBinding,
-    amendment: &Amendment,
-) -> Result<(), Error> {
-    let Amendment { subjects, record, withdrawn, restored } = amendment;
-    let path = path::item(&path::within::<RoleBinding>(namespace), &binding.name_any());
+async fn amend(cluster: &Cluster, path: &str, terms: &Terms) -> Result<(), Error> {
+    let binding = match cluster.get(path).optional::<Box<RawValue>>().await? {
+        Some(object) if terms.affect(&BindingRecord::parse(&object)?) => parse_binding(&object)?,
+        _ => return Ok(()),
+    };
+    let Amendment { subjects, record, withdrawn, restored } = &terms.amend(&binding);
     // A withdrawal names no version, or a tenant who kept writing the binding would keep it from landing.
     let mut metadata = json!({ "uid": binding.uid() });
     if withdrawn.is_empty() {
@@ -68,9 +75,9 @@ async fn amend(
     let write = |record: Option<String>| {
         let mut patch = json!({ "metadata": metadata, "subjects": subjects });
         patch["metadata"]["annotations"] = json!({ keys::WITHDRAWN: record });
-        cluster.merge(&path, &patch).metadata_only().run()
+        cluster.merge(path, &patch).metadata_only().run()
     };
-    match write((!record.is_empty()).then(|| json!(record).to_string())).await {
+    match write((!record.is_empty()).then(|| serde_json::to_string(record)).transpose()?).await {
         // A binding that has no room for the record loses its subjects all the same.
         Err(error) if is_too_large(&error) => write(None).await?,
         outcome => outcome?,

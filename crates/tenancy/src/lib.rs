@@ -13,6 +13,7 @@ mod faults;
 mod install;
 mod leaving;
 mod limit;
+mod principals;
 mod rbac;
 mod space;
 mod visibility;
@@ -57,9 +58,12 @@ impl Settings {
 
 /// Starts this replica's part.
 pub async fn start(platform: &Arc<Platform>, settings: Settings) -> Capability {
-    let (rbac, mandatory) =
-        tokio::join!(Rbac::start(&platform.cluster), space::MandatoryInstances::start(&platform.cluster));
-    let visibility = Visibility::start(platform, &rbac);
+    let (rbac, mandatory, unread) = tokio::join!(
+        Rbac::start(&platform.cluster),
+        space::MandatoryInstances::start(&platform.cluster),
+        account::UnreadAccounts::start(&platform.cluster),
+    );
+    let visibility = Visibility::start(platform, &rbac, &unread);
     limit::count_spaces(platform);
 
     let replicas = &platform.replicas;
@@ -76,12 +80,19 @@ pub async fn start(platform: &Arc<Platform>, settings: Settings) -> Capability {
     Capability {
         views: vec![
             Arc::new(account::AccountView::new(platform, visibility.accounts)),
-            Arc::new(space::SpaceView::new(platform, &rbac, &mandatory, visibility.spaces, settings)),
+            Arc::new(space::SpaceView::new(
+                platform,
+                &rbac,
+                &mandatory,
+                &unread,
+                visibility.spaces,
+                settings,
+            )),
         ],
         reviewers: vec![(VALIDATE, Arc::new(Validator::<Account>::default()))],
         controllers: vec![
-            account::controller(platform, &rbac, &faults),
-            space::controller(platform, &rbac, &mandatory, &faults),
+            account::controller(platform, &rbac, &unread, &faults),
+            space::controller(platform, &rbac, &mandatory, &unread, &faults),
         ],
     }
 }

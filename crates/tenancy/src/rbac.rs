@@ -1,23 +1,31 @@
 //! The part of RBAC that says who may read which namespaces and Accounts.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use k8s_openapi::api::rbac::v1::{
     ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject,
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use stallage_api::{keys, tenancy};
 use stallage_platform::install::MANAGED_BY;
 use stallage_platform::watch::{Identity, Source};
-use stallage_platform::{Cache, Cluster, NamespaceRecord, Permission, Principal, cache_key, path};
+use stallage_platform::{
+    Cache, Cluster, NamespaceRecord, Permission, Principal, cache_key, path, revision_in,
+};
+use stallage_serving::Refusal;
 
 use crate::bindings::is_named_like_ours;
 use crate::install::VIEWER_ROLE;
 use crate::leaving::Withdrawn;
+use crate::principals::Principals;
 
-pub(crate) type Principals = BTreeSet<Principal>;
+/// A binding that names ServiceAccounts of more namespaces is indexed under [`MANY_NAMESPACES`] instead of each.
+const MAX_NAMESPACE_TERMS: usize = 100;
+/// No namespace has this name.
+const MANY_NAMESPACES: &str = "*";
 
 #[derive(Clone)]
 pub(crate) struct Rbac {
@@ -50,37 +58,55 @@ impl Rbac {
         role.is_some_and(|role| role.namespaces.includes(namespace))
     }
 
-    /// Who may read `namespace` by a binding inside it.
-    pub(crate) fn readers_of(&self, namespace: &NamespaceRecord) -> Principals {
-        let bindings = self.bindings.in_namespace(&namespace.name);
-        let revealing = bindings.iter().filter(|binding| {
-            !binding.is_foreign_to(namespace.account.as_deref())
-                && self.reveals(&binding.role, &namespace.name)
-        });
-        revealing.flat_map(|binding| binding.subjects.iter().cloned()).collect()
+    /// Refuses with a 503 if any of the caches may have missed changes.
+    pub(crate) fn fresh(&self) -> Result<(), Refusal> {
+        self.roles.fresh()?;
+        self.cluster_roles.fresh()?;
+        self.bindings.fresh()?;
+        self.cluster_bindings.fresh()
+    }
+
+    /// Whom `binding` lets read the `namespace` that it is in.
+    pub(crate) fn readers_by(
+        &self,
+        binding: &BindingRecord,
+        namespace: &NamespaceRecord,
+    ) -> Option<Arc<Principals>> {
+        (!binding.is_foreign_to(namespace.account.as_deref()) && self.reveals(&binding.role, &namespace.name))
+            .then(|| binding.subjects.clone())
     }
 
     /// What ClusterRoleBindings grant of one kind.
     pub(crate) fn grants(&self, kind: fn(&RoleRecord) -> &Reach) -> Grants {
-        let mut grants = Grants::default();
+        let (mut all, mut named) = (Vec::new(), BTreeMap::<String, Vec<Principal>>::new());
         for binding in self.cluster_bindings.all() {
-            let subjects = || binding.subjects.iter().cloned();
             match self.cluster_roles.get(&binding.role).as_deref().map(kind) {
-                Some(Reach::All) => grants.all.extend(subjects()),
+                Some(Reach::All) => all.extend(binding.subjects.iter()),
                 Some(Reach::Named(names)) => {
-                    names
-                        .iter()
-                        .for_each(|name| grants.named.entry(name.clone()).or_default().extend(subjects()));
+                    for name in names {
+                        named.entry(name.clone()).or_default().extend(binding.subjects.iter());
+                    }
                 }
                 None => {}
             }
         }
-        grants
+        let set = |principals: Vec<Principal>| Arc::new(principals.into_iter().collect::<Principals>());
+        Grants { all: set(all), named: named.into_iter().map(|(name, it)| (name, set(it))).collect() }
     }
 }
 
+/// Those of `bindings` that name a ServiceAccount of `namespace`, and are not in it.
+pub(crate) fn naming_service_accounts_of(
+    bindings: &Cache<BindingRecord>,
+    namespace: &str,
+) -> Vec<Arc<BindingRecord>> {
+    let mut found = [namespace, MANY_NAMESPACES].map(|it| bindings.find(&service_accounts_term(it))).concat();
+    found.retain(|it| it.identity.namespace != namespace && it.subjects.has_service_accounts_of(namespace));
+    found
+}
+
 /// The term under which a binding is indexed if it names a ServiceAccount of another `namespace` than its own.
-pub(crate) fn service_accounts_term(namespace: &str) -> String {
+fn service_accounts_term(namespace: &str) -> String {
     // The key of a role has one slash at most.
     format!("//{namespace}")
 }
@@ -93,8 +119,8 @@ pub(crate) fn awaited_space_term(space: &str) -> String {
 /// Who may read all objects of a kind, and who may read some by name.
 #[derive(Default)]
 pub(crate) struct Grants {
-    pub(crate) all: Principals,
-    pub(crate) named: BTreeMap<String, Principals>,
+    pub(crate) all: Arc<Principals>,
+    pub(crate) named: BTreeMap<String, Arc<Principals>>,
 }
 
 /// The objects of one kind that a role reveals.
@@ -105,12 +131,15 @@ pub(crate) enum Reach {
 }
 
 impl Reach {
-    fn of<'a>(rules: impl Iterator<Item = &'a PolicyRule>) -> Self {
+    /// What `rules` reveal, of the objects that they could grant anything on in a role in `namespace`.
+    fn of<'a>(rules: impl Iterator<Item = &'a PolicyRule>, namespace: &str) -> Self {
         let mut names = BTreeSet::new();
         for rule in rules {
             match rule.resource_names.as_deref() {
                 None | Some([]) => return Self::All,
-                Some(named) => names.extend(named.iter().cloned()),
+                Some(named) => {
+                    names.extend(named.iter().filter(|it| namespace.is_empty() || *it == namespace).cloned());
+                }
             }
         }
         Self::Named(names)
@@ -150,8 +179,8 @@ impl RoleRecord {
                 || (key != VIEWER_ROLE && allows(rule, "get", tenancy::GROUP, "accounts"))
         };
         Ok(Self {
-            namespaces: Reach::of(rules().filter(|rule| reads(rule, "", "namespaces"))),
-            accounts: Reach::of(rules().filter(reads_accounts)),
+            namespaces: Reach::of(rules().filter(|rule| reads(rule, "", "namespaces")), &metadata.namespace),
+            accounts: Reach::of(rules().filter(reads_accounts), &metadata.namespace),
             key,
         })
     }
@@ -167,8 +196,7 @@ pub(crate) struct BindingRecord {
     pub(crate) identity: Identity,
     /// The [`RoleRecord::key`] of what it binds.
     pub(crate) role: String,
-    /// Sorted, each once.
-    pub(crate) subjects: Vec<Principal>,
+    pub(crate) subjects: Arc<Principals>,
     pub(crate) protected: bool,
     pub(crate) templated: bool,
     /// The UID of its first owner.
@@ -190,10 +218,14 @@ impl BindingRecord {
     }
 
     fn index_terms(&self) -> Vec<String> {
-        let namespaces = self.subjects.iter().filter_map(Principal::service_account_namespace);
-        let others = namespaces.filter(|namespace| *namespace != self.identity.namespace);
-        let awaited = self.withdrawn.iter().filter_map(Withdrawn::awaited_space).map(awaited_space_term);
-        others.map(service_accounts_term).chain(awaited).chain([self.role.clone()]).collect()
+        let mut others = self.subjects.service_account_namespaces();
+        others.remove(self.identity.namespace.as_str());
+        if others.len() > MAX_NAMESPACE_TERMS {
+            others = [MANY_NAMESPACES].into();
+        }
+        let awaited: BTreeSet<&str> = self.withdrawn.iter().filter_map(Withdrawn::awaited_space).collect();
+        let awaited = awaited.into_iter().map(awaited_space_term);
+        others.into_iter().map(service_accounts_term).chain(awaited).chain([self.role.clone()]).collect()
     }
 
     /// Whether Stallage made it for another Account than `owner`.
@@ -207,20 +239,16 @@ impl BindingRecord {
     }
 
     pub(crate) fn parse(object: &RawValue) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Object {
-            metadata: ObjectMeta,
-            role_ref: RoleRef,
-            subjects: Option<Vec<Subject>>,
-        }
-        let identity = Identity::of(object)?;
-        let Object { metadata, role_ref, subjects } = serde_json::from_str(object.get())?;
-        let subjects: Principals = subjects
-            .iter()
-            .flatten()
-            .filter_map(|subject| Principal::named_by(subject, &identity.namespace))
-            .collect();
+        let RoleBinding { metadata, role_ref, subjects } = parse_binding(object)?;
+        let identity = Identity {
+            revision: revision_in(&metadata),
+            namespace: metadata.namespace.unwrap_or_default(),
+            name: metadata.name.unwrap_or_default(),
+            uid: metadata.uid.unwrap_or_default(),
+        };
+        let subjects = subjects.into_iter().flatten();
+        let subjects =
+            subjects.filter_map(|subject| Principal::named_by(&subject, &identity.namespace)).collect();
         let owner = metadata.owner_references.into_iter().flatten().next();
         let account = owner
             .as_ref()
@@ -235,7 +263,7 @@ impl BindingRecord {
                 .filter(|prefix| account.is_some_and(|account| *prefix == format!("{}-", account.name))),
             account: account.map(|account| account.name.as_str().into()),
             role: cache_key(if role_ref.kind == "Role" { &identity.namespace } else { "" }, &role_ref.name),
-            subjects: subjects.into_iter().collect(),
+            subjects: Arc::new(subjects),
             protected: labels.contains_key(keys::PROTECTED),
             templated: labels.contains_key(keys::TEMPLATED),
             owner: owner.map(|owner| owner.uid),
@@ -245,9 +273,49 @@ impl BindingRecord {
     }
 }
 
+/// A RoleBinding or ClusterRoleBinding without its `managedFields`, which can take a hundred times their text.
+pub(crate) fn parse_binding(object: &RawValue) -> serde_json::Result<RoleBinding> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Object {
+        metadata: Metadata,
+        role_ref: RoleRef,
+        subjects: Option<Vec<Subject>>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Metadata {
+        name: Option<String>,
+        generate_name: Option<String>,
+        namespace: Option<String>,
+        uid: Option<String>,
+        resource_version: Option<String>,
+        labels: Option<BTreeMap<String, String>>,
+        annotations: Option<BTreeMap<String, String>>,
+        owner_references: Option<Vec<OwnerReference>>,
+        finalizers: Option<Vec<String>>,
+    }
+    let Object { metadata, role_ref, subjects } = serde_json::from_str(object.get())?;
+    let metadata = ObjectMeta {
+        name: metadata.name,
+        generate_name: metadata.generate_name,
+        namespace: metadata.namespace,
+        uid: metadata.uid,
+        resource_version: metadata.resource_version,
+        labels: metadata.labels,
+        annotations: metadata.annotations,
+        owner_references: metadata.owner_references,
+        finalizers: metadata.finalizers,
+        ..ObjectMeta::default()
+    };
+    Ok(RoleBinding { metadata, role_ref, subjects })
+}
+
 #[cfg(test)]
 mod tests {
+    use serde_json::value::to_raw_value;
     use serde_json::{Value, json};
+    use stallage_platform::memory::weigh;
 
     use super::*;
 
@@ -294,6 +362,26 @@ mod tests {
             });
             let record = BindingRecord::parse(&serde_json::value::to_raw_value(&binding).unwrap()).unwrap();
             assert_eq!(record.is_foreign_to(owner), expected, "{binding} in {owner:?}'s");
+        }
+    }
+
+    #[test]
+    fn the_records_of_large_roles_and_bindings_are_small() {
+        let metadata = json!({ "name": "large", "namespace": "ns-7", "resourceVersion": "1" });
+        let names: Vec<_> = (0..10_000).map(|index| format!("ns-{index}")).collect();
+        let rule = json!({ "verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "resourceNames": names });
+        let role = to_raw_value(&json!({ "metadata": metadata, "rules": [rule] })).unwrap();
+        let (role, bytes) = weigh(|| RoleRecord::parse(&role).unwrap());
+        assert!(role.namespaces.includes("ns-7") && bytes < 1024, "{bytes} bytes");
+
+        for (kind, most) in [("User", 160_000), ("ServiceAccount", 410_000)] {
+            let subject = |name| json!({ "kind": kind, "name": if kind == "User" { name } else { "a" }, "namespace": name });
+            let subjects: Value = names.iter().map(String::as_str).map(subject).collect();
+            let role = json!({ "apiGroup": "", "kind": "Role", "name": "large" });
+            let binding = json!({ "metadata": metadata, "roleRef": role, "subjects": subjects });
+            let binding = to_raw_value(&binding).unwrap();
+            let (binding, bytes) = weigh(|| BindingRecord::parse(&binding).unwrap());
+            assert!(bytes < most && binding.index_terms().len() <= 2, "{kind}: {bytes} bytes");
         }
     }
 

@@ -1,7 +1,7 @@
 //! Spaces.
 //!
 //! - `shape` turns a Namespace into a Space and back; `metadata` has the labels and annotations it must bear.
-//! - `allow_list` and `names` say which keys and which names a tenant may choose.
+//! - `allow_list` and `names` say which keys and which names a tenant may choose, and `bulk` how much.
 //! - `view` serves reads and deletion, `create` and `update` the other writes.
 //! - `furnishing` says whether the mandatory instances are in place, which access waits for.
 //! - `controller` converges every namespace that bears, or bore, an Account's label, as `tenure` says.
@@ -9,6 +9,7 @@
 pub mod offline;
 
 mod allow_list;
+mod bulk;
 mod controller;
 mod create;
 mod furnishing;

@@ -1,20 +1,32 @@
 //! Who is shown which Spaces and Accounts.
 //!
-//! - `catalog` holds each object with its viewers, and a journal of changes. It is pure.
-//! - `index` answers lists and watches from a catalog.
+//! - `catalog` holds each object, with its `viewers` and a `journal` of changes. It does no I/O.
+//! - `index` answers lists and watches from a catalog, and keeps `verdicts` on callers.
 //! - This module keeps both catalogs in step with the caches.
 
 mod catalog;
 mod index;
+mod journal;
+mod verdicts;
+mod viewers;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use k8s_openapi::api::rbac::v1::RoleBinding;
 use parking_lot::Mutex;
-use stallage_platform::{AccountRecord, Cache, Change, NamespaceRecord, Permission, Platform, Revision};
+use stallage_platform::memory::Memory;
+use stallage_platform::{
+    AccountRecord, Cache, Change, NamespaceRecord, Permission, Platform, Revision, cache_key, path,
+};
 
+use self::catalog::Filing;
 pub(crate) use self::catalog::Listed;
 pub(crate) use self::index::Index;
-use crate::rbac::{Grants, Principals, Rbac};
+use self::viewers::Grantor;
+use crate::account::UnreadAccounts;
+use crate::principals::Principals;
+use crate::rbac::{BindingRecord, Grants, Rbac};
 
 pub(crate) struct Visibility {
     pub(crate) spaces: Arc<Index<NamespaceRecord>>,
@@ -22,26 +34,22 @@ pub(crate) struct Visibility {
 }
 
 impl Visibility {
-    pub(crate) fn start(platform: &Arc<Platform>, rbac: &Rbac) -> Self {
-        let positions = vec![
-            platform.namespaces.positions(),
-            platform.accounts.positions(),
-            rbac.roles.positions(),
-            rbac.cluster_roles.positions(),
-            rbac.bindings.positions(),
-            rbac.cluster_bindings.positions(),
-        ];
+    pub(crate) fn start(platform: &Arc<Platform>, rbac: &Rbac, unread: &UnreadAccounts) -> Self {
         let all_accounts = Permission {
             verb: "list",
             group: "config.kiosk.sh",
             resource: "accounts",
             ..Permission::default()
         };
-        let spaces = Index::new(platform, positions.clone(), Permission::on_all_namespaces("list"));
-        let accounts = Index::new(platform, positions, all_accounts);
+        let meter =
+            platform.cluster.memory.meter(&path::resource_of(&path::all::<RoleBinding>()).to_string());
+        let spaces = Index::new(platform, rbac, Permission::on_all_namespaces("list"), meter);
+        // Only administrators say who sees an Account, so no Account is charged for that.
+        let accounts = Index::new(platform, rbac, all_accounts, Memory::default().meter(""));
         let cataloguer = Arc::new(Mutex::new(Cataloguer {
             platform: platform.clone(),
             rbac: rbac.clone(),
+            unread: unread.clone(),
             spaces: spaces.clone(),
             accounts: accounts.clone(),
             space_grants: Grants::default(),
@@ -49,24 +57,28 @@ impl Visibility {
         }));
 
         follow(&cataloguer, &platform.namespaces, |this, change| {
-            this.file_spaces(change.subject().map(|namespace| namespace.name.clone()), change.revision);
+            let Some(NamespaceRecord { name, .. }) = change.subject().map(Arc::as_ref) else { return };
+            let filing = if change.alters(|namespace| (&namespace.uid, &namespace.account)) {
+                this.space_with_bindings(name, change.new.cloned())
+            } else {
+                this.space(name, change.new.cloned())
+            };
+            this.spaces.file([filing], change.revision);
         });
         follow(&cataloguer, &platform.accounts, |this, change| {
-            let Some(name) = change.subject().map(|account| account.name.clone()) else { return };
+            let Some(account) = change.subject() else { return };
             if change.alters(|account| (&account.members, account.is_live())) {
-                let spaces = this.platform.namespaces.find(&name);
-                this.file_spaces(
-                    spaces.iter().filter(|space| space.terminating).map(|space| space.name.clone()),
-                    change.revision,
-                );
+                this.file_members(&account.name, change.revision);
+            } else {
+                this.file_accounts([account.name.clone()], change.revision);
             }
-            this.file_accounts([name], change.revision);
         });
+        let shared = cataloguer.clone();
+        unread.subscribe(move |name, revision| shared.lock().file_members(name, revision));
+        let (shared, known) = (cataloguer.clone(), platform.accounts.clone());
+        platform.accounts.subscribe_unread(move |name| shared.lock().file_members(name, known.position()));
         follow(&cataloguer, &rbac.bindings, |this, change| {
-            this.file_spaces(
-                change.subject().map(|binding| binding.identity.namespace.clone()),
-                change.revision,
-            );
+            this.file_bindings(change.subject(), change.revision);
         });
         follow(&cataloguer, &rbac.cluster_bindings, |this, change| this.regrant(change.revision));
         for roles in [&rbac.roles, &rbac.cluster_roles] {
@@ -76,12 +88,8 @@ impl Visibility {
                 else {
                     return;
                 };
-                let bindings = this.rbac.bindings.find(&role.key);
-                this.file_spaces(
-                    bindings.iter().map(|binding| binding.identity.namespace.clone()),
-                    change.revision,
-                );
-                if !this.rbac.cluster_bindings.find(&role.key).is_empty() {
+                this.file_bindings(&this.rbac.bindings.find(&role.key), change.revision);
+                if this.rbac.cluster_bindings.count(&role.key) > 0 {
                     this.regrant(change.revision);
                 }
             });
@@ -89,8 +97,10 @@ impl Visibility {
 
         let mut this = cataloguer.lock();
         this.regrant(0);
-        this.file_spaces(platform.namespaces.keys(), 0);
-        this.file_accounts(platform.accounts.keys(), 0);
+        for namespace in platform.namespaces.all() {
+            spaces.file([this.space_with_bindings(&namespace.name, Some(namespace.clone()))], 0);
+        }
+        this.file_accounts(platform.accounts.keys().into_iter().chain(platform.accounts.unread_keys()), 0);
         spaces.open();
         accounts.open();
         Self { spaces, accounts }
@@ -107,9 +117,12 @@ fn follow<T: Send + Sync + 'static>(
 }
 
 /// Works from the caches' current contents, under one lock, so the order of their events does not matter.
+///
+/// Only a namespace's own event files a new version of it, since a change of owner must come with all its bindings.
 struct Cataloguer {
     platform: Arc<Platform>,
     rbac: Rbac,
+    unread: UnreadAccounts,
     spaces: Arc<Index<NamespaceRecord>>,
     accounts: Arc<Index<AccountRecord>>,
     space_grants: Grants,
@@ -117,30 +130,78 @@ struct Cataloguer {
 }
 
 impl Cataloguer {
+    /// A namespace with its viewers, but for those that its RoleBindings give it.
+    fn space(&self, name: &str, object: Option<Arc<NamespaceRecord>>) -> Filing<NamespaceRecord> {
+        // Bindings go early in a namespace's deletion, just when its owners need to see what holds it up.
+        let owner = object.as_ref().filter(|it| it.terminating).and_then(|it| it.account.as_deref());
+        let grants = [
+            (Grantor::Membership, owner.and_then(|owner| members_of(&*self.account(owner)?))),
+            (Grantor::ClusterRoleBindings, self.space_grants.named.get(name).cloned()),
+        ];
+        Filing { name: name.into(), object, grants: grants.into(), is_partial: true }
+    }
+
+    fn space_with_bindings(
+        &self,
+        name: &str,
+        object: Option<Arc<NamespaceRecord>>,
+    ) -> Filing<NamespaceRecord> {
+        let mut filing = Filing { is_partial: false, ..self.space(name, object) };
+        for binding in self.rbac.bindings.in_namespace(name) {
+            self.add_binding(&mut filing, &binding.identity.name);
+        }
+        filing
+    }
+
+    fn add_binding(&self, filing: &mut Filing<NamespaceRecord>, name: &str) {
+        let binding = self.rbac.bindings.get(&cache_key(&filing.name, name));
+        let readers =
+            binding.zip(filing.object.as_ref()).and_then(|(it, space)| self.rbac.readers_by(&it, space));
+        filing.grants.insert(Grantor::RoleBinding(name.into()), readers);
+    }
+
+    /// Takes in what `bindings` grant now.
+    fn file_bindings<'a>(
+        &self,
+        bindings: impl IntoIterator<Item = &'a Arc<BindingRecord>>,
+        revision: Revision,
+    ) {
+        let mut filings = BTreeMap::new();
+        for BindingRecord { identity, .. } in bindings.into_iter().map(Arc::as_ref) {
+            let name = &identity.namespace;
+            let filing = filings.entry(name).or_insert_with(|| self.space(name, self.spaces.filed(name)));
+            self.add_binding(filing, &identity.name);
+        }
+        self.spaces.file(filings.into_values(), revision);
+    }
+
     fn file_spaces(&self, names: impl IntoIterator<Item = String>, revision: Revision) {
-        self.spaces.file(names, revision, |name| {
-            let namespace = self.platform.namespaces.get(name)?;
-            let mut viewers = self.rbac.readers_of(&namespace);
-            viewers.extend(self.space_grants.named.get(name).into_iter().flatten().cloned());
-            // Bindings go early in a namespace's deletion, just when its owners need to see what holds it up.
-            if let Some(account) = namespace.account.as_deref().filter(|_| namespace.terminating) {
-                viewers.extend(self.members_of(account));
-            }
-            Some((namespace, viewers))
-        });
+        self.spaces.file(names.into_iter().map(|name| self.space(&name, self.spaces.filed(&name))), revision);
+    }
+
+    /// An Account that cannot be parsed is shown to the members that it names, so that they can see its status.
+    fn account(&self, name: &str) -> Option<Arc<AccountRecord>> {
+        let unread = |_| self.unread.get(name).or_else(|| self.accounts.filed(name));
+        self.platform.accounts.read(name).unwrap_or_else(unread)
+    }
+
+    /// Takes in a change to who is in Account `name`.
+    fn file_members(&self, name: &str, revision: Revision) {
+        let spaces = self.platform.namespaces.find(name);
+        self.file_spaces(spaces.iter().filter(|it| it.terminating).map(|it| it.name.clone()), revision);
+        self.file_accounts([name.to_owned()], revision);
     }
 
     fn file_accounts(&self, names: impl IntoIterator<Item = String>, revision: Revision) {
-        self.accounts.file(names, revision, |name| {
-            let mut viewers = self.members_of(name);
-            viewers.extend(self.account_grants.named.get(name).into_iter().flatten().cloned());
-            Some((self.platform.accounts.get(name)?, viewers))
-        });
-    }
-
-    fn members_of(&self, account: &str) -> Principals {
-        let account = self.platform.accounts.get(account).filter(|account| account.is_live());
-        account.iter().flat_map(|account| account.members.iter().cloned()).collect()
+        let filing = |name: String| {
+            let object = self.account(&name);
+            let grants = [
+                (Grantor::Membership, object.as_deref().and_then(members_of)),
+                (Grantor::ClusterRoleBindings, self.account_grants.named.get(&name).cloned()),
+            ];
+            Filing { name, object, grants: grants.into(), is_partial: false }
+        };
+        self.accounts.file(names.into_iter().map(filing), revision);
     }
 
     /// Takes in a change to what ClusterRoleBindings grant.
@@ -156,4 +217,8 @@ impl Cataloguer {
             revision,
         );
     }
+}
+
+fn members_of(account: &AccountRecord) -> Option<Arc<Principals>> {
+    account.is_live().then(|| Arc::new(account.members.iter().cloned().collect()))
 }

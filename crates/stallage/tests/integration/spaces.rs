@@ -388,3 +388,20 @@ async fn a_suspended_account_keeps_its_leases_spaces_and_claims_and_can_otherwis
     member.get(&format!("{maps}/a")).await.refused(404, "not found");
     suspend(false, 201).await.ok();
 }
+
+#[tokio::test]
+async fn a_space_s_metadata_has_a_limit() {
+    let member = shared().tenant("bulk", &json!({ "allowedLabels": ["*"] }), &["bulk-1"]).await;
+    let mut labelled = space("bulk-2");
+    labelled["metadata"]["labels"] = (0..10_000).map(|key| (format!("k{key}"), json!(""))).collect();
+    member.post(SPACES, &labelled).await.refused(403, "the metadata of a Space may take 1 MiB");
+    let fields: Value = (0..2000).map(|key| (format!("f:{key}"), json!({ "f:a": {} }))).collect();
+    let entry = json!({
+        "manager": "m", "operation": "Apply", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": fields,
+    });
+    let patch = json!({ "metadata": { "managedFields": [entry] } });
+    member
+        .merge(&format!("{SPACES}/bulk-1"), &patch)
+        .await
+        .refused(403, "the metadata of a Space may take 1 MiB");
+}

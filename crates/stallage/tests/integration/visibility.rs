@@ -160,3 +160,33 @@ async fn the_garbage_collector_keeps_a_space_s_dependents_until_it_is_deleted() 
     member.delete(&format!("{SPACES}/owner-1")).await.ok();
     admin.wait_for_code(&format!("{maps}/dependent"), 404).await;
 }
+
+#[tokio::test]
+async fn one_account_s_changes_expire_no_other_account_s_watch() {
+    let calm = shared().tenant("calm", &json!({}), &[]).await;
+    let busy = shared().tenant("busy", &json!({ "allowedAnnotations": ["a"] }), &["busy-1"]).await;
+    let watch = format!("{SPACES}?watch=true&resourceVersion={}", version(&calm, SPACES).await);
+    for round in 0..35 {
+        let patch =
+            json!({ "metadata": { "annotations": { "a": format!("{round}{}", "x".repeat(120 << 10)) } } });
+        busy.merge(&format!("{SPACES}/busy-1"), &patch).await.ok();
+    }
+    calm.post(SPACES, &space("calm-1")).await.ok();
+    assert_eq!(calm.watch(&watch).await.next_change().await, "ADDED calm-1");
+    assert_eq!(busy.watch(&watch).await.next().await.unwrap()["object"]["code"], 410);
+}
+
+#[tokio::test]
+async fn a_binding_of_ten_thousand_users_shows_the_space_to_each() {
+    let owner = shared().tenant("crowd", &json!({}), &["crowd-1"]).await;
+    let guest = shared().admin().await.as_user("crowd-7777");
+    let mut watch = guest.watch(&format!("{SPACES}?watch=true")).await;
+    let bindings = format!("{RBAC}/namespaces/crowd-1/rolebindings");
+    let mut crowd = binding("crowd", "view", &Value::Null);
+    crowd["subjects"] = (0..10_000).map(|index| user(&format!("crowd-{index}"))).collect();
+    owner.post(&bindings, &crowd).await.ok();
+    assert_eq!(watch.next_change().await, "ADDED crowd-1");
+    assert_eq!(guest.get(SPACES).await.names(), ["crowd-1"]);
+    owner.delete(&format!("{bindings}/crowd")).await.ok();
+    assert_eq!(watch.next_change().await, "DELETED crowd-1");
+}

@@ -6,17 +6,51 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use stallage_api::config::{AccountNamespace, AccountSpec};
+use stallage_platform::memory::Exceeded;
 use stallage_platform::status::{self, Finding};
-use stallage_platform::{Controller, Error, Next, Platform, Reconciler, Term};
+use stallage_platform::{Controller, Error, NamespaceRecord, Next, Platform, Queue, Reconciler, Term, tasks};
 
+use super::UnreadAccounts;
 use crate::faults::Faults;
 use crate::rbac::Rbac;
 
 /// A burst of new Spaces shares one write.
 const BATCH: Duration = Duration::from_millis(200);
+const MEMORY_CHECK_EVERY: Duration = Duration::from_secs(2);
+/// The type of the condition that an Account has while it is at its limit on memory.
+const OUT_OF_MEMORY: &str = "OutOfMemory";
+/// What a tenant can fill its Account's memory with.
+const CHARGED: [&str; 11] = [
+    "namespaces",
+    "pods",
+    "services",
+    "secrets",
+    "roles.rbac.authorization.k8s.io",
+    "rolebindings.rbac.authorization.k8s.io",
+    "networkpolicies.networking.k8s.io",
+    "templateinstances.config.kiosk.sh",
+    "spacepolicies.stallage.dev",
+    "spacewebhooks.stallage.dev",
+    "externalsecrets.external-secrets.io",
+];
 
-pub(crate) fn controller(platform: &Arc<Platform>, rbac: &Rbac, faults: &Faults) -> Controller {
+pub(crate) fn controller(
+    platform: &Arc<Platform>,
+    rbac: &Rbac,
+    unread: &UnreadAccounts,
+    faults: &Faults,
+) -> Controller {
     let queue = faults.accounts.clone();
+    tasks::spawn("the check of Accounts' memory", follow_memory(platform.clone(), queue.clone()));
+    let keys = queue.clone();
+    unread.subscribe(move |account, _| keys.add_after(account, BATCH));
+    let (keys, namespaces) = (queue.clone(), platform.namespaces.clone());
+    let queue_owner = move |key: &str| {
+        let namespace = key.split_once('/').and_then(|(namespace, _)| namespaces.get(namespace));
+        namespace.iter().flat_map(|it| &it.account).for_each(|account| keys.add_after(account, BATCH));
+    };
+    rbac.roles.subscribe_unread(queue_owner.clone());
+    rbac.bindings.subscribe_unread(queue_owner);
     let keys = queue.clone();
     platform.accounts.subscribe(move |change| {
         let delay = if change.alters(|account| account.metadata.generation) { Duration::ZERO } else { BATCH };
@@ -43,33 +77,72 @@ pub(crate) fn controller(platform: &Arc<Platform>, rbac: &Rbac, faults: &Faults)
             concerned.for_each(|account| keys.add(&account.name));
         }
     });
-    Controller::new(
-        "accounts",
-        4,
-        queue,
-        Arc::new(Accounts { platform: platform.clone(), rbac: rbac.clone(), faults: faults.clone() }),
-    )
+    let accounts = Accounts {
+        platform: platform.clone(),
+        rbac: rbac.clone(),
+        unread: unread.clone(),
+        faults: faults.clone(),
+    };
+    Controller::new("accounts", 4, queue, Arc::new(accounts))
+}
+
+/// Queues each Account whose status does not say whether it is at its limit on memory.
+async fn follow_memory(platform: Arc<Platform>, queue: Queue) {
+    loop {
+        tokio::time::sleep(MEMORY_CHECK_EVERY).await;
+        for account in platform.accounts.all() {
+            let mut conditions = account.status.iter().flat_map(|status| &status.conditions);
+            if conditions.any(|it| it.type_ == OUT_OF_MEMORY)
+                != lack_of_memory(&platform, &account.name).is_some()
+            {
+                queue.add(&account.name);
+            }
+        }
+    }
+}
+
+fn lack_of_memory(platform: &Platform, account: &str) -> Option<Exceeded> {
+    CHARGED.iter().find_map(|resource| platform.cluster.memory.admit(account, resource).err())
 }
 
 struct Accounts {
     platform: Arc<Platform>,
     rbac: Rbac,
+    unread: UnreadAccounts,
     faults: Faults,
+}
+
+impl Accounts {
+    /// A Role or RoleBinding in `spaces` that has no record, so that its subjects are not shown their Space.
+    fn unread_in(&self, spaces: &[Arc<NamespaceRecord>]) -> Option<String> {
+        let Rbac { bindings, roles, .. } = &self.rbac;
+        let check = |space: &str| bindings.check_namespace(space).and_then(|()| roles.check_namespace(space));
+        spaces.iter().find_map(|space| check(&space.name).err()).map(|unread| unread.to_string())
+    }
 }
 
 #[async_trait]
 impl Reconciler for Accounts {
     fn begin(&self, _: &Term) -> Vec<String> {
-        self.platform.accounts.keys()
+        [self.platform.accounts.keys(), self.platform.accounts.unread_keys()].concat()
     }
 
     async fn reconcile(&self, name: &str) -> Result<Next, Error> {
-        let Some(account) = self.platform.accounts.get(name) else { return Ok(Next::OnChange) };
+        let Some(account) = self.platform.accounts.get(name).or_else(|| self.unread.get(name)) else {
+            return Ok(Next::OnChange);
+        };
         let namespaces = self.platform.namespaces.find(name);
         let spaces = i64::try_from(namespaces.len()).unwrap_or(i64::MAX);
-        let findings = findings(&account.spec, spaces, self.faults.among(&namespaces), |role| {
-            self.rbac.cluster_roles.get(role).is_some()
-        });
+        let fault = self.faults.among(&namespaces).or_else(|| self.unread_in(&namespaces));
+        let mut findings = match &account.fault {
+            Some(cause) => vec![Finding::not_ready("Unreadable", cause)],
+            None => {
+                findings(&account.spec, spaces, fault, |role| self.rbac.cluster_roles.get(role).is_some())
+            }
+        };
+        let lack = lack_of_memory(&self.platform, name);
+        findings
+            .extend(lack.map(|it| Finding::abnormal(OUT_OF_MEMORY, "MemoryLimitReached", it.to_string())));
 
         let old = account.status.clone().unwrap_or_default();
         let mut new = old.clone();

@@ -68,6 +68,10 @@ impl Listed for AccountRecord {
         revision_in(&self.metadata)
     }
 
+    fn account(&self) -> &str {
+        &self.name
+    }
+
     fn is_selected_by(&self, selection: &Selection) -> bool {
         selection.selects(self.labels(), |_| &self.name)
     }
@@ -135,7 +139,7 @@ impl View for AccountView {
     async fn get(&self, caller: &Caller, name: &str) -> Result<Value, Refusal> {
         let permission =
             Permission { verb: "get", group: STORED_GROUP, resource: RESOURCE.plural, name, namespace: "" };
-        match self.platform.read_account(name).await? {
+        match self.platform.salvage_account(name).await? {
             Some(account)
                 if (account.is_live() && account.has_member(caller))
                     || self.index.shown_to(caller, name).is_some_and(|shown| shown.uid == account.uid)
@@ -186,7 +190,7 @@ impl View for AccountView {
         options: &WriteOptions,
     ) -> Result<Written, Refusal> {
         let mut configuration = Self::to_stored(account)?;
-        let current = self.platform.read_account(name).await?;
+        let current = self.platform.salvage_account(name).await?;
         match &current {
             None => crate::require_create(&self.platform, caller, &RESOURCE, name).await?,
             // With a UID, the apply cannot turn into a creation that nobody authorized.

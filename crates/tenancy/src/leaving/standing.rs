@@ -129,7 +129,7 @@ mod tests {
                 labels: labels.into_iter().flatten().collect(),
                 annotations: [].into(),
                 terminating: false,
-                json: RawValue::NULL.to_owned(),
+                rest: RawValue::NULL.to_owned(),
             };
             assert_eq!(Standing::of(&namespace, has_owner), expected, "{namespace:?}, owner: {has_owner}");
         }

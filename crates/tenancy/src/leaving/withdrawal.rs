@@ -35,6 +35,15 @@ impl Withdrawn {
     pub(crate) fn recorded_in(annotations: &BTreeMap<String, String>) -> Vec<Self> {
         annotations.get(keys::WITHDRAWN).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
+
+    fn key(&self) -> impl Ord + use<> {
+        (self.account.clone(), key_of(&self.subject), self.was, self.space.clone())
+    }
+}
+
+fn key_of(subject: &Subject) -> impl Ord + use<> {
+    let Subject { api_group, kind, name, namespace } = subject.clone();
+    (name, namespace, kind, api_group)
 }
 
 /// Who loses access.
@@ -85,9 +94,10 @@ impl Terms {
 
     /// Whether `binding` has to change.
     pub(crate) fn affect(&self, binding: &BindingRecord) -> bool {
-        let loses = |subject| self.takes_from(binding.protected, binding.templated, subject);
+        let loses = |subject| self.takes_from(binding.protected, binding.templated, &subject);
         let is_due = |entry| !self.keeps_records || self.restore(entry, &binding.identity.namespace);
-        (!binding.is_generated() && binding.subjects.iter().any(loses))
+        let is_anyone_leaving = !matches!(&self.loss, Loss::Of(people) if people.is_empty());
+        (is_anyone_leaving && !binding.is_generated() && binding.subjects.iter().any(loses))
             || binding.withdrawn.iter().any(is_due)
     }
 
@@ -104,18 +114,20 @@ impl Terms {
             .partition(|subject| {
                 principal(subject).is_some_and(|it| self.takes_from(protected, templated, &it))
             });
+        let mut recorded: BTreeSet<_> = record.iter().map(Withdrawn::key).collect();
         for subject in withdrawn.iter().filter(|_| self.keeps_records) {
             let was = principal(subject).and_then(|it| self.recorded.membership(&it));
             let space =
                 if let Loss::ServiceAccountsOf(space) = &self.loss { Some(space.clone()) } else { None };
             let entry = Withdrawn { account: self.account.clone(), subject: subject.clone(), was, space };
-            if !record.contains(&entry) {
+            if recorded.insert(entry.key()) {
                 record.push(entry);
             }
         }
         let mut restored = Vec::new();
+        let mut bound: BTreeSet<_> = subjects.iter().filter(|_| !due.is_empty()).map(key_of).collect();
         for Withdrawn { subject, .. } in due {
-            if !subjects.contains(&subject) {
+            if bound.insert(key_of(&subject)) {
                 subjects.push(subject.clone());
                 restored.push(subject);
             }

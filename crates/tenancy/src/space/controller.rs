@@ -18,23 +18,28 @@ use super::MandatoryInstances;
 use super::furnishing::Furnishing;
 use super::metadata::Metadata;
 use super::tenure::Tenure;
+use crate::account::UnreadAccounts;
 use crate::bindings::{self, Step};
 use crate::faults::Faults;
 use crate::leaving::{self, Cause, Standing, Terms, Withdrawn, tenant_of};
-use crate::rbac::{BindingRecord, Rbac, awaited_space_term, service_accounts_term};
+use crate::rbac::{BindingRecord, Rbac, awaited_space_term, naming_service_accounts_of};
 
 /// How long the request that creates a Space is left to finish it. Then it may have crashed.
 const HEAD_START: Duration = Duration::from_secs(1);
 /// How long kube-apiserver may go on authorizing by a binding that has changed. Then bindings are checked again.
 const AUTHORIZER_LAG: Duration = Duration::from_millis(300);
+/// Changes to bindings that have no record share one list.
+const UNREAD_BATCH: Duration = Duration::from_secs(1);
 
 pub(crate) fn controller(
     platform: &Arc<Platform>,
     rbac: &Rbac,
     mandatory: &MandatoryInstances,
+    unread: &UnreadAccounts,
     faults: &Faults,
 ) -> Controller {
     let queue = Queue::default();
+    follow_unread(platform, rbac, unread, &queue);
     let keys = queue.clone();
     platform.namespaces.subscribe(move |change| {
         let Some(namespace) = change.new else { return };
@@ -106,6 +111,36 @@ pub(crate) fn controller(
     Controller::new("spaces", 8, queue, Arc::new(spaces))
 }
 
+/// Queues the Spaces that an Account or a binding with no record may concern.
+fn follow_unread(platform: &Arc<Platform>, rbac: &Rbac, unread: &UnreadAccounts, queue: &Queue) {
+    let (keys, namespaces) = (queue.clone(), platform.namespaces.clone());
+    unread
+        .subscribe(move |account, _| namespaces.find(account).iter().for_each(|space| keys.add(&space.name)));
+    let keys = queue.clone();
+    rbac.bindings.subscribe_unread(move |key| {
+        key.split('/').take(1).for_each(|namespace| keys.add_after(namespace, UNREAD_BATCH));
+    });
+    // Such a binding may be waiting for a Space that comes back.
+    let (keys, known, rbac) = (queue.clone(), platform.clone(), rbac.clone());
+    platform.namespaces.subscribe(move |change| {
+        if let Some(account) = change.new.and_then(|new| new.account.as_deref())
+            && change.alters(|it| (&it.account, &it.last_account))
+        {
+            let siblings = with_unread_bindings(&known, &rbac, account);
+            siblings.iter().for_each(|sibling| keys.add_after(sibling, UNREAD_BATCH));
+        }
+    });
+}
+
+/// The Spaces of `account` in which some binding has no record.
+fn with_unread_bindings(platform: &Platform, rbac: &Rbac, account: &str) -> Vec<String> {
+    if rbac.bindings.check_namespace("").is_ok() {
+        return Vec::new();
+    }
+    let spaces = platform.namespaces.find(account).into_iter().map(|space| space.name.clone());
+    spaces.filter(|space| rbac.bindings.check_namespace(space).is_err()).collect()
+}
+
 fn is_marked_departed(namespace: &NamespaceRecord) -> bool {
     namespace.labels.contains_key(keys::DEPARTED)
 }
@@ -154,13 +189,14 @@ impl Spaces {
     /// `is_recheck` says that the last pass began to end someone's access, and succeeded in all that it tried.
     async fn converge(&self, cached: &Arc<NamespaceRecord>, is_recheck: bool) -> Result<Next, Error> {
         let (cluster, name) = (&self.platform.cluster, &cached.name);
-        let existing = self.rbac.bindings.in_namespace(name);
+        let (existing, has_unread) = self.bindings_in(cached).await?;
         let Some(tenure) = self.tenure(cached, &existing).await? else { return Ok(Next::OnChange) };
         let owner = tenure.owner.as_deref();
-        let furnishing =
-            owner.map(|owner| self.mandatory.furnishing(name, owner, bindings::admit(owner, &existing)));
+        let is_open = owner.is_some_and(|owner| bindings::admit(owner, &existing));
+        let furnishing = (owner.filter(|owner| owner.fault.is_none()))
+            .map(|owner| self.mandatory.furnishing(name, owner, is_open));
         let is_held_up = tenure.standing == Standing::Moving
-            || furnishing.as_ref().is_some_and(Furnishing::withholds_access);
+            || furnishing.as_ref().map_or(!is_open, Furnishing::withholds_access);
         let admitted = owner.filter(|_| !is_held_up);
 
         // Access comes last, but it must also go even if something else cannot be written.
@@ -168,10 +204,12 @@ impl Spaces {
         let revocations = if admitted.is_none() { std::mem::take(&mut steps) } else { Vec::new() };
         let revoked = self.converge_bindings(&tenure.namespace, revocations, Ok(())).await;
         let revoked = revoked.and(self.withdraw_from_siblings(&tenure).await);
-        let returned = self.returned_spaces(&tenure.namespace, &existing);
+        let returned = self.returned_spaces(&tenure.namespace, &existing, has_unread);
         let amended = match tenure.terms(admitted.is_some(), |account| self.spaces_of(account), returned) {
             Some(terms)
-                if tenure.is_in_transition() || existing.iter().any(|binding| terms.affect(binding)) =>
+                if has_unread
+                    || tenure.is_in_transition()
+                    || existing.iter().any(|binding| terms.affect(binding)) =>
             {
                 leaving::amend_bindings(cluster, name, &terms).await
             }
@@ -192,7 +230,22 @@ impl Spaces {
         Ok(Next::After(AUTHORIZER_LAG))
     }
 
-    /// From the caches, or from consistent reads if access would end. `None` if the namespace has gone.
+    /// The bindings in `namespace`, and whether some have no record. Then it is those named like Stallage's.
+    async fn bindings_in(
+        &self,
+        namespace: &NamespaceRecord,
+    ) -> Result<(Vec<Arc<BindingRecord>>, bool), Error> {
+        let (cache, name) = (&self.rbac.bindings, &namespace.name);
+        // A binding may gain or lose its record in between.
+        let (before, cached, after) =
+            (cache.check_namespace(name), cache.in_namespace(name), cache.check_namespace(name));
+        if before.and(after).is_ok() {
+            return Ok((cached, false));
+        }
+        Ok((bindings::list(&self.platform.cluster, name).await?, true))
+    }
+
+    /// From the caches, or from consistent reads if access would end. `None` if there is nothing to converge.
     async fn tenure(
         &self,
         cached: &Arc<NamespaceRecord>,
@@ -203,10 +256,18 @@ impl Spaces {
             return Ok(Some(tenure));
         }
         let Some(namespace) = self.platform.read_namespace(&cached.name).await? else { return Ok(None) };
-        let account = match &namespace.account {
-            Some(account) => self.platform.read_account(account).await?.filter(AccountRecord::is_live),
+        let mut account = match &namespace.account {
+            Some(account) => self.platform.salvage_account(account).await?.filter(AccountRecord::is_live),
             None => None,
         };
+        // An Account that cannot be read keeps the Spaces that it has, and takes no other until it is mended.
+        if account.as_ref().is_some_and(|account| account.fault.is_some()) {
+            if namespace.last_account.is_none() {
+                return Ok(None);
+            }
+            account
+                .take_if(|_| namespace.last_account != namespace.account || is_marked_departed(&namespace));
+        }
         Ok(Some(Tenure::new(Arc::new(namespace), account.map(Arc::new), bindings)))
     }
 
@@ -217,27 +278,39 @@ impl Spaces {
         let is_leaving = tenure.standing == Standing::Moving || space.terminating;
         let Some(account) = tenant_of(space).filter(|_| is_leaving) else { return Ok(()) };
         let terms = Terms::without_space(account, &space.name);
-        let naming = self.rbac.bindings.find(&service_accounts_term(&space.name));
-        let siblings: BTreeSet<&str> = (naming.iter().filter(|binding| terms.affect(binding)))
-            .map(|binding| binding.identity.namespace.as_str())
-            .filter(|sibling| self.is_staying_in(account, sibling))
-            .collect();
-        for sibling in siblings {
-            leaving::amend_bindings(&self.platform.cluster, sibling, &terms).await?;
+        let unread = || with_unread_bindings(&self.platform, &self.rbac, account);
+        // A binding may gain or lose its record in between.
+        let (before, naming, after) =
+            (unread(), naming_service_accounts_of(&self.rbac.bindings, &space.name), unread());
+        let affected =
+            naming.into_iter().filter(|it| terms.affect(it)).map(|it| it.identity.namespace.clone());
+        let siblings: BTreeSet<String> = affected.chain(before).chain(after).collect();
+        // One Space that cannot be written must not keep the ServiceAccounts in the others.
+        let mut outcome = Ok(());
+        for sibling in &siblings {
+            if self.is_staying_in(account, sibling) {
+                let amended = leaving::amend_bindings(&self.platform.cluster, sibling, &terms).await;
+                outcome = outcome.and(amended.map(drop));
+            }
         }
-        Ok(())
+        outcome
     }
 
     /// The Spaces that a record in `bindings` waits for, and that have the owner of `namespace` again.
+    ///
+    /// If it `has_unread` bindings, those may wait for any.
     fn returned_spaces(
         &self,
         namespace: &NamespaceRecord,
         bindings: &[Arc<BindingRecord>],
+        has_unread: bool,
     ) -> BTreeSet<String> {
+        let account = namespace.account.as_deref().unwrap_or_default();
+        let all = if has_unread { self.spaces_of(account) } else { Vec::new() };
         let awaited =
             bindings.iter().flat_map(|binding| &binding.withdrawn).filter_map(Withdrawn::awaited_space);
-        let account = namespace.account.as_deref().unwrap_or_default();
-        awaited.filter(|space| self.is_staying_in(account, space)).map(str::to_owned).collect()
+        let awaited: BTreeSet<&str> = awaited.chain(all.iter().map(String::as_str)).collect();
+        awaited.into_iter().filter(|space| self.is_staying_in(account, space)).map(str::to_owned).collect()
     }
 
     fn is_staying_in(&self, account: &str, space: &str) -> bool {
@@ -281,8 +354,8 @@ impl Spaces {
     ) -> Result<(), Error> {
         let namespace = &*tenure.namespace;
         let current = Metadata::from(namespace);
-        let mut wanted =
-            tenure.metadata(is_over).marked(&self.platform, &namespace.name, tenure.owner.as_deref());
+        let owner = tenure.owner.as_deref().filter(|owner| owner.fault.is_none());
+        let mut wanted = tenure.metadata(is_over).marked(&self.platform, &namespace.name, owner);
         // The instances of a terminating namespace go, and that is no failure.
         if let Some(furnishing) = furnishing.filter(|_| !namespace.terminating) {
             furnishing.record_in(&mut wanted);

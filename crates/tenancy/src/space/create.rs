@@ -14,10 +14,11 @@ use stallage_serving::rest::{WriteOptions, Written};
 use stallage_serving::{Caller, Refusal};
 use tokio::time::{sleep, timeout};
 
+use super::bulk::Bulk;
 use super::metadata::Metadata;
 use super::names::{RESERVED_NAME, prefix_objection};
 use super::update::tenant_objection;
-use super::view::forbidden;
+use super::view::{check_readable, forbidden};
 use super::{RESOURCE, SpaceView, shape};
 use crate::limit::Arrival;
 use crate::visibility::Listed;
@@ -42,7 +43,11 @@ impl SpaceView {
                 .retain(|field, _| !["uid", "resourceVersion", "managedFields"].contains(&field.as_str()));
         }
         space["metadata"]["name"] = name.as_str().into();
+        Bulk::of(&space).check(&name, Bulk::default())?;
+        self.rbac.fresh()?;
+        self.mandatory.fresh()?;
         let account = self.choose_account(caller, &name, &space).await?;
+        check_readable(&name, account.as_ref())?;
         let requested = Metadata::requested_by(&space);
         let mut metadata = requested.clone().new_in(account.as_ref());
         // An exported Space has the labels that every Space gets, and needs no permission for those.
@@ -65,6 +70,7 @@ impl SpaceView {
         if let Some(objection) = account.as_ref().and_then(|account| self.name_objection(&name, account)) {
             warnings.push(objection.raise(&name, self.platform.installation.isolation)?);
         }
+        self.check_room(&name, account.as_ref())?;
 
         let mark = random_suffix(16);
         metadata.annotations.extend(account.is_some().then(|| (keys::RESERVATION.into(), mark.clone())));
@@ -174,7 +180,7 @@ impl SpaceView {
         }
     }
 
-    /// A consistent read of the Account that Space `name` asks for, unless it is going.
+    /// A consistent read of the Account that Space `name` asks for, unless it is going. It may be salvaged.
     pub(super) async fn read_account(
         &self,
         name: &str,
@@ -183,13 +189,14 @@ impl SpaceView {
         if let Some(error) = Syntax::LabelValue.check("spec.account", account) {
             return Err(RESOURCE.invalid(name, &[error]));
         }
-        Ok(self.platform.read_account(account).await?.filter(AccountRecord::is_live))
+        Ok(self.platform.salvage_account(account).await?.filter(AccountRecord::is_live))
     }
 
     fn accounts_of(&self, caller: &Caller) -> Vec<Arc<AccountRecord>> {
         let mut accounts: Vec<_> = Principal::all_of(caller)
             .flat_map(|principal| self.platform.accounts.find(&principal.to_string()))
             .collect();
+        accounts.extend(self.unread.all().into_iter().filter(|account| account.has_member(caller)));
         accounts.retain(|account| account.is_live());
         accounts.sort_by(|a, b| a.name.cmp(&b.name));
         accounts.dedup_by(|a, b| a.name == b.name);

@@ -45,7 +45,9 @@ impl MandatoryInstances {
     }
 
     /// Calls `listener` with the namespace of each instance that changes.
-    pub(super) fn subscribe(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
+    pub(super) fn subscribe(&self, listener: impl Fn(&str) + Clone + Send + Sync + 'static) {
+        let on_unread = listener.clone();
+        self.0.subscribe_unread(move |key| key.split('/').take(1).for_each(&on_unread));
         self.0.subscribe(move |change| {
             change
                 .subject()
@@ -57,7 +59,15 @@ impl MandatoryInstances {
 
     /// `is_open` says whether `owner` has access already.
     pub(super) fn furnishing(&self, namespace: &str, owner: &AccountRecord, is_open: bool) -> Furnishing {
-        Furnishing::of(&owner.spec.space, &self.0.in_namespace(namespace), is_open)
+        let mut furnishing = Furnishing::of(&owner.spec.space, &self.0.in_namespace(namespace), is_open);
+        if let Err(unread) = self.0.check_namespace(namespace) {
+            (furnishing.failure, furnishing.is_partial) = (Some(unread.to_string()), true);
+        }
+        furnishing
+    }
+
+    pub(super) fn fresh(&self) -> Result<(), Refusal> {
+        self.0.fresh()
     }
 }
 
@@ -68,6 +78,8 @@ pub(super) struct Furnishing {
     failure: Option<String>,
     /// The workloads that tenants may not scale, as `resource/name`.
     unscalable: BTreeSet<String>,
+    /// Whether some instance has no record, so that there may be more of those.
+    is_partial: bool,
     is_open: bool,
 }
 
@@ -100,7 +112,10 @@ impl Furnishing {
     }
 
     pub(super) fn record_in(&self, metadata: &mut Metadata) {
-        let unscalable = self.unscalable.iter().map(String::as_str).collect::<Vec<_>>().join(",");
+        let unscalable = match metadata.annotations.get(keys::PROTECTED_SCALE) {
+            Some(recorded) if self.is_partial => recorded.clone(),
+            _ => self.unscalable.iter().map(String::as_str).collect::<Vec<_>>().join(","),
+        };
         for (key, value) in [
             (keys::INITIALIZING, self.withholds_access().then(|| "true".to_owned())),
             (keys::TEMPLATE_FAILURE, self.failure.clone()),

@@ -7,7 +7,7 @@ use stallage_platform::{AccountRecord, NamespaceRecord, Principal};
 
 use super::SpaceView;
 use super::objection::Objection;
-use crate::rbac::{BindingRecord, service_accounts_term};
+use crate::rbac::{BindingRecord, naming_service_accounts_of};
 
 /// The namespaces that add-ons are usually installed in. A later install would land in a tenant's Space.
 /// The last are top-level domains: every pod would take the Service `example` in `com` for example.com.
@@ -90,23 +90,20 @@ fn binding_objection(
 impl SpaceView {
     /// Why `owner` may not take `name`, although no namespace has it.
     pub(super) fn name_objection(&self, name: &str, owner: &AccountRecord) -> Option<Objection> {
-        let term = service_accounts_term(name);
         let across_the_cluster = || {
-            self.rbac
-                .cluster_bindings
-                .find(&term)
-                .iter()
-                .find_map(|binding| binding_objection(binding, None, &owner.name))
+            let bindings = naming_service_accounts_of(&self.rbac.cluster_bindings, name);
+            bindings.iter().find_map(|binding| binding_objection(binding, None, &owner.name))
         };
         let in_a_namespace = || {
-            self.rbac.bindings.find(&term).iter().find_map(|binding| {
+            naming_service_accounts_of(&self.rbac.bindings, name).iter().find_map(|binding| {
                 let place = self.platform.namespaces.get(&binding.identity.namespace)?;
                 binding_objection(binding, Some(&place), &owner.name)
             })
         };
         add_on_objection(name, &self.settings.reserved_names)
             .or_else(|| {
-                account_objection(name, owner, self.platform.accounts.all().iter().map(AsRef::as_ref))
+                let accounts = [self.platform.accounts.all(), self.unread.all()].concat();
+                account_objection(name, owner, accounts.iter().map(AsRef::as_ref))
             })
             .or_else(across_the_cluster)
             .or_else(in_a_namespace)

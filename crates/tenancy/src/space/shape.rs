@@ -26,6 +26,10 @@ impl Listed for NamespaceRecord {
         self.revision
     }
 
+    fn account(&self) -> &str {
+        self.bound_by().unwrap_or_default()
+    }
+
     fn is_selected_by(&self, selection: &Selection) -> bool {
         selection.selects(&self.labels, |field| match field {
             "spec.account" => self.account.as_deref().unwrap_or_default(),
@@ -36,7 +40,11 @@ impl Listed for NamespaceRecord {
     }
 
     fn bytes(&self) -> usize {
-        2 * self.json.get().len()
+        /// What a map and the allocator add to a label or an annotation.
+        const ENTRY_BYTES: usize = 128;
+        let entries = self.labels.iter().chain(&self.annotations);
+        self.rest.get().len()
+            + entries.map(|(key, value)| ENTRY_BYTES + key.len() + value.len()).sum::<usize>()
     }
 
     fn render(&self) -> Value {

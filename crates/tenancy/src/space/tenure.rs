@@ -51,6 +51,13 @@ impl Tenure {
     pub(super) fn metadata(&self, is_over: bool) -> Metadata {
         let current = Metadata::from(&*self.namespace);
         match (self.standing, self.owner.as_deref()) {
+            // What the Account gave it stays until the Account can be read, and so does a suspension.
+            (_, Some(owner)) if owner.fault.is_some() => {
+                let nobody = People::default();
+                let mut kept = current.settled_in(owner, if is_over { &nobody } else { &self.leaving });
+                kept.labels.extend(owner.spec.suspended.then(|| (keys::SUSPENDED.into(), "true".into())));
+                kept
+            }
             (Standing::Moving, owner) if !is_over => current.owned_by(owner),
             (_, Some(owner)) if is_over => {
                 current.owned_by(Some(owner)).settled_in(owner, &People::default())

@@ -9,10 +9,11 @@ use stallage_platform::{AccountRecord, Call, NamespaceRecord, Permission, path, 
 use stallage_serving::rest::{WriteOptions, Written};
 use stallage_serving::{Caller, Refusal};
 
+use super::bulk::Bulk;
 use super::create::no_account;
 use super::metadata::Metadata;
 use super::objection::Objection;
-use super::view::forbidden;
+use super::view::{check_readable, forbidden};
 use super::{RESOURCE, SpaceView, allow_list, shape};
 use crate::limit::Arrival;
 use crate::topic;
@@ -78,10 +79,13 @@ impl SpaceView {
             .await?
             .filter(|current| current.revision == revision_of(shown));
         let current = current.ok_or_else(|| Refusal::conflict(&RESOURCE.group_resource(), name))?;
+        let (before, after) = (Bulk::of(shown), Bulk::of(&space));
+        after.check(name, before)?;
         if space["metadata"]["managedFields"] == shown["metadata"]["managedFields"] {
             space["metadata"]["managedFields"].take();
         }
         let mut revising = self.begin(caller, &current, &space).await?;
+        self.check_room(name, revising.owner.as_ref().filter(|_| after > before))?;
         let removed = Metadata::requested_by(shown).without(&Metadata::requested_by(&space));
         revising.warnings.extend(removed.kept_in(&revising.metadata));
         let warning = self.judge(&revising, (&space, &revising.metadata)).await?;
@@ -102,6 +106,8 @@ impl SpaceView {
         mut space: Value,
         options: &WriteOptions,
     ) -> Result<Written, Refusal> {
+        let before = Bulk::of(&current.to_json());
+        Bulk::of(&space).check(&current.name, before)?;
         let mut revising = self.begin(caller, current, &space).await?;
         let version = &mut space["metadata"]["resourceVersion"];
         if !version.is_null() && *version != *current.revision.to_string() {
@@ -113,7 +119,11 @@ impl SpaceView {
         let configuration = shape::namespace(&space, &revising.metadata);
         let apply = || self.platform.cluster.apply(&path::of::<Namespace>(&current.name), &configuration);
         let outcome = self.write(apply().on_behalf(options).dry_run(true)).await?;
-        let warning = self.judge(&revising, (&outcome.to_json(), &Metadata::from(&outcome))).await?;
+        let (merged, metadata) = (outcome.to_json(), Metadata::from(&outcome));
+        let after = Bulk::of(&merged);
+        after.check(&current.name, before)?;
+        self.check_room(&current.name, revising.owner.as_ref().filter(|_| after > before))?;
+        let warning = self.judge(&revising, (&merged, &metadata)).await?;
         revising.warnings.extend(warning);
         self.commit(revising, apply(), options).await
     }
@@ -155,6 +165,7 @@ impl SpaceView {
             );
             return Err(forbidden(name, why));
         }
+        check_readable(name, owner.as_ref())?;
 
         let requested = Metadata::requested_by(space);
         let mut metadata = requested.clone().with_internal_keys_of(&current.into());

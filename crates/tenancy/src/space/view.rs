@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::DeleteOptions;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use stallage_api::config::AccountSpace;
-use stallage_platform::{Call, Error, NamespaceRecord, Permission, Platform, path};
+use stallage_platform::{AccountRecord, Call, Error, NamespaceRecord, Permission, Platform, path};
 use stallage_serving::rest::{
     ListQuery, Page, Resource, View, WatchQuery, WatchStream, WriteOptions, Written,
 };
@@ -16,6 +16,7 @@ use stallage_serving::{Caller, Refusal};
 
 use super::update::suspension_of;
 use super::{MandatoryInstances, RESOURCE, shape};
+use crate::account::UnreadAccounts;
 use crate::rbac::Rbac;
 use crate::visibility::{Index, Listed};
 use crate::{Settings, topic};
@@ -24,6 +25,7 @@ pub(crate) struct SpaceView {
     pub(super) platform: Arc<Platform>,
     pub(super) rbac: Rbac,
     pub(super) mandatory: MandatoryInstances,
+    pub(super) unread: UnreadAccounts,
     pub(super) settings: Settings,
     index: Arc<Index<NamespaceRecord>>,
 }
@@ -32,15 +34,23 @@ pub(super) fn forbidden(name: &str, why: impl std::fmt::Display) -> Refusal {
     Refusal::forbidden(&RESOURCE.group_resource(), name, why)
 }
 
+/// Refuses a write to Space `name` if only a part of its `owner` could be read.
+pub(super) fn check_readable(name: &str, owner: Option<&AccountRecord>) -> Result<(), Refusal> {
+    owner.and_then(|owner| owner.fault.as_ref()).map_or(Ok(()), |cause| Err(forbidden(name, cause)))
+}
+
 impl SpaceView {
     pub(crate) fn new(
         platform: &Arc<Platform>,
         rbac: &Rbac,
         mandatory: &MandatoryInstances,
+        unread: &UnreadAccounts,
         index: Arc<Index<NamespaceRecord>>,
         settings: Settings,
     ) -> Self {
-        Self { platform: platform.clone(), rbac: rbac.clone(), mandatory: mandatory.clone(), settings, index }
+        let (platform, rbac, mandatory, unread) =
+            (platform.clone(), rbac.clone(), mandatory.clone(), unread.clone());
+        Self { platform, rbac, mandatory, unread, settings, index }
     }
 
     /// A consistent read. To the caller, a Space that it may not see is one that does not exist.
@@ -60,7 +70,10 @@ impl SpaceView {
     }
 
     fn is_member(&self, caller: &Caller, namespace: &NamespaceRecord) -> bool {
-        let account = namespace.account.as_deref().and_then(|account| self.platform.accounts.get(account));
+        let account = namespace
+            .account
+            .as_deref()
+            .and_then(|name| self.platform.accounts.get(name).or_else(|| self.unread.get(name)));
         account.is_some_and(|account| account.is_live() && account.has_member(caller))
     }
 
@@ -78,6 +91,7 @@ impl SpaceView {
             Some(account) => self.read_account(name, account).await?,
             None => None,
         };
+        check_readable(name, owner.as_ref())?;
         if let Some(owner) = owner.as_ref().filter(|owner| owner.spec.suspended) {
             return Ok(Some(suspension_of(owner)));
         }

@@ -1,28 +1,27 @@
-//! Objects with their viewers, and a journal from which each viewer's watch is derived.
+//! Objects with their viewers, from which each viewer's list and watch are derived.
 //!
-//! What a viewer sees changes with the object and with RBAC, and those arrive on separate watches, in any
-//! order. So an entry is stamped with the greatest revision seen so far. One that did not raise it is *late*:
-//! a list with that resourceVersion may or may not have shown it, so a watch from there repeats it.
+//! Only the present viewers are kept. A watch finds those of an earlier moment by undoing the journal's entries, so a
+//! change costs time and memory in proportion to what has changed.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
 use serde_json::Value;
+use stallage_platform::memory::Meter;
 use stallage_platform::{Principal, Revision};
 use stallage_serving::rest::Selection;
 
-use crate::rbac::Principals;
-
-/// Roughly what the journal may keep alive. A watch that falls further behind must list again.
-const JOURNAL_BYTES: usize = 2 << 20;
-const ENTRY_BYTES: usize = 256;
-/// How many entries are kept however old they are, as in kube-apiserver's watch cache.
-const MIN_ENTRIES: usize = 100;
+use super::journal::{Change, Cursor, Entry, Journal, Versions};
+use super::viewers::{Grantor, Viewers, count_in};
+use crate::principals::Principals;
 
 /// A record that a view lists.
 pub(crate) trait Listed: Send + Sync + 'static {
     fn revision(&self) -> Revision;
+
+    /// The Account in whose share of the journal its changes are kept. It is empty if there is none.
+    fn account(&self) -> &str;
 
     fn is_selected_by(&self, selection: &Selection) -> bool;
 
@@ -33,8 +32,15 @@ pub(crate) trait Listed: Send + Sync + 'static {
     fn render(&self) -> Value;
 }
 
-/// An object with its viewers, if it exists.
-pub(super) type State<T> = Option<(Arc<T>, Principals)>;
+/// What has become of one object.
+pub(super) struct Filing<T> {
+    pub(super) name: String,
+    pub(super) object: Option<Arc<T>>,
+    /// Whom each of these grantors shows it to, if anyone.
+    pub(super) grants: BTreeMap<Grantor, Option<Arc<Principals>>>,
+    /// Whether the other grantors stay as they are. Otherwise they show it to nobody.
+    pub(super) is_partial: bool,
+}
 
 /// Who asks, and for what.
 pub(super) struct Reader {
@@ -45,20 +51,10 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    fn is_among(&self, viewers: &[Principal]) -> bool {
-        self.principals.iter().any(|principal| viewers.binary_search(principal).is_ok())
+    /// `object`, if the reader sees it while it is named in so many `grants`.
+    fn sees<'a, T: Listed>(&self, object: Option<&'a Arc<T>>, grants: usize) -> Option<&'a Arc<T>> {
+        object.filter(|object| (self.privileged || grants > 0) && object.is_selected_by(&self.selection))
     }
-
-    fn sees<T: Listed>(&self, listing: &Listing<T>, overseers: &[Principal]) -> bool {
-        (self.privileged || self.is_among(overseers) || self.is_among(&listing.viewers))
-            && listing.object.is_selected_by(&self.selection)
-    }
-}
-
-struct Listing<T> {
-    object: Arc<T>,
-    /// Sorted.
-    viewers: Vec<Principal>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -70,213 +66,177 @@ pub(super) enum Sighting<T> {
     Deleted(Arc<T>, Revision),
 }
 
-struct Entry<T> {
-    stamp: Revision,
-    late: bool,
-    bytes: usize,
-    /// Those who saw everything just before.
-    overseers: Arc<[Principal]>,
-    change: Change<T>,
-}
-
-enum Change<T> {
-    Listing { old: Option<Arc<Listing<T>>>, new: Option<Arc<Listing<T>>> },
-    Overseers { new: Arc<[Principal]>, listings: Vec<Arc<Listing<T>>> },
-}
-
-/// The number of the next journal entry to read.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Cursor(usize);
-
 pub(super) struct Catalog<T> {
-    listings: BTreeMap<String, Arc<Listing<T>>>,
-    by_viewer: HashMap<Principal, BTreeSet<String>>,
-    overseers: Arc<[Principal]>,
-    journal: VecDeque<Entry<T>>,
-    journal_bytes: usize,
-    forgotten: usize,
-    /// The oldest revision from which a watch can start.
-    pub(super) floor: Revision,
-    pub(super) position: Revision,
+    objects: BTreeMap<Arc<str>, Arc<T>>,
+    viewers: Viewers,
+    /// Those who see every object.
+    overseers: Arc<Principals>,
+    pub(super) journal: Journal<T>,
 }
 
 impl<T: Listed> Catalog<T> {
-    pub(super) fn new() -> Self {
-        let (listings, by_viewer, overseers, journal) = Default::default();
-        Self {
-            listings,
-            by_viewer,
-            overseers,
-            journal,
-            journal_bytes: 0,
-            forgotten: 0,
-            floor: 0,
-            position: 0,
-        }
+    /// `meter` is charged under each object's name.
+    pub(super) fn new(meter: Meter) -> Self {
+        let (objects, overseers) = Default::default();
+        Self { objects, viewers: Viewers::new(meter), overseers, journal: Journal::starting_at(0) }
     }
 
-    /// Forgets how the present state came about, and dates it `revision`.
-    pub(super) fn begin_at(&mut self, revision: Revision) {
-        self.forgotten += std::mem::take(&mut self.journal).len();
-        (self.journal_bytes, self.floor, self.position) = (0, revision, revision);
+    pub(super) fn get(&self, name: &str) -> Option<Arc<T>> {
+        self.objects.get(name).cloned()
     }
 
     /// Records the state of some objects after the event at `revision`.
-    pub(super) fn file(&mut self, states: Vec<(String, State<T>)>, revision: Revision) {
+    pub(super) fn file(&mut self, filings: Vec<Filing<T>>, revision: Revision) {
         // The caches may be ahead of the event that is being handled.
-        let revisions =
-            states.iter().filter_map(|(_, state)| state.as_ref()).map(|(object, _)| object.revision());
+        let revisions = filings.iter().filter_map(|filing| filing.object.as_deref()).map(T::revision);
         let revision = revisions.fold(revision, Revision::max);
-        let changes = states.into_iter().filter_map(|(name, state)| self.replace(name, state)).collect();
-        self.record(changes, revision);
+        let changes = filings.into_iter().filter_map(|filing| self.replace(filing)).collect();
+        self.journal.record(changes, revision);
     }
 
-    /// Records who sees everything.
-    pub(super) fn appoint(&mut self, overseers: &Principals, revision: Revision) {
-        if !self.overseers.iter().eq(overseers) {
-            let new: Arc<[Principal]> = overseers.iter().cloned().collect();
-            let listings = self.listings.values().cloned().collect();
-            self.record(vec![Change::Overseers { new: new.clone(), listings }], revision);
-            self.overseers = new;
+    /// Records who sees every object.
+    pub(super) fn appoint(&mut self, overseers: &Arc<Principals>, revision: Revision) {
+        if self.overseers != *overseers {
+            let lost = vec![std::mem::replace(&mut self.overseers, overseers.clone())];
+            self.journal
+                .record(vec![Change { object: None, gained: vec![overseers.clone()], lost }], revision);
         }
     }
 
-    fn replace(&mut self, name: String, state: State<T>) -> Option<Change<T>> {
-        let new = state
-            .map(|(object, viewers)| Arc::new(Listing { object, viewers: viewers.into_iter().collect() }));
-        let old = self.listings.get(&name).cloned();
-        let [before, after] =
-            [&old, &new].map(|listing| listing.as_ref().map(|l| (l.object.revision(), &l.viewers)));
-        if before == after {
-            return None;
-        }
-        for viewer in old.iter().flat_map(|old| &old.viewers) {
-            if self.by_viewer.get_mut(viewer).is_some_and(|names| names.remove(&name) && names.is_empty()) {
-                self.by_viewer.remove(viewer);
+    fn replace(&mut self, filing: Filing<T>) -> Option<Change<T>> {
+        let Filing { name, object: new, mut grants, is_partial } = filing;
+        let known = self.objects.get_key_value(name.as_str());
+        let (name, old) =
+            known.map_or_else(|| (name.into(), None), |(name, old)| (name.clone(), Some(old.clone())));
+        if !is_partial {
+            for grantor in self.viewers.grantors(&name) {
+                grants.entry(grantor).or_default();
             }
         }
-        for viewer in new.iter().flat_map(|new| &new.viewers) {
-            self.by_viewer.entry(viewer.clone()).or_default().insert(name.clone());
+        let (mut gained, mut lost) = (Vec::new(), Vec::new());
+        for (grantor, subjects) in grants {
+            let subjects = subjects.filter(|_| new.is_some());
+            let replaced = self.viewers.set(&name, grantor, subjects.as_ref());
+            if replaced != subjects {
+                gained.extend(subjects);
+                lost.extend(replaced);
+            }
         }
-        match new.clone() {
-            Some(new) => self.listings.insert(name, new),
-            None => self.listings.remove(&name),
+        let object = Versions { name: name.clone(), old, new };
+        match object.new.clone() {
+            _ if !object.differ() && gained.is_empty() && lost.is_empty() => return None,
+            Some(new) => self.objects.insert(name, new),
+            None => self.objects.remove(&name),
         };
-        Some(Change::Listing { old, new })
+        Some(Change { object: Some(object), gained, lost })
     }
 
-    fn record(&mut self, changes: Vec<Change<T>>, revision: Revision) {
-        if changes.is_empty() {
-            return;
-        }
-        let late = revision <= self.position;
-        self.position = self.position.max(revision);
-        for change in changes {
-            let bytes = ENTRY_BYTES
-                + match &change {
-                    Change::Listing { old, .. } => old.as_ref().map_or(0, |old| old.object.bytes()),
-                    Change::Overseers { listings, .. } => size_of_val(&listings[..]),
-                };
-            self.journal_bytes += bytes;
-            self.journal.push_back(Entry {
-                stamp: self.position,
-                late,
-                bytes,
-                overseers: self.overseers.clone(),
-                change,
-            });
-        }
-        self.forget_while(|catalog| catalog.journal_bytes > JOURNAL_BYTES);
-    }
-
-    /// Forgets what only a watch from before `revision` would read.
-    pub(super) fn forget_before(&mut self, revision: Revision) {
-        self.forget_while(|catalog| {
-            catalog.journal.len() > MIN_ENTRIES && catalog.journal[0].stamp < revision
-        });
-    }
-
-    fn forget_while(&mut self, is_too_long: impl Fn(&Self) -> bool) {
-        while is_too_long(self)
-            && let Some(oldest) = self.journal.pop_front()
-        {
-            self.journal_bytes -= oldest.bytes;
-            self.forgotten += 1;
-            self.floor = self.floor.max(oldest.stamp + Revision::from(oldest.late));
-        }
-        // A list's version must always be one that can be watched from.
-        self.position = self.position.max(self.floor);
+    /// How often `reader` is named among the overseers.
+    fn oversight(&self, reader: &Reader) -> usize {
+        count_in([&self.overseers], &reader.principals)
     }
 
     pub(super) fn shows(&self, reader: &Reader, name: &str) -> Option<Arc<T>> {
-        self.listings
-            .get(name)
-            .filter(|listing| reader.sees(listing, &self.overseers))
-            .map(|l| l.object.clone())
+        let (name, object) = self.objects.get_key_value(name)?;
+        reader
+            .sees(Some(object), self.oversight(reader) + self.viewers.count(name, &reader.principals))
+            .cloned()
     }
 
-    /// What `reader` sees, in order of name. For a tenant, this costs what it returns.
+    /// What `reader` sees, in order of name. For a tenant, this costs what it sees.
     pub(super) fn list(&self, reader: &Reader, after: Option<&str>) -> Vec<Arc<T>> {
-        let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        let candidates: Vec<&Arc<Listing<T>>> = if reader.privileged || reader.is_among(&self.overseers) {
-            self.listings.range::<str, _>(range).map(|(_, listing)| listing).collect()
+        let candidates: Vec<&Arc<T>> = if reader.privileged || self.oversight(reader) > 0 {
+            let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+            self.objects.range::<str, _>(range).map(|(_, object)| object).collect()
         } else {
-            let own = reader.principals.iter().filter_map(|principal| self.by_viewer.get(principal));
-            let names: BTreeSet<&String> = own.flat_map(|names| names.range::<str, _>(range)).collect();
-            names.into_iter().filter_map(|name| self.listings.get(name)).collect()
+            let names = self.viewers.shown_to(&reader.principals).into_iter();
+            names
+                .filter(|name| after < Some(name.as_ref()))
+                .filter_map(|name| self.objects.get(name))
+                .collect()
         };
-        let objects = candidates.into_iter().map(|listing| &listing.object);
-        objects.filter(|object| object.is_selected_by(&reader.selection)).cloned().collect()
-    }
-
-    pub(super) fn end(&self) -> Cursor {
-        Cursor(self.forgotten + self.journal.len())
-    }
-
-    /// Where a watch from `revision` starts, unless that is forgotten.
-    pub(super) fn seek(&self, revision: Revision) -> Option<Cursor> {
-        let known =
-            self.journal.partition_point(|entry| entry.stamp + Revision::from(entry.late) <= revision);
-        (revision >= self.floor).then_some(Cursor(self.forgotten + known))
+        candidates.into_iter().filter(|object| object.is_selected_by(&reader.selection)).cloned().collect()
     }
 
     /// What `reader` has seen happen since `cursor`, unless that is forgotten.
     pub(super) fn read(&self, reader: &Reader, cursor: &mut Cursor) -> Option<Vec<Sighting<T>>> {
-        let unread = self.journal.range(cursor.0.checked_sub(self.forgotten)?..);
-        let mut sightings = Vec::new();
-        for Entry { stamp, overseers, change, .. } in unread {
-            match change {
-                Change::Listing { old, new } => {
-                    let [before, after] = [old, new].map(|listing| {
-                        listing.as_ref().filter(|l| reader.sees(l, overseers)).map(|l| l.object.clone())
-                    });
-                    sightings.extend(match (before, after) {
-                        (Some(before), None) if new.is_none() => Some(Sighting::Deleted(before, *stamp)),
-                        (before, after) => compare(before, after),
-                    });
-                }
-                Change::Overseers { new, listings } if reader.is_among(overseers) != reader.is_among(new) => {
-                    sightings.extend(listings.iter().filter_map(|listing| {
-                        let [before, after] =
-                            [overseers, new].map(|o| reader.sees(listing, o).then(|| listing.object.clone()));
-                        compare(before, after)
-                    }));
-                }
-                Change::Overseers { .. } => {}
-            }
+        let oversight = self.oversight(reader);
+        let (undone, viewed, mut sightings) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+        let mut past = Past { catalog: self, reader, oversight, has_overseen: oversight > 0, undone, viewed };
+        self.journal.back_to(*cursor)?.for_each(|entry| past.undo(entry, &mut sightings));
+        if let Some(gap) = self.journal.gap_after(*cursor)
+            && (reader.privileged
+                || past.has_overseen
+                || reader.principals.iter().any(|principal| gap.may_concern(principal))
+                || past
+                    .viewed
+                    .union(&self.viewers.shown_to(&reader.principals))
+                    .any(|it| gap.may_concern(it)))
+        {
+            return None;
         }
-        *cursor = self.end();
-        Some(sightings)
+        *cursor = self.journal.end();
+        Some(sightings.into_iter().rev().collect())
     }
 }
 
-fn compare<T: Listed>(before: Option<Arc<T>>, after: Option<Arc<T>>) -> Option<Sighting<T>> {
+/// The catalog as it was for one reader before the entries that have been undone.
+struct Past<'a, T> {
+    catalog: &'a Catalog<T>,
+    reader: &'a Reader,
+    oversight: usize,
+    has_overseen: bool,
+    /// The objects that those entries changed, each with how many of its grants named the reader.
+    undone: BTreeMap<&'a Arc<str>, (Option<&'a Arc<T>>, usize)>,
+    /// Those of them that were granted to the reader at some time.
+    viewed: BTreeSet<&'a Arc<str>>,
+}
+
+impl<'a, T: Listed> Past<'a, T> {
+    fn state(&self, name: &Arc<str>) -> (Option<&'a Arc<T>>, usize) {
+        let Catalog { objects, viewers, .. } = self.catalog;
+        let present = || (objects.get(name), viewers.count(name, &self.reader.principals));
+        self.undone.get(name).copied().unwrap_or_else(present)
+    }
+
+    /// Steps back over `entry`, and adds what the reader saw of it to `sightings`, the latest first.
+    fn undo(&mut self, entry: &'a Entry<T>, sightings: &mut Vec<Sighting<T>>) {
+        let (reader, Change { object, gained, lost }) = (self.reader, &entry.change);
+        let [gained, lost] = [gained, lost].map(|sets| count_in(sets, &reader.principals));
+        let undone = |count: usize| (count + lost).saturating_sub(gained);
+        match object {
+            Some(object) if object.differ() || gained != lost => {
+                let (Versions { name, old, new }, (_, grants)) = (object, self.state(&object.name));
+                let before = reader.sees(old.as_ref(), self.oversight + undone(grants));
+                sightings.extend(match (before, new) {
+                    (Some(before), None) => Some(Sighting::Deleted(before.clone(), entry.stamp)),
+                    _ => compare(before, reader.sees(new.as_ref(), self.oversight + grants)),
+                });
+                self.undone.insert(name, (old.as_ref(), undone(grants)));
+                self.viewed.extend((grants + lost > 0).then_some(name));
+            }
+            None if gained != lost => {
+                let names: BTreeSet<_> =
+                    self.catalog.objects.keys().chain(self.undone.keys().copied()).collect();
+                sightings.extend(names.into_iter().rev().filter_map(|name| {
+                    let (object, grants) = self.state(name);
+                    let before = reader.sees(object, undone(self.oversight) + grants);
+                    compare(before, reader.sees(object, self.oversight + grants))
+                }));
+                (self.oversight, self.has_overseen) = (undone(self.oversight), true);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn compare<T: Listed>(before: Option<&Arc<T>>, after: Option<&Arc<T>>) -> Option<Sighting<T>> {
     match (before, after) {
         (Some(before), Some(after)) => {
-            (before.revision() != after.revision()).then_some(Sighting::Modified(after))
+            (before.revision() != after.revision()).then(|| Sighting::Modified(after.clone()))
         }
-        (Some(before), None) => Some(Sighting::Lost(before)),
-        (None, after) => after.map(Sighting::Added),
+        (Some(before), None) => Some(Sighting::Lost(before.clone())),
+        (None, after) => after.cloned().map(Sighting::Added),
     }
 }
 

@@ -1,20 +1,25 @@
 //! Lists and watches, answered from a catalog.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use parking_lot::{Mutex, RwLock};
-use stallage_platform::{Permission, Platform, Principal, Revision};
+use parking_lot::RwLock;
+use serde_json::Value;
+use stallage_platform::memory::Meter;
+use stallage_platform::{Permission, Platform, Principal, Revision, tasks};
 use stallage_serving::rest::{ListQuery, Page, Selection, WatchEvent, WatchQuery, WatchStart, WatchStream};
 use stallage_serving::{Caller, Refusal};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::catalog::{Catalog, Cursor, Listed, Reader, Sighting, State};
-use crate::rbac::Principals;
+use super::catalog::{Catalog, Filing, Listed, Reader, Sighting};
+use super::journal::{Cursor, Journal};
+use super::verdicts::Verdicts;
+use crate::principals::Principals;
+use crate::rbac::Rbac;
 
 /// How far apart the events of one moment are taken to arrive, at most.
 const SKEW: Duration = Duration::from_millis(250);
@@ -23,11 +28,10 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// How long a version can be watched from, at least, while the journal has room. kube-apiserver allows 75 s.
 const HISTORY: Duration = Duration::from_secs(90);
 const BOOKMARK_EVERY: Duration = Duration::from_secs(20);
-const VERDICT_LIFETIME: Duration = Duration::from_secs(10);
-const MAX_VERDICTS: usize = 2000;
 
 pub(crate) struct Index<T> {
     platform: Arc<Platform>,
+    rbac: Rbac,
     catalog: RwLock<Catalog<T>>,
     changed: watch::Sender<()>,
     /// How far each cache behind the catalog has read.
@@ -36,26 +40,36 @@ pub(crate) struct Index<T> {
     settled: AtomicU64,
     /// The right that reveals everything, if an authorizer other than RBAC grants it.
     oversight: Permission<'static>,
-    verdicts: Mutex<HashMap<Caller, (Instant, bool)>>,
+    verdicts: Verdicts,
 }
 
 impl<T: Listed> Index<T> {
+    /// `meter` is charged under each object's name.
     pub(super) fn new(
         platform: &Arc<Platform>,
-        sources: Vec<watch::Receiver<Revision>>,
+        rbac: &Rbac,
         oversight: Permission<'static>,
+        meter: Meter,
     ) -> Arc<Self> {
+        let sources = vec![
+            platform.namespaces.positions(),
+            platform.accounts.positions(),
+            rbac.roles.positions(),
+            rbac.cluster_roles.positions(),
+            rbac.bindings.positions(),
+            rbac.cluster_bindings.positions(),
+        ];
         let (changed, settled, verdicts) = Default::default();
-        let catalog = RwLock::new(Catalog::new());
-        Arc::new(Self { platform: platform.clone(), catalog, changed, sources, settled, oversight, verdicts })
+        let (platform, rbac, catalog) = (platform.clone(), rbac.clone(), RwLock::new(Catalog::new(meter)));
+        Arc::new(Self { platform, rbac, catalog, changed, sources, settled, oversight, verdicts })
     }
 
     /// Starts the journal, once the catalog is filled.
     pub(super) fn open(self: &Arc<Self>) {
         let position = self.advance();
-        self.catalog.write().begin_at(position);
+        self.catalog.write().journal = Journal::starting_at(position);
         let index = self.clone();
-        tokio::spawn(async move {
+        tasks::spawn("the clock of a view", async move {
             loop {
                 let position = index.advance();
                 sleep(SKEW).await;
@@ -63,35 +77,34 @@ impl<T: Listed> Index<T> {
             }
         });
         let index = self.clone();
-        tokio::spawn(async move {
+        tasks::spawn("the expiry of a view's journal", async move {
             loop {
                 let position = index.settled.load(Relaxed);
                 sleep(HISTORY).await;
-                index.catalog.write().forget_before(position);
-                index.verdicts.lock().retain(|_, (asked, _)| asked.elapsed() < VERDICT_LIFETIME);
+                index.catalog.write().journal.forget_before(position);
             }
         });
     }
 
-    pub(super) fn file(
-        &self,
-        names: impl IntoIterator<Item = String>,
-        revision: Revision,
-        state: impl Fn(&str) -> State<T>,
-    ) {
-        let states =
-            names.into_iter().map(|name| (state(&name), name)).map(|(state, name)| (name, state)).collect();
-        self.catalog.write().file(states, revision);
+    /// The object as it was last filed.
+    pub(super) fn filed(&self, name: &str) -> Option<Arc<T>> {
+        self.catalog.read().get(name)
+    }
+
+    pub(super) fn file(&self, filings: impl IntoIterator<Item = Filing<T>>, revision: Revision) {
+        let filings = filings.into_iter().collect();
+        self.catalog.write().file(filings, revision);
         self.changed.send_replace(());
     }
 
-    pub(super) fn appoint(&self, overseers: &Principals, revision: Revision) {
+    pub(super) fn appoint(&self, overseers: &Arc<Principals>, revision: Revision) {
         self.catalog.write().appoint(overseers, revision);
         self.changed.send_replace(());
     }
 
     /// The object of this name, if it is listed to `caller`. Being from a cache, `None` proves nothing.
     pub(crate) fn shown_to(&self, caller: &Caller, name: &str) -> Option<Arc<T>> {
+        self.rbac.fresh().ok()?;
         self.catalog.read().shows(&reader(caller, Selection::default()), name)
     }
 
@@ -117,17 +130,17 @@ impl<T: Listed> Index<T> {
             self.reach(revision).await?;
         }
         let catalog = self.catalog.read();
-        let (mut cursor, mut snapshot, mut synced) = (catalog.end(), Vec::new(), None);
+        let (mut cursor, mut unsent) = (catalog.journal.end(), VecDeque::new());
         match query.start {
             WatchStart::Now => {}
             WatchStart::After(revision) => {
-                let too_old =
-                    || Refusal::expired(format!("too old resource version: {revision} ({})", catalog.floor));
-                cursor = catalog.seek(revision).ok_or_else(too_old)?;
+                let floor = catalog.journal.floor;
+                let too_old = || Refusal::expired(format!("too old resource version: {revision} ({floor})"));
+                cursor = catalog.journal.seek(revision).ok_or_else(too_old)?;
             }
             WatchStart::Snapshot { .. } => {
-                snapshot = catalog.list(&reader, None);
-                synced = Some(Ok(WatchEvent::Synced(self.resumable(&catalog))));
+                unsent.extend(catalog.list(&reader, None).into_iter().map(Sighting::Added).map(Unsent::from));
+                unsent.push_back(Unsent::Mark(WatchEvent::Synced(self.resumable(&catalog))));
             }
         }
         let watcher = Watcher {
@@ -136,30 +149,29 @@ impl<T: Listed> Index<T> {
             bookmark_due: Instant::now() + BOOKMARK_EVERY,
             reader,
             cursor,
+            unsent,
         };
-        let initial = snapshot.into_iter().map(|object| Ok(WatchEvent::Added(object.render()))).chain(synced);
-        let changes = stream::unfold(Some(watcher), |watcher| async {
+        let events = stream::unfold(Some(watcher), |watcher| async {
             let mut watcher = watcher?;
-            Some(match watcher.next().await {
-                Ok(events) => (events, Some(watcher)),
-                Err(refusal) => (stream::iter([Err(refusal)]).boxed(), None),
-            })
+            let event = watcher.next().await;
+            let watcher = event.is_ok().then_some(watcher);
+            Some((event, watcher))
         });
-        Ok(stream::iter(initial).chain(changes.flatten()).boxed())
+        Ok(events.boxed())
     }
 
     /// Moves the position past events that changed nothing, and past where a newer replica's journal starts.
     fn advance(&self) -> Revision {
         let read = self.sources.iter().map(|source| *source.borrow());
         let furthest = read.fold(self.platform.replicas.furthest(), Revision::max);
-        let mut catalog = self.catalog.write();
-        catalog.position = catalog.position.max(furthest);
-        catalog.position
+        let journal = &mut self.catalog.write().journal;
+        journal.position = journal.position.max(furthest);
+        journal.position
     }
 
     async fn reach(&self, revision: Revision) -> Result<(), Refusal> {
         let deadline = Instant::now() + PATIENCE;
-        while self.catalog.read().position < revision && self.advance() < revision {
+        while self.catalog.read().journal.position < revision && self.advance() < revision {
             if Instant::now() >= deadline {
                 return Err(Refusal::version_too_large(revision, self.advance()));
             }
@@ -172,30 +184,26 @@ impl<T: Listed> Index<T> {
     /// order, so if there is one, the version is from before those.
     fn resumable(&self, catalog: &Catalog<T>) -> Revision {
         if self.platform.replicas.has_peers() {
-            self.settled.load(Relaxed).max(catalog.floor)
+            self.settled.load(Relaxed).max(catalog.journal.floor)
         } else {
-            catalog.position
+            catalog.journal.position
         }
     }
 
     async fn identify(&self, caller: &Caller, selection: Selection) -> Result<Reader, Refusal> {
+        self.rbac.fresh()?;
         let mut reader = reader(caller, selection);
         reader.privileged = reader.privileged || self.oversees_outside_rbac(caller).await?;
         Ok(reader)
     }
 
     async fn oversees_outside_rbac(&self, caller: &Caller) -> Result<bool, Refusal> {
-        let fresh = |(asked, _): &(Instant, bool)| asked.elapsed() < VERDICT_LIFETIME;
-        if let Some((_, verdict)) = self.verdicts.lock().get(caller).copied().filter(fresh) {
+        if let Some(verdict) = self.verdicts.get(caller, Instant::now()) {
             return Ok(verdict);
         }
         let verdict =
             self.platform.cluster.authorize(caller, self.oversight).await?.is_granted_outside_rbac();
-        let mut verdicts = self.verdicts.lock();
-        if verdicts.len() >= MAX_VERDICTS {
-            verdicts.clear();
-        }
-        verdicts.insert(caller.clone(), (Instant::now(), verdict));
+        self.verdicts.keep(caller, verdict, Instant::now());
         Ok(verdict)
     }
 }
@@ -205,47 +213,70 @@ fn reader(caller: &Caller, selection: Selection) -> Reader {
     Reader { principals: Principal::all_of(caller).collect(), privileged, selection }
 }
 
-/// One open watch. It holds a cursor and no buffer, so a client that stops reading costs the others nothing.
+/// One open watch. It keeps no object alive, so a client that stops reading costs the others nothing.
 struct Watcher<T> {
     index: Arc<Index<T>>,
     changed: watch::Receiver<()>,
     reader: Reader,
     cursor: Cursor,
+    unsent: VecDeque<Unsent<T>>,
     bookmark_due: Instant,
 }
 
 impl<T: Listed> Watcher<T> {
     /// Waits until there is something to send.
-    async fn next(&mut self) -> Result<WatchStream, Refusal> {
+    async fn next(&mut self) -> Result<WatchEvent, Refusal> {
+        let behind = || Refusal::expired("the watch has fallen too far behind: list again");
         loop {
-            let (sightings, version) = {
+            if let Some(unsent) = self.unsent.pop_front() {
+                return unsent.into_event().ok_or_else(behind);
+            }
+            {
                 let catalog = self.index.catalog.read();
-                let due = Instant::now() >= self.bookmark_due;
-                (catalog.read(&self.reader, &mut self.cursor), due.then(|| self.index.resumable(&catalog)))
-            };
-            let sightings = sightings
-                .ok_or_else(|| Refusal::expired("the watch has fallen too far behind: list again"))?;
-            if version.is_some() {
-                self.bookmark_due = Instant::now() + BOOKMARK_EVERY;
+                let sightings = catalog.read(&self.reader, &mut self.cursor).ok_or_else(behind)?;
+                self.unsent = sightings.into_iter().map(Unsent::from).collect();
+                if Instant::now() >= self.bookmark_due {
+                    self.index.rbac.fresh()?;
+                    self.unsent.push_back(Unsent::Mark(WatchEvent::Bookmark(self.index.resumable(&catalog))));
+                    self.bookmark_due = Instant::now() + BOOKMARK_EVERY;
+                }
             }
-            if version.is_some() || !sightings.is_empty() {
-                let events = sightings.into_iter().map(event).chain(version.map(WatchEvent::Bookmark));
-                return Ok(stream::iter(events.map(Ok)).boxed());
+            if self.unsent.is_empty() {
+                timeout_at(self.bookmark_due, self.changed.changed()).await.ok();
             }
-            timeout_at(self.bookmark_due, self.changed.changed()).await.ok();
         }
     }
 }
 
-fn event<T: Listed>(sighting: Sighting<T>) -> WatchEvent {
-    match sighting {
-        Sighting::Added(object) => WatchEvent::Added(object.render()),
-        Sighting::Modified(object) => WatchEvent::Modified(object.render()),
-        Sighting::Lost(object) => WatchEvent::Deleted(object.render()),
-        Sighting::Deleted(object, revision) => {
-            let mut object = object.render();
-            object["metadata"]["resourceVersion"] = revision.to_string().into();
-            WatchEvent::Deleted(object)
+enum Unsent<T> {
+    Object { event: fn(Value) -> WatchEvent, object: Weak<T>, deleted_at: Option<Revision> },
+    Mark(WatchEvent),
+}
+
+impl<T> From<Sighting<T>> for Unsent<T> {
+    fn from(sighting: Sighting<T>) -> Self {
+        let (event, object, deleted_at): (fn(Value) -> WatchEvent, _, _) = match sighting {
+            Sighting::Added(object) => (WatchEvent::Added, object, None),
+            Sighting::Modified(object) => (WatchEvent::Modified, object, None),
+            Sighting::Lost(object) => (WatchEvent::Deleted, object, None),
+            Sighting::Deleted(object, revision) => (WatchEvent::Deleted, object, Some(revision)),
+        };
+        Self::Object { event, object: Arc::downgrade(&object), deleted_at }
+    }
+}
+
+impl<T: Listed> Unsent<T> {
+    /// `None` if the journal has forgotten the object meanwhile.
+    fn into_event(self) -> Option<WatchEvent> {
+        match self {
+            Self::Mark(event) => Some(event),
+            Self::Object { event, object, deleted_at } => {
+                let mut object = object.upgrade()?.render();
+                if let Some(revision) = deleted_at {
+                    object["metadata"]["resourceVersion"] = revision.to_string().into();
+                }
+                Some(event(object))
+            }
         }
     }
 }

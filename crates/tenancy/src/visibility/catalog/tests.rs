@@ -1,3 +1,5 @@
+use stallage_platform::memory::{Memory, weigh};
+
 use super::*;
 
 #[derive(Debug, PartialEq)]
@@ -10,6 +12,10 @@ struct Item {
 impl Listed for Item {
     fn revision(&self) -> Revision {
         self.revision
+    }
+
+    fn account(&self) -> &str {
+        &self.name
     }
 
     fn is_selected_by(&self, _: &Selection) -> bool {
@@ -25,31 +31,49 @@ impl Listed for Item {
     }
 }
 
-fn users(names: &[&str]) -> Principals {
-    names.iter().map(|name| Principal::User((*name).into())).collect()
+fn users(names: &[&str]) -> Arc<Principals> {
+    Arc::new(names.iter().map(|name| Principal::User((*name).into())).collect())
+}
+
+fn crowd(prefix: &str, count: usize) -> Arc<Principals> {
+    Arc::new((0..count).map(|index| Principal::User(format!("{prefix}{index}"))).collect())
+}
+
+fn catalog() -> Catalog<Item> {
+    Catalog::new(Memory::default().meter("rolebindings"))
 }
 
 fn reader(name: &str) -> Reader {
-    Reader {
-        principals: users(&[name]).into_iter().collect(),
-        privileged: false,
-        selection: Selection::default(),
-    }
+    Reader { principals: users(&[name]).iter().collect(), privileged: false, selection: Selection::default() }
 }
 
 fn item(name: &str, revision: Revision) -> Arc<Item> {
     Arc::new(Item { name: name.into(), revision, bytes: 0 })
 }
 
+fn bind(
+    catalog: &mut Catalog<Item>,
+    item: &Arc<Item>,
+    binding: &str,
+    subjects: &Arc<Principals>,
+    at: Revision,
+) {
+    let grants = [(Grantor::RoleBinding(binding.into()), Some(subjects.clone()))].into();
+    catalog.file(
+        vec![Filing { name: item.name.clone(), object: Some(item.clone()), grants, is_partial: true }],
+        at,
+    );
+}
+
 fn put(catalog: &mut Catalog<Item>, item: &Arc<Item>, viewers: &[&str], revision: Revision) {
-    catalog.file(vec![(item.name.clone(), Some((item.clone(), users(viewers))))], revision);
+    bind(catalog, item, "own", &users(viewers), revision);
 }
 
 #[test]
 fn a_change_of_access_is_an_event_only_for_those_it_concerns() {
-    let (mut catalog, a) = (Catalog::new(), item("a", 1));
+    let (mut catalog, a) = (catalog(), item("a", 1));
     put(&mut catalog, &a, &["owner"], 1);
-    let start = catalog.end();
+    let start = catalog.journal.end();
     put(&mut catalog, &a, &["owner", "guest"], 2);
     put(&mut catalog, &a, &["owner"], 3);
     let seen_by = |name| catalog.read(&reader(name), &mut start.clone()).unwrap();
@@ -59,67 +83,122 @@ fn a_change_of_access_is_an_event_only_for_those_it_concerns() {
 
 #[test]
 fn whoever_loses_an_object_is_not_shown_its_new_state() {
-    let mut catalog = Catalog::new();
+    let mut catalog = catalog();
     put(&mut catalog, &item("a", 1), &["old"], 1);
-    let mut cursor = catalog.end();
+    let mut cursor = catalog.journal.end();
     put(&mut catalog, &item("a", 2), &["new"], 2);
     assert_eq!(catalog.read(&reader("old"), &mut cursor).unwrap(), [Sighting::Lost(item("a", 1))]);
 }
 
 #[test]
 fn a_watch_that_falls_behind_the_journal_is_told_so() {
-    let mut catalog = Catalog::new();
-    let mut cursor = catalog.end();
+    let mut catalog = catalog();
+    let mut cursor = catalog.journal.end();
     for revision in 1..10 {
         put(&mut catalog, &Arc::new(Item { name: "a".into(), revision, bytes: 1 << 20 }), &["u"], revision);
     }
-    assert_eq!((catalog.read(&reader("u"), &mut cursor), catalog.seek(1)), (None, None));
-    assert_eq!(catalog.seek(catalog.position), Some(catalog.end()));
+    assert_eq!(catalog.read(&reader("stranger"), &mut cursor.clone()), Some(vec![]));
+    assert_eq!(catalog.read(&reader("u"), &mut cursor), None);
+    assert_eq!(catalog.journal.seek(catalog.journal.position), Some(catalog.journal.end()));
+}
+
+#[test]
+fn large_bindings_are_shared_and_an_edit_beside_them_costs_nothing_more() {
+    let (mut catalog, a) = (catalog(), item("a", 1));
+    let crowds: Vec<_> = (0..36).map(|index| crowd(&format!("user-{index}-"), 10_000)).collect();
+    let ((), filed) = weigh(|| {
+        (0..36).for_each(|index| bind(&mut catalog, &a, &index.to_string(), &crowds[index], 1));
+    });
+    let ((), edited) = weigh(|| (2..790).for_each(|edit| put(&mut catalog, &a, &[&edit.to_string()], edit)));
+    assert!(filed < 512 << 10 && edited < 512 << 10, "{filed} and {edited} bytes");
+    assert_eq!(catalog.list(&reader("user-35-9999"), None), [a]);
+}
+
+#[test]
+fn the_journal_counts_the_subjects_that_it_keeps_alive() {
+    let (mut catalog, a) = (catalog(), item("a", 1));
+    let ((), kept) = weigh(|| {
+        (1..40)
+            .for_each(|edit| bind(&mut catalog, &a, "own", &crowd(&format!("user-{edit}-"), 10_000), edit));
+    });
+    assert!(kept < 2 << 20, "{kept} bytes");
 }
 
 #[test]
 fn old_changes_are_forgotten_but_for_the_last_hundred() {
-    let mut catalog = Catalog::new();
+    let mut catalog = catalog();
     (1..=300).for_each(|revision| put(&mut catalog, &item("a", revision), &["u"], revision));
     let changes_after = |catalog: &Catalog<Item>, revision| {
-        catalog.seek(revision).map(|mut cursor| catalog.read(&reader("u"), &mut cursor).unwrap().len())
+        catalog
+            .journal
+            .seek(revision)
+            .map(|mut cursor| catalog.read(&reader("u"), &mut cursor).unwrap().len())
     };
-    catalog.forget_before(50);
+    catalog.journal.forget_before(50);
     assert_eq!((changes_after(&catalog, 40), changes_after(&catalog, 50)), (None, Some(250)));
-    catalog.forget_before(300);
+    catalog.journal.forget_before(300);
     assert_eq!((changes_after(&catalog, 199), changes_after(&catalog, 200)), (None, Some(100)));
 }
 
-/// Whatever the order of arrival, a list followed by a watch from its version ends at the truth.
+/// Whatever the order of arrival, a list followed by a watch from its version ends at the truth, or expires.
 #[test]
 fn list_then_watch_converges() {
-    for seed in 0..300 {
+    let large = crowd("u", 1001);
+    let sets = [users(&["u0"]), users(&["u0", "other"]), users(&["other"]), users(&[]), large];
+    let mut expired = 0;
+    for seed in 0..600 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut revisions: Vec<Revision> = (1..=40).collect();
         revisions.chunks_mut(4).for_each(|neighbours| random.shuffle(neighbours));
-        let (mut catalog, reader, listed_at) = (Catalog::<Item>::new(), reader("u"), random.usize(..40));
-        let mut listed = (Vec::new(), 0);
+        let (mut catalog, reader, listed_at) = (catalog(), reader("u0"), random.usize(..40));
+        let (mut listed, mut granted, mut oversees) = ((Vec::new(), 0), BTreeSet::new(), false);
+        let has_gaps = seed % 2 == 0;
         for (step, revision) in revisions.into_iter().enumerate() {
             if step == listed_at {
-                listed = (catalog.list(&reader, None), catalog.position);
+                listed = (catalog.list(&reader, None), catalog.journal.position);
             }
-            let name = ["a", "b", "c"][random.usize(..3)];
-            let viewers: &[&str] = if random.bool() { &["u"] } else { &["other"] };
-            match (random.u8(..6), catalog.listings.get(name).map(|listing| listing.object.clone())) {
-                (0, _) => catalog.appoint(&users(viewers), revision),
-                (1, _) => catalog.file(vec![(name.into(), None)], revision),
-                (2 | 3, Some(unchanged)) => put(&mut catalog, &unchanged, viewers, revision),
-                _ => put(&mut catalog, &item(name, revision), viewers, revision),
+            let (name, binding) = (["a", "b", "c"][random.usize(..3)], ["x", "y"][random.usize(..2)]);
+            let subjects = &sets[random.usize(..sets.len())];
+            let is_named = subjects.contains(&reader.principals[0]);
+            let bytes = if has_gaps && name == "a" { 1 << 20 } else { 0 };
+            match (random.u8(..6), catalog.get(name)) {
+                (0, _) => {
+                    catalog.appoint(subjects, revision);
+                    oversees = is_named;
+                }
+                (1, _) => {
+                    let gone =
+                        Filing { name: name.into(), object: None, grants: [].into(), is_partial: false };
+                    catalog.file(vec![gone], revision);
+                    granted.retain(|(object, _)| *object != name);
+                }
+                (kind, known) => {
+                    let changed = || Arc::new(Item { name: name.into(), revision, bytes });
+                    let object = known.filter(|_| kind < 4).unwrap_or_else(changed);
+                    bind(&mut catalog, &object, binding, subjects, revision);
+                    granted.remove(&(name, binding));
+                    granted.extend(is_named.then_some((name, binding)));
+                }
             }
         }
+        let shown =
+            ["a", "b", "c"].into_iter().filter(|name| oversees || granted.iter().any(|it| it.0 == *name));
+        let truth: Vec<_> = shown.filter_map(|name| catalog.get(name)).collect();
+        assert_eq!(catalog.list(&reader, None), truth, "seed {seed}");
 
+        let Some(sightings) = catalog.read(&reader, &mut catalog.journal.seek(listed.1).unwrap()) else {
+            assert!(has_gaps, "seed {seed}");
+            expired += 1;
+            continue;
+        };
         let mut known: BTreeMap<_, _> = listed.0.into_iter().map(|item| (item.name.clone(), item)).collect();
-        for sighting in catalog.read(&reader, &mut catalog.seek(listed.1).unwrap()).unwrap() {
+        for sighting in sightings {
             match sighting {
                 Sighting::Added(item) | Sighting::Modified(item) => known.insert(item.name.clone(), item),
                 Sighting::Lost(item) | Sighting::Deleted(item, _) => known.remove(&item.name),
             };
         }
-        assert_eq!(known.into_values().collect::<Vec<_>>(), catalog.list(&reader, None), "seed {seed}");
+        assert_eq!(known.into_values().collect::<Vec<_>>(), truth, "seed {seed}");
     }
+    assert!((1..300).contains(&expired), "{expired}");
 }

@@ -1,0 +1,140 @@
+//! Who may see each object now, as the sets of subjects that grant it. The sets are shared with the caches.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use stallage_platform::Principal;
+use stallage_platform::memory::Meter;
+
+use crate::principals::Principals;
+
+/// A larger set is searched where it is. An Account has room for so few of those that this costs a list little.
+const MAX_INDEXED: usize = 1000;
+const GRANT_BYTES: usize = 128;
+const INDEX_ENTRY_BYTES: usize = 56;
+
+/// What shows an object to a set of subjects.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Grantor {
+    Membership,
+    ClusterRoleBindings,
+    RoleBinding(Box<str>),
+}
+
+/// By the object's name.
+type Grants = BTreeMap<(Arc<str>, Grantor), Arc<Principals>>;
+
+pub(super) struct Viewers {
+    indexed: Grants,
+    unindexed: Grants,
+    /// How many sets in `indexed` show an object to a principal, by the principal's hash and the object's name.
+    index: BTreeMap<(u64, Arc<str>), usize>,
+    /// Its key is secret, so nobody can choose a name whose hash is another's.
+    hasher: RandomState,
+    meter: Meter,
+}
+
+impl Viewers {
+    /// `meter` is charged under each object's name.
+    pub(super) fn new(meter: Meter) -> Self {
+        let (indexed, unindexed, index, hasher) = Default::default();
+        Self { indexed, unindexed, index, hasher, meter }
+    }
+
+    pub(super) fn grantors(&self, name: &Arc<str>) -> Vec<Grantor> {
+        of(&self.indexed, name).chain(of(&self.unindexed, name)).map(|(grantor, _)| grantor.clone()).collect()
+    }
+
+    /// Has `grantor` show the object to `new`. Returns the set that this replaces.
+    pub(super) fn set(
+        &mut self,
+        name: &Arc<str>,
+        grantor: Grantor,
+        new: Option<&Arc<Principals>>,
+    ) -> Option<Arc<Principals>> {
+        let key = (name.clone(), grantor);
+        if let Some((kept, new)) = self.indexed.get_mut(&key).or(self.unindexed.get_mut(&key)).zip(new)
+            && kept == new
+        {
+            return Some(std::mem::replace(kept, new.clone()));
+        }
+        let old = self.remove(&key);
+        if let Some(new) = new {
+            self.insert(key, new.clone());
+        }
+        old
+    }
+
+    fn insert(&mut self, key: (Arc<str>, Grantor), subjects: Arc<Principals>) {
+        let (name, grantor) = &key;
+        let with_index = bytes(grantor, subjects.len());
+        if subjects.len() > MAX_INDEXED || self.meter.has_room(name, with_index).is_err() {
+            self.meter.change(name, 0, bytes(grantor, 0));
+            self.unindexed.insert(key, subjects);
+            return;
+        }
+        for principal in subjects.iter() {
+            *self.index.entry((self.hasher.hash_one(&principal), name.clone())).or_default() += 1;
+        }
+        self.meter.change(name, 0, with_index);
+        self.indexed.insert(key, subjects);
+    }
+
+    fn remove(&mut self, key: &(Arc<str>, Grantor)) -> Option<Arc<Principals>> {
+        let (name, grantor) = key;
+        if let Some(subjects) = self.unindexed.remove(key) {
+            self.meter.change(name, bytes(grantor, 0), 0);
+            return Some(subjects);
+        }
+        let subjects = self.indexed.remove(key)?;
+        for principal in subjects.iter() {
+            let entry = (self.hasher.hash_one(&principal), name.clone());
+            match self.index.get_mut(&entry) {
+                Some(count @ 2..) => *count -= 1,
+                _ => drop(self.index.remove(&entry)),
+            }
+        }
+        self.meter.change(name, bytes(grantor, subjects.len()), 0);
+        Some(subjects)
+    }
+
+    /// How often the object's sets name one of `principals`.
+    pub(super) fn count(&self, name: &Arc<str>, principals: &[Principal]) -> usize {
+        let indexed =
+            principals.iter().filter_map(|it| self.index.get(&(self.hasher.hash_one(it), name.clone())));
+        indexed.sum::<usize>() + count_in(of(&self.unindexed, name).map(|(_, subjects)| subjects), principals)
+    }
+
+    /// The names of the objects that are shown to one of `principals`.
+    pub(super) fn shown_to(&self, principals: &[Principal]) -> BTreeSet<&Arc<str>> {
+        let indexed = principals.iter().flat_map(|principal| {
+            let hash = self.hasher.hash_one(principal);
+            let entries = self.index.range((hash, Arc::default())..).map(|(entry, _)| entry);
+            entries.take_while(move |(own, _)| *own == hash).map(|(_, name)| name)
+        });
+        let unindexed = self.unindexed.iter().filter(|(_, subjects)| count_in([*subjects], principals) > 0);
+        indexed.chain(unindexed.map(|((name, _), _)| name)).collect()
+    }
+}
+
+/// How often `sets` name one of `principals`.
+pub(super) fn count_in<'a>(
+    sets: impl IntoIterator<Item = &'a Arc<Principals>>,
+    principals: &[Principal],
+) -> usize {
+    sets.into_iter().map(|set| principals.iter().filter(|principal| set.contains(principal)).count()).sum()
+}
+
+fn of<'a>(
+    grants: &'a Grants,
+    name: &'a Arc<str>,
+) -> impl Iterator<Item = (&'a Grantor, &'a Arc<Principals>)> {
+    let onwards = grants.range((name.clone(), Grantor::Membership)..);
+    onwards.take_while(move |((own, _), _)| own == name).map(|((_, grantor), subjects)| (grantor, subjects))
+}
+
+fn bytes(grantor: &Grantor, index_entries: usize) -> usize {
+    let name = if let Grantor::RoleBinding(name) = grantor { name.len() } else { 0 };
+    GRANT_BYTES + name + index_entries * INDEX_ENTRY_BYTES
+}
