@@ -4,26 +4,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use stallage_api::json::MAX_PARSED_MIB;
 use stallage_api::keys;
 use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term};
 use stallage_serving::Refusal;
 
 use crate::decide::{Addresses, Policy, Space, narrow};
-use crate::store::{PolicyRecord, SELECTS_NAMESPACES, Store};
+use crate::store::Store;
+use crate::stored::{self, PolicyRecord, SELECTS_NAMESPACES};
 use crate::writer::Writer;
 
 /// The key for a change of the Nodes. No namespace has such a name.
 const ADDRESSES: &str = "/addresses";
+/// The key for a change that may concern any policy that has no record.
+const UNREAD: &str = "/unread";
 /// Nodes that join together share one round of writes.
 const BATCH: Duration = Duration::from_millis(500);
 /// How long the request that creates a Space is left to store its policies.
 const HEAD_START: Duration = Duration::from_secs(1);
 const RECHECK: Duration = Duration::from_secs(1);
-/// How many of one namespace's policies are narrowed in one round.
+/// How many of one namespace's policies are narrowed in one round, and how many at once.
 const MAX_PATCHES: usize = 20;
+const PATCHES_AT_ONCE: usize = 4;
 
 pub(crate) fn controller(store: &Arc<Store>) -> Controller {
     let queue = Queue::default();
@@ -36,6 +42,9 @@ pub(crate) fn controller(store: &Arc<Store>) -> Controller {
             keys.add_after(&namespace.name, if is_being_created { HEAD_START } else { Duration::ZERO });
         }
         if change.alters(|namespace| &namespace.labels) {
+            if policies.check_namespace("").is_err() {
+                keys.add_after(UNREAD, BATCH);
+            }
             for policy in policies.find(SELECTS_NAMESPACES) {
                 if policy
                     .selected_namespaces
@@ -58,6 +67,10 @@ pub(crate) fn controller(store: &Arc<Store>) -> Controller {
             change.both().for_each(|policy| keys.add(&policy.identity.namespace));
         }
     });
+    let keys = queue.clone();
+    store
+        .policies
+        .subscribe_unread(move |key| key.split('/').take(1).for_each(|namespace| keys.add(namespace)));
     let keys = queue.clone();
     store.services.subscribe(move |change| {
         if change.old != change.new {
@@ -87,6 +100,12 @@ impl Reconciler for Networks {
     async fn reconcile(&self, name: &str) -> Result<Next, Error> {
         self.follow_addresses();
         let store = &self.store;
+        if name == UNREAD {
+            let keys = store.policies.unread_keys();
+            keys.iter()
+                .filter_map(|key| key.split_once('/'))
+                .for_each(|(namespace, _)| self.queue.add(namespace));
+        }
         let Some(namespace) = store.platform.namespaces.get(name).filter(|it| !it.terminating) else {
             return Ok(Next::OnChange);
         };
@@ -107,35 +126,86 @@ impl Networks {
     }
 
     /// Has the policies that admit too much, or too little, admitted anew. Returns whether there were any.
-    async fn narrow_others(&self, namespace: &str, space: Option<&Space>) -> Result<bool, Error> {
-        let mut outdated = self.store.policies.in_namespace(namespace);
-        outdated.retain(|record| {
-            !record.is_own() && (record.is_being_narrowed() || !self.is_settled(space, &record.policy()))
-        });
-        // Policies that cannot be written must not starve the rest.
-        fastrand::shuffle(&mut outdated);
-        outdated.truncate(MAX_PATCHES);
-        let outcomes = join_all(outdated.iter().map(|record| self.readmit(space, record))).await;
-        outcomes.into_iter().collect::<Result<(), Error>>()?;
-        Ok(!outdated.is_empty())
+    async fn narrow_others(&self, namespace: &str, space: Option<&Arc<Space>>) -> Result<bool, Error> {
+        let (mut records, unread) = self.store.policies_in(namespace);
+        // Policies that cannot be read or written must not starve the rest.
+        fastrand::shuffle(&mut records);
+        let (mut outdated, mut outcome) = (Vec::new(), Ok(false));
+        for record in records {
+            match self.is_outdated(space, &record).await {
+                Ok(is_outdated) => outdated.extend(is_outdated.then_some(record)),
+                Err(error) => outcome = Err(error),
+            }
+            if outdated.len() == MAX_PATCHES {
+                break;
+            }
+        }
+        let patches: Vec<_> = outdated.iter().map(|record| self.readmit(space, record)).collect();
+        let outcomes: Vec<_> = stream::iter(patches).buffer_unordered(PATCHES_AT_ONCE).collect().await;
+        for patched in outcomes {
+            outcome = outcome.and(patched.map(|()| true));
+        }
+        for name in unread {
+            let patched = self.narrow_unread(namespace, &name, space).await;
+            outcome = outcome.and_then(|any| Ok(any | patched?));
+        }
+        outcome
     }
 
-    /// Whether admission would leave `policy` as it is.
-    fn is_settled(&self, space: Option<&Space>, policy: &Policy) -> bool {
-        let written = policy.as_written();
-        let Some(space) = space else { return written == *policy };
-        narrow(space, written, &|selector| self.store.selects_others(space, selector)).policy == *policy
+    async fn narrow_unread(
+        &self,
+        namespace: &str,
+        name: &str,
+        space: Option<&Arc<Space>>,
+    ) -> Result<bool, Error> {
+        match self.store.load(namespace, name).await? {
+            Some(record) if self.is_outdated(space, &record).await? => {
+                self.readmit(space, &record).await.map(|()| true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    async fn is_outdated(
+        &self,
+        space: Option<&Arc<Space>>,
+        record: &Arc<PolicyRecord>,
+    ) -> Result<bool, Error> {
+        let may_differ = space.is_some() || record.annotations.contains_key(keys::NARROWED);
+        if record.is_own() || record.is_being_narrowed() || !may_differ {
+            return Ok(record.is_being_narrowed());
+        }
+        let stored = record.clone();
+        Ok(!self.is_settled(&record.identity.namespace, space, move || stored.policy()).await?)
+    }
+
+    /// Whether admission would leave the policy that `read` gives as it is.
+    async fn is_settled(
+        &self,
+        namespace: &str,
+        space: Option<&Arc<Space>>,
+        read: impl FnOnce() -> Result<Policy, Error> + Send + 'static,
+    ) -> Result<bool, Error> {
+        let (store, space) = (self.store.clone(), space.cloned());
+        let judge = move || {
+            let policy = read()?;
+            let written = policy.as_written();
+            let Some(space) = space else { return Ok(written == policy) };
+            Ok(narrow(&space, written, &|selector| store.selects_others(&space, selector)).policy == policy)
+        };
+        self.store.turn(namespace).await.run(judge).await?
     }
 
     /// Sends an empty patch, which Stallage's webhook fills in.
     ///
     /// A change made in admission leaves the field managers as they are. A direct write would make Stallage the
     /// manager of `spec.ingress`, and the owner's next server-side apply would fail with a conflict.
-    async fn readmit(&self, space: Option<&Space>, record: &PolicyRecord) -> Result<(), Error> {
+    async fn readmit(&self, space: Option<&Arc<Space>>, record: &PolicyRecord) -> Result<(), Error> {
         let (cluster, path) = (&self.store.platform.cluster, record.path());
         let settles = async |metadata: &Value| {
-            let stored: Value = cluster.merge(&path, &json!({ "metadata": metadata })).send().await?;
-            Ok::<_, Error>(self.is_settled(space, &Policy::of(&stored)))
+            let reply: Box<RawValue> = cluster.merge(&path, &json!({ "metadata": metadata })).send().await?;
+            let read = move || Ok(Policy::of(&stored::parse(&reply, MAX_PARSED_MIB)?));
+            self.is_settled(&record.identity.namespace, space, read).await
         };
         let mut metadata = json!({});
         let mut outcome = settles(&metadata).await;

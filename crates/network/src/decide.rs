@@ -13,7 +13,7 @@ mod space;
 
 pub(crate) use self::addresses::{Addresses, MAX_NODES, Node, Pod};
 pub(crate) use self::narrow::{Opening, narrow};
-pub(crate) use self::policy::Policy;
+pub(crate) use self::policy::{MAX_INGRESS_MIB, Policy, RULE_BYTES};
 pub(crate) use self::published::Published;
 pub(crate) use self::selector::{Labels, Selector};
 pub(crate) use self::space::{NAMESPACE_NAME, Space};

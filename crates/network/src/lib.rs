@@ -4,7 +4,8 @@
 //!
 //! `decide` is pure. Every replica keeps its inputs in a `store`, and narrows other people's NetworkPolicies as
 //! they are written (`reviewer`). `writer` stores Stallage's own policies, and the leader's `controller` keeps
-//! both kinds right as Spaces, Nodes and Services change.
+//! both kinds right as Spaces, Nodes and Services change. `stored` and `turns` bound the memory and the time that one
+//! Account's policies can take.
 
 pub mod offline;
 
@@ -13,6 +14,8 @@ mod decide;
 mod install;
 mod reviewer;
 mod store;
+mod stored;
+mod turns;
 mod writer;
 
 use std::sync::Arc;

@@ -86,8 +86,8 @@ pub fn examine<'a>(objects: &Objects<'a>) -> Vec<SpaceReport<'a>> {
         let opening = |policy: &'a Value| {
             Some((policy, narrow(&space, Policy::of(policy), &selects_others).openings.first()?.to_string()))
         };
-        let selectors: BTreeSet<Selector> =
-            others.iter().filter_map(|policy| Policy::of(policy).pods).collect();
+        let selectors: BTreeSet<Arc<Selector>> =
+            others.iter().filter_map(|policy| Policy::of(policy).pods).map(Arc::new).collect();
         Some(SpaceReport {
             namespace,
             base: own.into_iter().find(|policy| name(policy) == own::BASE),

@@ -8,14 +8,16 @@ use k8s_openapi::api::networking::v1::NetworkPolicy;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use stallage_api::config::Exemption;
+use stallage_api::json::{self, MAX_PARSED_MIB};
 use stallage_platform::json::name;
 use stallage_platform::{Error, path};
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Review, Reviewer};
 use tokio::time::timeout;
 
-use crate::decide::{Opening, Policy, Selector, Space, narrow};
+use crate::decide::{MAX_INGRESS_MIB, Opening, Policy, Selector, Space, narrow};
 use crate::store::Store;
+use crate::stored;
 use crate::writer::Writer;
 
 const MAX_WARNINGS: usize = 5;
@@ -28,30 +30,67 @@ pub(crate) struct Mutator(pub(crate) Arc<Store>);
 #[async_trait]
 impl Reviewer for Mutator {
     async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
-        let store = &self.0;
-        let Some(object) = parse(review, review.object)? else { return Ok(Admitted::default()) };
-        let (sent, old) =
-            (Policy::of(&object), parse(review, review.old_object)?.map(|old| Policy::of(&old)));
-        let (mut wanted, mut warnings) = (sent.as_written(), Vec::new());
-        if let Some(space) = locate(store, &review.namespace).await? {
-            let narrowed = narrow(&space, wanted.clone(), &|selector| store.selects_others(&space, selector));
-            let refused = narrowed.new_peer(&sent, old.as_ref());
-            if !store.enforces() {
-                warnings = match refused {
-                    Some(peer) => vec![format!("isolation, once enforced, refuses this: {}", peer.refusal())],
-                    None => describe(&narrowed.openings, "isolation, once enforced, narrows it"),
-                };
-            } else if let Some(peer) = refused {
-                return Err(refuse(review, &object, peer));
-            } else {
-                warnings = describe(&narrowed.openings, "Stallage has narrowed it");
-                wanted = narrowed.policy;
-            }
+        let Some(object) = review.object.filter(|_| review.concerns::<NetworkPolicy>()) else {
+            return Ok(Admitted::default());
+        };
+        let store = self.0.clone();
+        match store.fresh() {
+            // The webhook fails open then.
+            Err(_) if !store.enforces() => return Ok(Admitted::default()),
+            freshness => freshness?,
         }
-        let mut mutated = object.clone();
-        wanted.write_to(&mut mutated);
-        Ok(Admitted { patch: json_patch::diff(&object, &mutated).0, warnings, ..Admitted::default() })
+        let space = locate(&store, &review.namespace).await?;
+        // Stallage must be able to narrow a policy that was stored before the limit bound it.
+        let is_stallage = review.caller().name == store.platform.installation.identity;
+        let limit_mib = if is_stallage { MAX_PARSED_MIB } else { MAX_INGRESS_MIB };
+        let turn = store.turn(&review.namespace).await;
+        let (object, old) = (object.to_owned(), review.old_object.map(RawValue::to_owned));
+        let judge = move || match stored::parse(&object, limit_mib) {
+            Ok(object) => mutate(&store, space.as_deref(), &object, old.as_deref()),
+            Err(refusal) if refusal.code() == 403 && !store.enforces() => {
+                let warning = format!("isolation, once enforced, refuses this: {refusal}");
+                Ok(Admitted { warnings: vec![warning], ..Admitted::default() })
+            }
+            Err(refusal) => Err(refusal),
+        };
+        turn.run(judge).await?
     }
+}
+
+fn mutate(
+    store: &Store,
+    space: Option<&Space>,
+    object: &Value,
+    old: Option<&RawValue>,
+) -> Result<Admitted, Refusal> {
+    // Beside an old version that is too large to parse, every peer counts as new.
+    let old = old.and_then(|old| stored::parse(old, MAX_PARSED_MIB).ok()).map(|old| Policy::of(&old));
+    let known_peers = old.map(|old| old.known_peers()).unwrap_or_default();
+    let (new_peers, mut wanted) = {
+        let sent = Policy::of(object);
+        (sent.peers_beyond(&known_peers), sent.as_written())
+    };
+    let mut warnings = Vec::new();
+    if let Some(space) = space {
+        let narrowed = narrow(space, wanted, &|selector| store.selects_others(space, selector));
+        let refused = narrowed.new_peer(&new_peers);
+        if !store.enforces() {
+            warnings = match refused {
+                Some(peer) => vec![format!("isolation, once enforced, refuses this: {}", peer.refusal())],
+                None => describe(&narrowed.openings, "isolation, once enforced, narrows it"),
+            };
+            drop(narrowed);
+            wanted = Policy::of(object).as_written();
+        } else if let Some(peer) = refused {
+            return Err(refuse(object, peer));
+        } else {
+            warnings = describe(&narrowed.openings, "Stallage has narrowed it");
+            wanted = narrowed.policy;
+        }
+    }
+    let mut mutated = object.clone();
+    wanted.write_to(&mut mutated);
+    Ok(Admitted { patch: json_patch::diff(object, &mutated).0, warnings, ..Admitted::default() })
 }
 
 fn describe(openings: &[Opening], outcome: &str) -> Vec<String> {
@@ -68,19 +107,19 @@ pub(crate) struct Enforcer(pub(crate) Arc<Store>);
 impl Reviewer for Enforcer {
     async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
         let store = &self.0;
-        let Some(object) = parse(review, review.object)?.filter(|_| store.enforces()) else {
+        let Some(object) = review.object.filter(|_| review.concerns::<NetworkPolicy>() && store.enforces())
+        else {
             return Ok(Admitted::default());
         };
+        store.fresh()?;
         let Some(space) = locate(store, &review.namespace).await? else { return Ok(Admitted::default()) };
-        let narrowed =
-            narrow(&space, Policy::of(&object), &|selector| store.selects_others(&space, selector));
-        if let Some(opening) = narrowed.openings.first() {
-            return Err(refuse(review, &object, opening));
-        }
+        let turn = store.turn(&review.namespace).await;
+        let (known, place, text) = (store.clone(), space.clone(), object.to_owned());
+        let pods = turn.run(move || check(&known, &place, &text)).await??;
         let mut admitted = Admitted::default();
-        if let Some(pods) = narrowed.policy.pods.filter(|_| !review.dry_run) {
+        if let Some(pods) = pods.filter(|_| !review.dry_run) {
             // A policy that closes pods is never held up: the controller withdraws the rules afterwards.
-            let outcome = timeout(PATIENCE, self.withdraw(review, &object, &space, &pods)).await;
+            let outcome = timeout(PATIENCE, self.withdraw(review, object, &space, &pods)).await;
             if !matches!(outcome, Ok(Ok(()))) {
                 tracing::warn!(
                     namespace = review.namespace,
@@ -96,12 +135,22 @@ impl Reviewer for Enforcer {
     }
 }
 
+/// Refuses a policy that admits other Accounts' pods. Returns the pods whose ingress it restricts.
+fn check(store: &Store, space: &Space, object: &RawValue) -> Result<Option<Selector>, Refusal> {
+    let object = stored::parse(object, MAX_PARSED_MIB)?;
+    let narrowed = narrow(space, Policy::of(&object), &|selector| store.selects_others(space, selector));
+    match narrowed.openings.first() {
+        Some(opening) => Err(refuse(&object, opening)),
+        None => Ok(narrowed.policy.pods),
+    }
+}
+
 impl Enforcer {
     async fn withdraw(
         &self,
         review: &Review<'_>,
-        object: &Value,
-        space: &Space,
+        object: &RawValue,
+        space: &Arc<Space>,
         pods: &Selector,
     ) -> Result<(), Error> {
         let (writer, cluster) = (Writer(self.0.clone()), &self.0.platform.cluster);
@@ -111,8 +160,8 @@ impl Enforcer {
         // A request that another webhook or a quota is about to refuse must not close any pod.
         let collection = path::within::<NetworkPolicy>(&review.namespace);
         let trial = match review.old_object {
-            Some(_) => cluster.replace(&path::item(&collection, name(object)), object),
-            None => cluster.create(&collection, object),
+            Some(_) => cluster.replace(&path::item(&collection, &review.name), &json::parse(object.get())?),
+            None => cluster.create(&collection, &json::parse(object.get())?),
         };
         match trial.dry_run(true).metadata_only().run().await {
             Err(error) if error.is_definite() => Ok(()),
@@ -123,27 +172,19 @@ impl Enforcer {
 }
 
 /// The Space of a request. It is read afresh, since a policy often follows at once on a change of its Account.
-async fn locate(store: &Store, namespace: &str) -> Result<Option<Space>, Error> {
+async fn locate(store: &Store, namespace: &str) -> Result<Option<Arc<Space>>, Error> {
     let Some(namespace) = store.platform.read_namespace(namespace).await? else { return Ok(None) };
     let owner = match &namespace.account {
-        Some(account) => store.platform.read_account(account).await?,
+        Some(account) => store.platform.salvage_account(account).await?,
         None => None,
     };
-    let isolation = match owner.filter(stallage_platform::AccountRecord::is_live) {
+    let isolation = match owner.filter(|owner| owner.is_live() && owner.fault.is_none()) {
         Some(owner) => owner.spec.isolation.clone(),
         None => namespace.recorded_isolation(),
     };
     Ok(store.space(&namespace, &isolation))
 }
 
-fn parse(review: &Review<'_>, object: Option<&RawValue>) -> Result<Option<Value>, Refusal> {
-    let Some(object) = object.filter(|_| review.concerns::<NetworkPolicy>()) else { return Ok(None) };
-    // The typed form proves the shape that later code indexes into. The untyped one keeps newer fields.
-    let object =
-        serde_json::from_str::<NetworkPolicy>(object.get()).and_then(|_| serde_json::from_str(object.get()));
-    object.map(Some).map_err(|error| Refusal::bad_request(format!("cannot read the NetworkPolicy: {error}")))
-}
-
-fn refuse(review: &Review<'_>, object: &Value, opening: &Opening) -> Refusal {
-    Refusal::forbidden(&review.group_resource(), name(object), opening.refusal())
+fn refuse(object: &Value, opening: &Opening) -> Refusal {
+    Refusal::forbidden(&path::resource_of(&path::all::<NetworkPolicy>()), name(object), opening.refusal())
 }

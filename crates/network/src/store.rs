@@ -1,103 +1,50 @@
 //! What every replica keeps in memory for the decisions.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use parking_lot::Mutex;
-use serde_json::Value;
-use serde_json::value::{RawValue, to_raw_value};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use stallage_api::config::Isolation;
-use stallage_api::keys;
-use stallage_platform::install::{IsolationMode, is_managed};
-use stallage_platform::json::{namespace, text};
+use stallage_platform::install::IsolationMode;
 use stallage_platform::watch::{Identity, Source};
-use stallage_platform::{Cache, Change, NamespaceRecord, Platform, path};
+use stallage_platform::{Cache, Change, Error, NamespaceRecord, Platform, path};
+use stallage_serving::{Refusal, Tenants};
 
-use crate::decide::{Addresses, NAMESPACE_NAME, Node, Pod, Policy, Published, Selector, Space, own};
+use crate::decide::{Addresses, NAMESPACE_NAME, Node, Pod, Published, Selector, Space};
 use crate::offline::SAMPLE_NAMESPACE;
-
-/// The term under which the policies with [`PolicyRecord::selected_namespaces`] are indexed.
-pub(crate) const SELECTS_NAMESPACES: &str = "selects namespaces";
-
-pub(crate) struct PolicyRecord {
-    pub(crate) identity: Identity,
-    is_managed: bool,
-    /// The label [`keys::PROTECTED`].
-    pub(crate) protected: Option<String>,
-    /// As text, which takes a fraction of the memory.
-    pub(crate) spec: Box<RawValue>,
-    /// The annotations [`keys::NARROWED`] and [`keys::AWAITED_PREFIX`].
-    pub(crate) annotations: BTreeMap<String, String>,
-    /// The peers whose verdict depends on other namespaces' labels.
-    pub(crate) selected_namespaces: Vec<Selector>,
-}
-
-impl PolicyRecord {
-    fn parse(raw: &RawValue) -> serde_json::Result<Self> {
-        let (identity, object) = (Identity::of(raw)?, serde_json::from_str::<Value>(raw.get())?);
-        let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
-        let annotations =
-            annotations.filter(|(key, _)| *key == keys::NARROWED || key.starts_with(keys::AWAITED_PREFIX));
-        let written = Policy::of(&object).as_written();
-        let selectors = written.peers().map(|peer| &peer["namespaceSelector"]).filter(|it| it.is_object());
-        let names_owners = |selector: &Selector| {
-            selector.pinned(keys::ACCOUNT).and_then(Iterator::min).is_some_and(|owner| !owner.is_empty())
-        };
-        let selectors = selectors.map(Selector::parse).filter(|selector| !names_owners(selector));
-        Ok(Self {
-            is_managed: is_managed(&object),
-            protected: object["metadata"]["labels"][keys::PROTECTED].as_str().map(str::to_owned),
-            spec: to_raw_value(&object["spec"])?,
-            annotations: annotations.map(|(key, value)| (key.clone(), text(value).into())).collect(),
-            selected_namespaces: selectors.filter(|_| !own::is_own(&identity.name)).collect(),
-            identity,
-        })
-    }
-
-    fn index_terms(&self) -> Vec<String> {
-        self.selected_namespaces.first().map(|_| SELECTS_NAMESPACES.into()).into_iter().collect()
-    }
-
-    pub(crate) fn is_own(&self) -> bool {
-        own::is_own(&self.identity.name)
-    }
-
-    /// Whether it has the labels of Stallage's own policies.
-    pub(crate) fn is_labelled(&self) -> bool {
-        self.is_managed && self.protected.is_some()
-    }
-
-    /// Whether it is protected only until it has been narrowed.
-    pub(crate) fn is_being_narrowed(&self) -> bool {
-        !self.is_own() && self.protected.as_deref() == Some(keys::FOR_ISOLATION)
-    }
-
-    pub(crate) fn spec(&self) -> Value {
-        serde_json::from_str(self.spec.get()).unwrap_or_default()
-    }
-
-    pub(crate) fn policy(&self) -> Policy {
-        Policy::new(&self.spec(), self.annotations.get(keys::NARROWED).map(String::as_str))
-    }
-
-    pub(crate) fn path(&self) -> String {
-        path::item(&path::within::<NetworkPolicy>(&self.identity.namespace), &self.identity.name)
-    }
-}
+use crate::stored::PolicyRecord;
+use crate::turns::{Turn, Turns};
 
 /// A Service's namespace and ports, if it publishes any.
 pub(crate) type ServiceRecord = Option<(String, Published)>;
 
+fn parse_service(object: &RawValue) -> serde_json::Result<ServiceRecord> {
+    #[derive(Deserialize)]
+    struct Service {
+        metadata: Identity,
+        spec: Value,
+    }
+    let Service { metadata, spec } = serde_json::from_str(object.get())?;
+    let mut service = json!({});
+    service["spec"] = spec;
+    Ok(Published::by(&service).map(|published| (metadata.namespace, published)))
+}
+
 pub(crate) struct Store {
     pub(crate) platform: Arc<Platform>,
     pub(crate) policies: Cache<PolicyRecord>,
+    /// A Service that has no record publishes nothing, which admits less.
     pub(crate) services: Cache<ServiceRecord>,
     nodes: Cache<Node>,
     pods: Cache<Pod>,
     /// Derived from `nodes` and `pods` when it is first needed after a change.
     addresses: Mutex<Option<Arc<Addresses>>>,
+    turns: Turns,
 }
 
 impl Store {
@@ -105,7 +52,6 @@ impl Store {
         fn reading<T>(read: fn(&Value) -> T) -> impl Fn(&RawValue) -> serde_json::Result<T> {
             move |object| Ok(read(&serde_json::from_str(object.get())?))
         }
-        let service = |service: &Value| Some((namespace(service).to_owned(), Published::by(service)?));
         let cluster = &platform.cluster;
         let [policies, services, nodes, pods] = [
             path::all::<NetworkPolicy>(),
@@ -116,15 +62,49 @@ impl Store {
         .map(Source::new);
         let (policies, services, nodes, pods) = tokio::join!(
             Cache::start(cluster, policies, PolicyRecord::parse, PolicyRecord::index_terms),
-            Cache::start(cluster, services, reading(service), |_| Vec::new()),
+            Cache::start(cluster, services, parse_service, |_| Vec::new()),
             Cache::start(cluster, nodes, reading(Node::of), |_| Vec::new()),
             Cache::start(cluster, pods, reading(Pod::of), |_| Vec::new()),
         );
-        let addresses = Mutex::default();
-        let store = Arc::new(Self { platform: platform.clone(), policies, services, nodes, pods, addresses });
+        let (addresses, turns) = Default::default();
+        let store =
+            Arc::new(Self { platform: platform.clone(), policies, services, nodes, pods, addresses, turns });
         let outdated = store.clone();
         store.on_address_change(move || *outdated.addresses.lock() = None);
         store
+    }
+
+    /// Refuses with a 503 if any of the caches may have missed changes.
+    pub(crate) fn fresh(&self) -> Result<(), Refusal> {
+        self.policies.fresh()?;
+        self.services.fresh()?;
+        self.nodes.fresh()?;
+        self.pods.fresh()
+    }
+
+    /// Waits for the turn of the Account of `namespace`. Unowned namespaces share one.
+    pub(crate) async fn turn(&self, namespace: &str) -> Turn {
+        self.turns.take(self.platform.account_of_namespace(namespace).unwrap_or_default()).await
+    }
+
+    /// The policies in `namespace`: the records of those that have one, and the names of the others.
+    pub(crate) fn policies_in(&self, namespace: &str) -> (Vec<Arc<PolicyRecord>>, BTreeSet<String>) {
+        let unread = || match self.policies.check_namespace(namespace) {
+            Ok(()) => Vec::new(),
+            Err(_) => self.policies.unread_keys(),
+        };
+        // A policy may gain or lose its record in between.
+        let (before, records, after) = (unread(), self.policies.in_namespace(namespace), unread());
+        let keys = before.iter().chain(&after).filter_map(|key| key.split_once('/'));
+        (records, keys.filter(|(own, _)| *own == namespace).map(|(_, name)| name.to_owned()).collect())
+    }
+
+    /// A consistent read of a policy that has no record, for the caller to drop soon.
+    pub(crate) async fn load(&self, namespace: &str, name: &str) -> Result<Option<Arc<PolicyRecord>>, Error> {
+        let call = self.platform.cluster.get(&path::item(&path::within::<NetworkPolicy>(namespace), name));
+        let Some(object) = call.optional::<Box<RawValue>>().await? else { return Ok(None) };
+        let record = self.turn(namespace).await.run(move || PolicyRecord::parse(&object)).await??;
+        Ok(Some(Arc::new(record)))
     }
 
     /// Calls `listener` whenever [`Self::addresses`] may have changed.
@@ -153,17 +133,18 @@ impl Store {
     }
 
     /// `namespace`, if its network is to be isolated.
-    pub(crate) fn enforced(&self, namespace: &NamespaceRecord) -> Option<Space> {
+    pub(crate) fn enforced(&self, namespace: &NamespaceRecord) -> Option<Arc<Space>> {
         self.space(namespace, &self.platform.isolation_of(namespace).filter(|_| self.enforces())?)
     }
 
     /// `namespace` under `isolation`, whether or not that is enforced.
-    pub(crate) fn space(&self, namespace: &NamespaceRecord, isolation: &Isolation) -> Option<Space> {
+    pub(crate) fn space(&self, namespace: &NamespaceRecord, isolation: &Isolation) -> Option<Arc<Space>> {
         namespace.bound_by()?;
         let services = self.services.in_namespace(&namespace.name);
         let published = services.iter().flat_map(Arc::as_ref).map(|(_, published)| published.clone());
         let own_namespace = &self.platform.installation.namespace;
         Space::new(&namespace.labels, isolation, own_namespace, self.addresses(), published.collect())
+            .map(Arc::new)
     }
 
     /// Whether `selector` matches another Account's Space, or a departed one.
@@ -174,6 +155,7 @@ impl Store {
             None => namespaces.all(),
         };
         let mut owned = candidates.iter().filter(|namespace| namespace.bound_by().is_some());
-        owned.any(|namespace| selector.matches(&namespace.labels) && space.is_other(&namespace.labels))
+        let matches = selector.matcher();
+        owned.any(|namespace| matches(&namespace.labels) && space.is_other(&namespace.labels))
     }
 }

@@ -18,7 +18,8 @@ use tokio::time::timeout;
 
 use crate::decide::own::{self, BASE};
 use crate::decide::{Selector, Space};
-use crate::store::{PolicyRecord, Store};
+use crate::store::Store;
+use crate::stored::PolicyRecord;
 
 /// How long a policy is awaited. If its request fails after all, its pods are closed until then.
 const AWAITED_FOR: Duration = Duration::from_secs(10);
@@ -27,6 +28,8 @@ const MAX_AWAITED_BYTES: usize = 4096;
 /// How long to wait for the cache to show somebody's write, and how often.
 const PAUSE: Duration = Duration::from_millis(100);
 const ATTEMPTS: usize = 30;
+/// How many policies that have no record are read for one Space. More count as one for every pod.
+const MAX_LOADED: usize = 20;
 
 /// The value of an annotation under [`keys::AWAITED_PREFIX`].
 #[derive(Serialize, Deserialize)]
@@ -58,18 +61,20 @@ impl SpaceSetup for Writer {
 
 impl Writer {
     /// Makes Stallage's policies in `namespace` those of `space`. Returns whether some policy is still awaited.
-    pub(crate) async fn converge(&self, namespace: &str, space: Option<&Space>) -> Result<bool, Error> {
-        let (stored, others): (Vec<_>, Vec<_>) =
-            self.0.policies.in_namespace(namespace).into_iter().partition(|policy| policy.is_own());
+    pub(crate) async fn converge(&self, namespace: &str, space: Option<&Arc<Space>>) -> Result<bool, Error> {
+        let (stored, mut selectors) = self.survey(namespace).await?;
         let find = |name: &str| stored.iter().find(|policy| policy.identity.name == name);
-        let mut selectors: BTreeSet<Selector> =
-            others.iter().filter_map(|other| other.policy().pods).collect();
         let mut awaited = find(BASE).map(|base| base.annotations.clone()).unwrap_or_default();
         awaited.retain(|_, text| {
             let awaited = serde_json::from_str::<Awaited>(text).ok().filter(|it| it.until > now().as_secs());
-            awaited.is_some_and(|awaited| selectors.insert(Selector::parse(&awaited.pod_selector)))
+            awaited.is_some_and(|awaited| selectors.insert(Selector::parse(&awaited.pod_selector).into()))
         });
-        let mut wanted = space.map(|space| own::wanted(space, &selectors).policies).unwrap_or_default();
+        let mut wanted = match space.cloned() {
+            Some(space) => {
+                self.0.turn(namespace).await.run(move || own::wanted(&space, &selectors).policies).await?
+            }
+            None => BTreeMap::new(),
+        };
         let obsolete: Vec<_> = stored
             .iter()
             .filter(|policy| {
@@ -91,6 +96,28 @@ impl Writer {
         outcome.map(|()| !awaited.is_empty())
     }
 
+    /// Stallage's policies in `namespace`, and the pods that the others select.
+    async fn survey(
+        &self,
+        namespace: &str,
+    ) -> Result<(Vec<Arc<PolicyRecord>>, BTreeSet<Arc<Selector>>), Error> {
+        let (records, unread) = self.0.policies_in(namespace);
+        let (mut stored, others): (Vec<_>, Vec<_>) = records.into_iter().partition(|policy| policy.is_own());
+        let mut selectors: BTreeSet<_> = others.iter().filter_map(|other| other.pods.clone()).collect();
+        selectors.extend((unread.len() > MAX_LOADED).then(Arc::default));
+        for name in unread.iter().take(MAX_LOADED) {
+            let Some(policy) = self.0.load(namespace, name).await? else { continue };
+            if policy.is_own() {
+                stored.push(policy);
+            } else {
+                let fitting =
+                    |pods: Arc<Selector>| if pods.size() > own::MAX_SELECTOR { Arc::default() } else { pods };
+                selectors.extend(policy.pods.clone().map(fitting));
+            }
+        }
+        Ok((stored, selectors))
+    }
+
     async fn store(
         &self,
         namespace: &str,
@@ -99,11 +126,13 @@ impl Writer {
         spec: Value,
         annotations: BTreeMap<String, String>,
     ) -> Result<(), Error> {
-        if stored.is_some_and(|it| it.is_labelled() && it.annotations == annotations && it.spec() == spec) {
+        if stored.is_some_and(|it| it.is_labelled() && it.annotations == annotations && it.has_spec(&spec)) {
             return Ok(());
         }
         let labels = json!({ MANAGED_BY.0: MANAGED_BY.1, keys::PROTECTED: keys::FOR_ISOLATION });
-        let mut object = json!({ "metadata": { "name": name, "labels": labels, "annotations": annotations }, "spec": spec });
+        let mut object =
+            json!({ "metadata": { "name": name, "labels": labels, "annotations": annotations } });
+        object["spec"] = spec;
         let cluster = &self.0.platform.cluster;
         let call = match stored {
             Some(stored) => {
@@ -118,15 +147,15 @@ impl Writer {
     /// Whether one of Stallage's policies admits anything to some of `pods`.
     pub(crate) fn admits_to(&self, namespace: &str, pods: &Selector) -> bool {
         let stored = self.0.policies.in_namespace(namespace);
-        let mut own = stored.iter().filter(|policy| policy.is_own()).map(|policy| policy.policy());
-        own.any(|policy| !policy.rules.is_empty() && policy.pods.is_some_and(|own| own.overlaps(pods)))
+        let mut admitting = stored.iter().filter(|policy| policy.is_own() && policy.has_rules);
+        admitting.any(|policy| policy.pods.as_ref().is_some_and(|own| own.overlaps(pods)))
     }
 
     /// Takes Stallage's rules off `pods`, for a policy that is about to be stored. The caller sets the time limit.
     pub(crate) async fn withdraw_from(
         &self,
         namespace: &str,
-        space: &Space,
+        space: &Arc<Space>,
         pods: &Selector,
     ) -> Result<(), Error> {
         let selector = Some(pods.to_json()).filter(|it| it.to_string().len() <= MAX_AWAITED_BYTES);

@@ -6,6 +6,7 @@ use std::fmt;
 use ipnet::{IpNet, Ipv4Net};
 use serde_json::{Value, json};
 use stallage_api::config::Exemption;
+use stallage_api::json::parsed_size;
 use stallage_api::keys;
 use stallage_api::policy::parse_network;
 use stallage_platform::install::digest;
@@ -13,8 +14,8 @@ use stallage_platform::json::{items, text};
 
 use super::addresses::{block, covers, networks, shared};
 use super::policy::{Entry, record};
-use super::published::Port;
-use super::{NAMESPACE_NAME, Policy, Selector, Space};
+use super::published::{MAX_PORTS, Port};
+use super::{MAX_INGRESS_MIB, NAMESPACE_NAME, Policy, RULE_BYTES, Selector, Space};
 
 /// What narrowing may add to one policy. Past that, peers are left out.
 const MAX_ADDED_BYTES: usize = 512 * 1024;
@@ -43,12 +44,11 @@ pub(crate) struct Narrowed {
 }
 
 impl Narrowed {
-    /// The first peer that `sent` names, that reaches other Accounts, and that `old` did not have.
-    pub(crate) fn new_peer(&self, sent: &Policy, old: Option<&Policy>) -> Option<&Opening> {
-        let written = old.map(Policy::as_written);
-        let known: HashSet<&Value> = old.into_iter().chain(&written).flat_map(Policy::peers).collect();
-        let new: HashSet<&Value> = sent.peers().filter(|peer| !known.contains(peer)).collect();
-        self.openings.iter().find(|opening| opening.peer.as_ref().is_some_and(|(_, peer)| new.contains(peer)))
+    /// The first peer that reaches other Accounts, and is among the `new` ones of [`Policy::peers_beyond`].
+    pub(crate) fn new_peer(&self, new: &HashSet<String>) -> Option<&Opening> {
+        let is_new =
+            |opening: &&Opening| opening.peer.as_ref().is_some_and(|(_, it)| new.contains(&digest(it)));
+        self.openings.iter().find(is_new)
     }
 }
 
@@ -89,20 +89,21 @@ pub(crate) fn narrow(space: &Space, written: Policy, selects_others: SelectsOthe
         pod_ranges: space.addresses.pod_ranges(),
         trusted: space.trusted_ranges(),
         admitted: space.admitted(),
-        room: MAX_ADDED_BYTES,
+        room: Room::beside(&written.rules),
         searches: 0,
         comparisons: 0,
         openings: Vec::new(),
     };
     let (mut rules, mut added_rules, mut entries) = (written.rules, Vec::new(), Vec::new());
     for (index, rule) in rules.iter_mut().enumerate().filter(|(_, rule)| rule.is_object()) {
-        let from = items(&rule["from"]).to_vec();
+        let from = items(&rule["from"]);
         let narrowed = if from.is_empty() {
             narrower.open_rule(index, &pods, items(&rule["ports"]))
         } else {
-            narrower.peers(index, &from).map(|peers| (peers, Vec::new()))
+            narrower.peers(index, from).map(|peers| (peers, Vec::new()))
         };
         let Some((mut peers, added)) = narrowed else { continue };
+        let from = from.to_vec();
         if peers.is_empty() {
             // An empty list would admit everyone.
             let contradiction =
@@ -125,8 +126,7 @@ struct Narrower<'a> {
     pod_ranges: Vec<IpNet>,
     trusted: Vec<IpNet>,
     admitted: Vec<Value>,
-    /// How many more bytes may be added.
-    room: usize,
+    room: Room,
     searches: usize,
     comparisons: usize,
     openings: Vec<Opening>,
@@ -154,10 +154,9 @@ impl Narrower<'_> {
             } else {
                 continue;
             };
-            published.extend(service.ports.iter().filter(|_| ports.is_empty()).map(Port::to_json));
-            published.extend(
-                ports.iter().flat_map(|entry| service.ports.iter().filter_map(|it| it.within(entry))),
-            );
+            let all = service.ports.iter().filter(|_| ports.is_empty()).map(Port::to_json);
+            let named = ports.iter().flat_map(|entry| service.ports.iter().filter_map(|it| it.within(entry)));
+            published.extend(all.chain(named).take(MAX_PORTS - published.len()));
         }
         let open: HashSet<&Value> = of_all.iter().collect();
         if !ports.is_empty() && ports.iter().all(|port| open.contains(port)) {
@@ -178,8 +177,8 @@ impl Narrower<'_> {
             let public = block(IpNet::V4(Ipv4Net::default()), &self.pod_ranges);
             added.extend(public.map(|public| json!({ "ports": of_some, "from": [public] })));
         }
-        let peers = fitting(&mut self.room, &self.admitted);
-        Some((peers, fitting(&mut self.room, &added)))
+        let peers = self.room.fitting(&self.admitted);
+        Some((peers, self.room.fitting(&added)))
     }
 
     /// The peers to take the place of `from`, unless none of those reaches another Account.
@@ -195,7 +194,7 @@ impl Narrower<'_> {
             };
             if let Some((cause, parts)) = narrowed {
                 self.openings.push(Opening { rule, peer: Some((index, peer.clone())), cause });
-                peers.extend(fitting(&mut self.room, &parts));
+                peers.extend(self.room.fitting(&parts));
             } else {
                 peers.push(peer.clone());
             }
@@ -271,7 +270,7 @@ impl Narrower<'_> {
                 range == IpNet::V4(Ipv4Net::default()),
             ),
         };
-        if self.room == 0 {
+        if self.room.is_used_up() {
             return Some((cause, Vec::new()));
         }
         let mut parts =
@@ -283,13 +282,36 @@ impl Narrower<'_> {
     }
 }
 
-/// As many of `parts` as there is `room` for.
-fn fitting(room: &mut usize, parts: &[Value]) -> Vec<Value> {
-    let fits = |part: &&Value| {
-        if *room > 0 {
-            *room = room.saturating_sub(part.to_string().len());
+/// How much more narrowing may add to a policy.
+struct Room {
+    as_text: usize,
+    once_parsed: usize,
+}
+
+impl Room {
+    /// It keeps the narrowed policy within [`MAX_INGRESS_MIB`], so that it can be applied again as it is stored.
+    fn beside(rules: &[Value]) -> Self {
+        let taken = rules.iter().map(|rule| RULE_BYTES + parsed_size(&rule.to_string())).sum();
+        Self {
+            as_text: MAX_ADDED_BYTES,
+            once_parsed: usize::saturating_sub((MAX_INGRESS_MIB - 1) << 20, taken),
         }
-        *room > 0
-    };
-    parts.iter().take_while(fits).cloned().collect()
+    }
+
+    fn is_used_up(&self) -> bool {
+        self.as_text == 0 || self.once_parsed == 0
+    }
+
+    /// As many of `parts` as there is room for.
+    fn fitting(&mut self, parts: &[Value]) -> Vec<Value> {
+        let fits = |part: &&Value| {
+            if !self.is_used_up() {
+                let text = part.to_string();
+                self.as_text = self.as_text.saturating_sub(text.len());
+                self.once_parsed = self.once_parsed.saturating_sub(parsed_size(&text));
+            }
+            !self.is_used_up()
+        };
+        parts.iter().take_while(fits).cloned().collect()
+    }
 }

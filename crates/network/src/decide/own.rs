@@ -4,11 +4,12 @@
 //! every pod, so that a Space stays closed when another policy is deleted, and has a rule only while it is alone.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use stallage_platform::install::digest;
 
-use super::published::Port;
+use super::published::{MAX_PORTS, Port};
 use super::{Selector, Space};
 
 /// The name of the base policy, with which the names of the others start.
@@ -19,7 +20,9 @@ pub(crate) const MAX_POLICIES: usize = 64;
 /// Bounds the work for one Space, in units of [`Selector::size`].
 const MAX_STEPS: usize = 500_000;
 /// Bounds the size of one policy's selector.
-const MAX_SELECTOR: usize = 1000;
+pub(crate) const MAX_SELECTOR: usize = 1000;
+/// Bounds the size of the selectors of the [`MAX_POLICIES`] together.
+const MAX_SELECTORS: usize = 10_000;
 
 pub(crate) fn is_own(name: &str) -> bool {
     name.strip_prefix(BASE).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
@@ -34,7 +37,7 @@ pub(crate) struct Wanted {
 }
 
 /// Stallage's policies beside ingress policies that select `others`.
-pub(crate) fn wanted(space: &Space, others: &BTreeSet<Selector>) -> Wanted {
+pub(crate) fn wanted(space: &Space, others: &BTreeSet<Arc<Selector>>) -> Wanted {
     let mut subtraction = Subtraction { others, steps: 0, is_partial: false };
     let mut policies = BTreeMap::new();
     let mut add = |purpose: &str, pods: &Selector, rule: &Value| {
@@ -49,15 +52,20 @@ pub(crate) fn wanted(space: &Space, others: &BTreeSet<Selector>) -> Wanted {
     };
 
     let admitted = json!({ "from": space.admitted() });
-    subtraction.rest_of(Selector::default()).iter().for_each(|pods| add("pods", pods, &admitted));
+    subtraction.rest_of(&Selector::default()).iter().for_each(|pods| add("pods", pods, &admitted));
 
     let mut open: BTreeMap<Selector, Vec<Value>> = BTreeMap::new();
+    let (mut port_room, mut selector_room) = (MAX_PORTS, MAX_SELECTORS);
     for service in &space.published {
-        for pods in subtraction.rest_of(service.pods.clone()) {
-            if open.len() < MAX_POLICIES || open.contains_key(&pods) {
-                open.entry(pods).or_default().extend(service.ports.iter().map(Port::to_json));
-            } else {
-                subtraction.is_partial = true;
+        for pods in subtraction.rest_of(&service.pods) {
+            let size = if open.contains_key(&pods) { 0 } else { pods.size() };
+            let fits = size == 0 || (open.len() < MAX_POLICIES && size <= selector_room);
+            let ports = if fits { &service.ports[..service.ports.len().min(port_room)] } else { &[] };
+            subtraction.is_partial |= ports.len() < service.ports.len();
+            // An empty list would open every port.
+            if !ports.is_empty() {
+                (port_room, selector_room) = (port_room - ports.len(), selector_room - size);
+                open.entry(pods).or_default().extend(ports.iter().map(Port::to_json));
             }
         }
     }
@@ -69,32 +77,41 @@ pub(crate) fn wanted(space: &Space, others: &BTreeSet<Selector>) -> Wanted {
 
 /// Takes the other policies' pods away from a selector. Past a bound it drops pods, which the base then closes.
 struct Subtraction<'a> {
-    others: &'a BTreeSet<Selector>,
+    others: &'a BTreeSet<Arc<Selector>>,
     steps: usize,
     is_partial: bool,
 }
 
 impl Subtraction<'_> {
-    fn rest_of(&mut self, pods: Selector) -> Vec<Selector> {
-        let mut rest = vec![pods];
+    fn rest_of(&mut self, pods: &Selector) -> Vec<Selector> {
+        if self.steps > MAX_STEPS {
+            return Vec::new();
+        }
+        let mut rest = vec![pods.clone()];
         for other in self.others {
-            let mut parts = Vec::new();
+            let (mut parts, mut room, mut is_partial) = (Vec::new(), MAX_SELECTORS, false);
+            let mut keep = |part: Selector| {
+                if parts.len() < MAX_POLICIES && part.size() <= room.min(MAX_SELECTOR) {
+                    room -= part.size();
+                    parts.push(part);
+                } else {
+                    is_partial = true;
+                }
+            };
             for pods in rest {
-                let size = pods.size() + other.size();
-                let overlaps = self.steps <= MAX_STEPS && pods.overlaps(other);
+                let (size, overlaps) = (pods.size() + other.size(), pods.overlaps(other));
                 self.steps += if overlaps { size * other.requirements().count() } else { size };
                 if self.steps > MAX_STEPS {
                     self.is_partial = true;
                     return Vec::new();
                 } else if overlaps {
-                    parts.extend(pods.without(other));
+                    pods.without(other).for_each(&mut keep);
                 } else {
-                    parts.push(pods);
+                    keep(pods);
                 }
             }
-            let count = parts.len();
-            rest = parts.into_iter().filter(|part| part.size() <= MAX_SELECTOR).take(MAX_POLICIES).collect();
-            self.is_partial |= rest.len() < count;
+            self.is_partial |= is_partial;
+            rest = parts;
             if rest.is_empty() {
                 break;
             }

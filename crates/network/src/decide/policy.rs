@@ -1,14 +1,21 @@
 //! A NetworkPolicy's ingress, and the record of what its author wrote before it was narrowed.
 
+use std::collections::{HashMap, HashSet};
+
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use stallage_api::json::parsed_size;
 use stallage_api::keys;
 use stallage_platform::install::digest;
 use stallage_platform::json::{items, text};
 
 use super::Selector;
 
+/// What a policy's podSelector and ingress rules may take once parsed. It has room for 5,000 ipBlocks.
+pub(crate) const MAX_INGRESS_MIB: usize = 8;
+/// What a rule counts for beside its content, since narrowing gives each at least one peer.
+pub(crate) const RULE_BYTES: usize = 3 << 10;
 /// kube-apiserver's limit on an object's annotations. Without its record, a policy stays as it was narrowed.
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 /// Bounds the search for rules that have moved.
@@ -68,16 +75,27 @@ impl Policy {
         self.rules.iter().filter(|_| self.pods.is_some()).flat_map(|rule| items(&rule["from"]))
     }
 
+    /// Digests of its peers, as they are stored and as they were written.
+    pub(crate) fn known_peers(&self) -> HashSet<String> {
+        self.peers().chain(self.as_written().peers()).map(digest).collect()
+    }
+
+    /// Digests of its peers that are not among those `known`.
+    pub(crate) fn peers_beyond(&self, known: &HashSet<String>) -> HashSet<String> {
+        self.peers().map(digest).filter(|peer| !known.contains(peer)).collect()
+    }
+
     /// The policy as its author wrote it. Peers that were edited since they were narrowed are the editor's.
     pub(crate) fn as_written(&self) -> Self {
         let mut rules = self.rules.clone();
+        let record = self.record.as_deref().filter(|record| parsed_size(record) <= MAX_INGRESS_MIB << 20);
         let entries: Vec<Entry> =
-            self.record.as_deref().and_then(|record| serde_json::from_str(record).ok()).unwrap_or_default();
+            record.and_then(|record| serde_json::from_str(record).ok()).unwrap_or_default();
         if entries.is_empty() {
             return Self { pods: self.pods.clone(), rules, record: None };
         }
         let mut digests: Vec<_> = rules.iter().map(|rule| Some(digest(&rule["from"]))).collect();
-        let mut added = Vec::new();
+        let mut added = HashMap::<String, usize>::new();
         let has_peers =
             |entry: &Entry| entry.from.iter().all(|peer| NetworkPolicyPeer::deserialize(peer).is_ok());
         for entry in entries.into_iter().take(MAX_ENTRIES).filter(has_peers) {
@@ -91,13 +109,12 @@ impl Policy {
                 rule.remove("from");
                 rule.extend((!entry.from.is_empty()).then(|| ("from".into(), entry.from.into())));
             }
-            added.extend(entry.added);
+            entry.added.into_iter().for_each(|rule| *added.entry(rule).or_default() += 1);
         }
         // Added rules come last, and the author may have written an equal one.
         for index in (0..rules.len()).rev().filter(|index| digests[*index].is_some()) {
-            let own = digest(&rules[index]);
-            if let Some(found) = added.iter().position(|added| *added == own) {
-                added.swap_remove(found);
+            if let Some(count @ 1..) = added.get_mut(&digest(&rules[index])) {
+                *count -= 1;
                 rules.remove(index);
             }
         }

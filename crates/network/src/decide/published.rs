@@ -1,14 +1,20 @@
 //! The ports that NodePort and LoadBalancer Services open to anyone.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use stallage_platform::json::{items, text};
 
 use super::Selector;
 
+/// How many published ports one rule, or all of Stallage's policies in a Space, keep open. The rest stay closed.
+pub(super) const MAX_PORTS: usize = 5000;
+
+/// A clone shares its content, since each review takes one of every Service in its Space.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Published {
-    pub(super) pods: Selector,
-    pub(super) ports: Vec<Port>,
+    pub(super) pods: Arc<Selector>,
+    pub(super) ports: Arc<[Port]>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,7 +39,7 @@ impl Published {
         // To a Service, an empty selector means no pods.
         let has_backends = pods != Selector::default() && !ports.is_empty();
         (has_backends && matches!(text(&spec["type"]), "NodePort" | "LoadBalancer"))
-            .then_some(Self { pods, ports })
+            .then(|| Self { pods: pods.into(), ports: ports.into() })
     }
 }
 

@@ -29,13 +29,32 @@ impl Values {
         matches!(self, Self::Only(listed) if listed.is_empty())
     }
 
-    fn and(&self, other: &Self) -> Self {
+    /// Keeps what `other` accepts too. A series of calls costs no more than their arguments are large.
+    fn restrict(&mut self, other: &Self) {
+        match (&mut *self, other) {
+            (Self::Only(only), Self::Only(other)) => only.retain(|value| other.contains(value)),
+            (Self::Only(only), Self::AllBut(but)) => but.iter().for_each(|value| _ = only.remove(value)),
+            (Self::AllBut(but), Self::AllBut(other)) => but.extend(other.iter().cloned()),
+            (Self::AllBut(but), Self::Only(only)) => *self = Self::Only(only - but),
+        }
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Only(one), Self::Only(other)) => Self::Only(one & other),
-            (Self::AllBut(one), Self::AllBut(other)) => Self::AllBut(one | other),
+            (Self::Only(one), Self::Only(other)) => !one.is_disjoint(other),
+            (Self::AllBut(_), Self::AllBut(_)) => true,
             (Self::Only(only), Self::AllBut(but)) | (Self::AllBut(but), Self::Only(only)) => {
-                Self::Only(only - but)
+                !only.is_subset(but)
             }
+        }
+    }
+
+    fn implies(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Only(own), Self::Only(other)) => own.is_subset(other),
+            (Self::Only(only), Self::AllBut(but)) => only.is_disjoint(but),
+            (Self::AllBut(own), Self::AllBut(other)) => other.is_subset(own),
+            (Self::AllBut(_), Self::Only(_)) => false,
         }
     }
 
@@ -114,6 +133,16 @@ impl Selector {
         self.0.iter().all(|(key, values)| values.accepts(labels.get(key).map(String::as_str)))
     }
 
+    /// [`Self::matches`] for many sets of labels. Each costs its own size, however large the selector is.
+    pub(crate) fn matcher(&self) -> impl Fn(&Labels) -> bool {
+        let required: Vec<_> =
+            self.0.iter().filter(|(_, values)| !values.accepts(None)).map(|(key, _)| key).collect();
+        move |labels| {
+            required.iter().all(|key| labels.contains_key(*key))
+                && labels.iter().all(|(key, value)| self.0.get(key).is_none_or(|it| it.accepts(Some(value))))
+        }
+    }
+
     /// The values that `key` must be among, if the selector lists them.
     pub(crate) fn pinned(&self, key: &str) -> Option<impl Iterator<Item = &String>> {
         let values = self.0.get(key).filter(|values| matches!(values, Values::Only(_)))?;
@@ -125,7 +154,7 @@ impl Selector {
     }
 
     /// A measure of the work that any operation on it takes.
-    pub(super) fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         1 + self.0.values().map(|values| values.listed().len()).sum::<usize>()
     }
 
@@ -142,13 +171,13 @@ impl Selector {
 
     /// Whether some labels match both.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        let agree = |(key, values)| self.0.get(key).is_none_or(|own| !own.and(values).is_empty());
+        let agree = |(key, values)| self.0.get(key).is_none_or(|own| own.overlaps(values));
         !self.is_empty() && !other.is_empty() && other.0.iter().all(agree)
     }
 
     /// Whether `other` matches all that this does.
     pub(super) fn implies(&self, other: &Self) -> bool {
-        other.0.iter().all(|(key, values)| self.0.get(key).is_some_and(|own| own.and(values) == *own))
+        other.0.iter().all(|(key, values)| self.0.get(key).is_some_and(|own| own.implies(values)))
     }
 
     /// Selectors that between them match what this does and `other` does not. No two overlap.
@@ -167,7 +196,6 @@ impl Selector {
     }
 
     fn require(&mut self, key: &str, values: &Values) {
-        let both = self.0.get(key).map_or_else(|| values.clone(), |own| own.and(values));
-        self.0.insert(key.to_owned(), both);
+        self.0.entry(key.to_owned()).and_modify(|own| own.restrict(values)).or_insert_with(|| values.clone());
     }
 }

@@ -8,10 +8,13 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use stallage_api::keys;
+use stallage_platform::memory::weigh;
 use stallage_testkit::network::{Destination, Source, admits};
 
 use super::own::{self, BASE, MAX_POLICIES};
-use super::{Addresses, Labels, NAMESPACE_NAME, Node, Pod, Policy, Published, Selector, Space, narrow};
+use super::{
+    Addresses, Labels, MAX_INGRESS_MIB, NAMESPACE_NAME, Node, Pod, Policy, Published, Selector, Space, narrow,
+};
 
 /// The labels of each kind of namespace.
 fn namespace(name: &str) -> Value {
@@ -75,7 +78,10 @@ fn policy(pods: &Value, rules: &Value) -> Value {
 
 fn narrowed(space: &Space, written: Policy) -> super::narrow::Narrowed {
     let selects_others = |selector: &Selector| {
-        NAMESPACES.map(namespace).map(labels).iter().any(|it| selector.matches(it) && space.is_other(it))
+        NAMESPACES.map(namespace).map(labels).iter().any(|it| {
+            assert_eq!(selector.matcher()(it), selector.matches(it));
+            selector.matches(it) && space.is_other(it)
+        })
     };
     narrow(space, written, &selects_others)
 }
@@ -88,7 +94,8 @@ fn admitted(space: &Space, object: &Value) -> Value {
 }
 
 fn own_policies(space: &Space, others: &[Value]) -> (Vec<Value>, bool) {
-    let wanted = own::wanted(space, &others.iter().filter_map(|other| Policy::of(other).pods).collect());
+    let wanted =
+        own::wanted(space, &others.iter().filter_map(|other| Policy::of(other).pods).map(Arc::new).collect());
     assert!(wanted.policies.contains_key(BASE) && wanted.policies.keys().all(|name| own::is_own(name)));
     (wanted.policies.into_values().map(|spec| json!({ "spec": spec })).collect(), wanted.is_partial)
 }
@@ -213,8 +220,12 @@ fn only_peers_that_reach_other_accounts_are_refused() {
         let sent = Policy::of(&policy(&json!({}), &json!([{ "from": [peer] }])));
         let is_refused = |space| {
             let narrowed = narrowed(space, sent.clone());
-            assert_eq!(narrowed.new_peer(&sent, Some(&sent)), None, "an update that adds nothing passes");
-            narrowed.new_peer(&sent, None).is_some()
+            assert_eq!(
+                narrowed.new_peer(&sent.peers_beyond(&sent.known_peers())),
+                None,
+                "an update that adds nothing passes"
+            );
+            narrowed.new_peer(&sent.peers_beyond(&[].into())).is_some()
         };
         assert_eq!([&told, &untold].map(is_refused), refused, "{peer}");
     }
@@ -284,4 +295,29 @@ fn full_annotations_do_not_keep_a_policy_open() {
 #[test]
 fn a_space_with_no_other_policy_has_one() {
     assert_eq!(own::wanted(&plain(), &BTreeSet::new()).policies.keys().collect::<Vec<_>>(), [BASE]);
+}
+
+#[test]
+fn what_is_derived_from_a_space_s_policies_and_services_is_bounded() {
+    let ports: Value =
+        (1..4000).map(|port| json!({ "protocol": "TCP", "port": port, "targetPort": port })).collect();
+    let service = json!({ "spec": { "type": "LoadBalancer", "selector": { "app": "db" }, "ports": ports } });
+    let space = space("blue-1", &json!({}), &[], &[service]);
+    let keys: Value = (0..60).map(|key| (format!("key-{key}"), json!("x"))).collect();
+    let other = Arc::new(Selector::parse(&json!({ "matchLabels": keys })));
+    let (wanted, bytes) = weigh(|| own::wanted(&space, &[other].into()));
+    assert!(wanted.is_partial && bytes < 8 << 20, "{bytes} bytes");
+
+    let open = policy(&json!({}), &json!(vec![json!({}); 1000]));
+    let (stored, bytes) = weigh(|| narrowed(&plain(), Policy::of(&open)).policy);
+    assert!(stored.rules.iter().all(|rule| rule["from"][0].is_object()));
+    assert!(bytes < MAX_INGRESS_MIB << 20, "{bytes} bytes");
+}
+
+#[test]
+fn a_record_that_is_too_large_to_parse_is_ignored() {
+    let mut stored = Policy::of(&admitted(&plain(), &policy(&json!({}), &json!([{}]))));
+    let peers = json!(vec![json!({ "podSelector": {} }); 12_000]).to_string();
+    stored.record = stored.record.map(|record| record.replace("[]", &peers));
+    assert_eq!(stored.as_written().rules, stored.rules);
 }

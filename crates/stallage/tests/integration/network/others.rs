@@ -1,6 +1,6 @@
 //! Other people's policies.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use stallage_api::keys;
 use stallage_testkit::objects::{NAMESPACES, SPACES, space};
 use stallage_testkit::{WebhookServer, objects, until};
@@ -133,4 +133,18 @@ async fn an_account_policy_does_not_keep_a_stored_policy_open() {
     team.comes_to_admit("db", &["hemmed-2"], &["onlooker"]).await;
     team.admin.wait_for(&team.policy("db"), |db| db["metadata"]["labels"][keys::PROTECTED].is_null()).await;
     team.member.delete(&team.policy("db")).await.ok();
+}
+
+#[tokio::test]
+async fn ingress_rules_have_a_limit() {
+    let team = Team::new(shared(), "net-large").await;
+    let blocks = |count: u32| {
+        let block =
+            |index| json!({ "ipBlock": { "cidr": format!("8.8.{}.{}/32", index / 256, index % 256) } });
+        json!([{ "from": (0..count).map(block).collect::<Value>() }])
+    };
+    team.create(&policy("long", &blocks(5000))).await.ok();
+    for rules in [blocks(7000), json!(vec![json!({}); 3000])] {
+        team.create(&policy("longer", &rules)).await.refused(403, "the limit is 8 MiB");
+    }
 }

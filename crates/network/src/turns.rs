@@ -1,0 +1,64 @@
+//! Running the decisions off the runtime's threads, one at a time for each Account.
+//!
+//! A large policy takes a tenth of a second and several copies of itself, which only its own Account should wait for.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use stallage_platform::Error;
+use stallage_serving::Refusal;
+use tokio::sync::OwnedMutexGuard;
+
+#[derive(Default)]
+pub(crate) struct Turns(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+
+impl Turns {
+    pub(crate) async fn take(&self, account: String) -> Turn {
+        Turn(self.lock_of(account).lock_owned().await)
+    }
+
+    fn lock_of(&self, account: String) -> Arc<tokio::sync::Mutex<()>> {
+        let mut locks = self.0.lock();
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = locks.get(&account).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(account, Arc::downgrade(&lock));
+        lock
+    }
+}
+
+pub(crate) struct Turn(OwnedMutexGuard<()>);
+
+impl Turn {
+    /// The turn ends with `work`, even if the caller has gone by then.
+    pub(crate) async fn run<T: Send + 'static>(
+        self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let Self(guard) = self;
+        let outcome = tokio::task::spawn_blocking(move || {
+            let _guard = guard;
+            work()
+        });
+        let failure =
+            |_| Refusal::internal("Stallage could not judge a NetworkPolicy; its log has the cause").into();
+        outcome.await.map_err(failure)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn abandoned_work_holds_up_its_own_account_and_no_other() {
+        let (turns, (finish, finished)) = (Turns::default(), std::sync::mpsc::channel::<()>());
+        assert!(turns.take("blue".into()).await.run(move || finished.recv()).now_or_never().is_none());
+        assert!(turns.take("blue".into()).now_or_never().is_none());
+        assert_eq!(turns.take("red".into()).await.run(|| 7).await.unwrap(), 7);
+        drop(finish);
+        turns.take("blue".into()).await;
+    }
+}
