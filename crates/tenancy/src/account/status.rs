@@ -17,8 +17,8 @@ use crate::rbac::Rbac;
 /// A burst of new Spaces shares one write.
 const BATCH: Duration = Duration::from_millis(200);
 const MEMORY_CHECK_EVERY: Duration = Duration::from_secs(2);
-/// The type of the condition that an Account has while it is at its limit on memory.
-const OUT_OF_MEMORY: &str = "OutOfMemory";
+/// The reason of the condition Exceeded while an Account is at its limit on memory.
+const OUT_OF_MEMORY: &str = "MemoryLimitReached";
 /// What a tenant can fill its Account's memory with.
 const CHARGED: [&str; 11] = [
     "namespaces",
@@ -92,7 +92,7 @@ async fn follow_memory(platform: Arc<Platform>, queue: Queue) {
         tokio::time::sleep(MEMORY_CHECK_EVERY).await;
         for account in platform.accounts.all() {
             let mut conditions = account.status.iter().flat_map(|status| &status.conditions);
-            if conditions.any(|it| it.type_ == OUT_OF_MEMORY)
+            if conditions.any(|it| it.reason == OUT_OF_MEMORY)
                 != lack_of_memory(&platform, &account.name).is_some()
             {
                 queue.add(&account.name);
@@ -140,9 +140,10 @@ impl Reconciler for Accounts {
                 findings(&account.spec, spaces, fault, |role| self.rbac.cluster_roles.get(role).is_some())
             }
         };
-        let lack = lack_of_memory(&self.platform, name);
-        findings
-            .extend(lack.map(|it| Finding::abnormal(OUT_OF_MEMORY, "MemoryLimitReached", it.to_string())));
+        if let Some(exceeded) = lack_of_memory(&self.platform, name) {
+            findings.retain(|finding| finding.kind != "Exceeded");
+            findings.push(Finding::abnormal("Exceeded", OUT_OF_MEMORY, exceeded.to_string()));
+        }
 
         let old = account.status.clone().unwrap_or_default();
         let mut new = old.clone();
