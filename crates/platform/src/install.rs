@@ -5,6 +5,8 @@ mod direct;
 mod guard;
 mod probe;
 mod registrar;
+mod routing;
+mod rules;
 mod webhook;
 
 use std::str::FromStr;
@@ -16,7 +18,9 @@ pub use self::definitions::CRD_GUARD;
 pub use self::direct::DirectReviews;
 pub use self::guard::{Guard, GuardAction};
 pub use self::probe::ProbeResponder;
-pub use self::registrar::Registrar;
+pub use self::registrar::{Registrar, SET, is_tenants};
+pub use self::routing::Routing;
+pub use self::rules::is_edited;
 pub use self::webhook::{Hook, Phase, Reach};
 
 /// The label on what Stallage creates for its own use.
@@ -129,6 +133,9 @@ impl Installation {
             self.inject_ca_from.as_deref().filter(|_| !webhook::trust_slots(&mut object).is_empty())
         {
             object["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] = certificate.into();
+        }
+        if let Some(fingerprint) = rules::fingerprint(&object) {
+            object["metadata"]["annotations"][rules::ANNOTATION] = fingerprint.into();
         }
         object["metadata"]["annotations"][registrar::DIGEST] = digest(&object).into();
         object["metadata"]["annotations"][registrar::RELEASE] = env!("CARGO_PKG_VERSION").into();

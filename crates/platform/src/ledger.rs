@@ -36,6 +36,8 @@ const SETTLE_DELAY: Duration = Duration::from_millis(100);
 const SETTLING_PATIENCE: Duration = Duration::from_millis(600);
 /// How long a request waits for the leader to count a new limit.
 const COUNTING_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a request waits for its owner's reservations to be confirmed, as long as none is overdue.
+const PACING_PATIENCE: Duration = Duration::from_secs(6);
 const RECHECK: Duration = Duration::from_millis(40);
 
 /// Counts, on the leader, what is stored against some limits. It must not block.
@@ -103,12 +105,27 @@ impl Ledgers {
         claim: Claim,
         price: Price,
     ) -> Result<Result<Vec<Nearing>, Denial>, Refusal> {
+        self.reserve_for("", account, claim, price).await
+    }
+
+    /// [`Self::reserve`] for a request of `owner`, which waits its turn if that has much that is unconfirmed.
+    pub async fn reserve_for(
+        self: &Arc<Self>,
+        owner: &str,
+        account: &str,
+        claim: Claim,
+        price: Price,
+    ) -> Result<Result<Vec<Nearing>, Denial>, Refusal> {
         let started = Instant::now();
         loop {
-            let verdict = self.submit(account, Job::Reserve(claim.clone(), price.clone())).await?;
+            let job = Job::Reserve { owner: owner.into(), claim: claim.clone(), price: price.clone() };
+            let verdict = self.submit(account, job).await?;
             let patience = match &verdict {
                 Err(Denial::Exceeded(excess)) if excess.fits_once_settled => SETTLING_PATIENCE,
                 Err(Denial::Uncounted { .. } | Denial::NoLedger) => COUNTING_PATIENCE,
+                Err(Denial::Unconfirmed { latest, .. }) if !self.desks.is_overdue(account, *latest) => {
+                    PACING_PATIENCE
+                }
                 _ => Duration::ZERO,
             };
             if started.elapsed() >= patience {
@@ -121,6 +138,11 @@ impl Ledgers {
     /// Gives back a claim whose write has certainly failed. If this fails too, the reservation lapses.
     pub async fn cancel(self: &Arc<Self>, account: &str, claim: Claim) {
         self.submit(account, Job::Cancel(claim)).await.ok();
+    }
+
+    /// See [`Ledger::refuse`]. If this fails, the reservation lapses.
+    pub async fn refuse(self: &Arc<Self>, account: &str, uid: String, certain: bool) {
+        self.submit(account, Job::Refuse { uid, certain }).await.ok();
     }
 
     /// Brings `ledger` up to date if this replica leads. Returns whether it could.

@@ -27,6 +27,13 @@ pub(crate) fn subtract(total: &mut Amounts, less: &Amounts) {
     }
 }
 
+/// Those of `amounts` that `names` has too. It goes through the shorter of the two.
+pub(crate) fn among(amounts: &Amounts, names: &Amounts) -> Amounts {
+    let shorter = if amounts.len() < names.len() { amounts } else { names };
+    let shared = shorter.keys().filter(|name| names.contains_key(*name));
+    shared.filter_map(|name| Some((name.clone(), *amounts.get(name)?))).collect()
+}
+
 /// Raises each amount to that in `floor`.
 pub(crate) fn raise(amounts: &mut Amounts, floor: &Amounts) {
     for (name, amount) in floor {

@@ -6,17 +6,19 @@ mod stock;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use stallage_api::{Amounts, Quantity};
 use stallage_platform::Revision;
 use stallage_platform::ledger::{Count, Limit, Reservation};
+use stallage_platform::memory::Memory;
 use stallage_platform::watch::Identity;
 
 use self::stock::{Stock, Totals};
-use crate::cost::Appraisal;
+use crate::cost::{Appraisal, is_open_ended};
 use crate::record::QuotaRecord;
 
 /// How much is known of one resource.
@@ -50,9 +52,26 @@ type Owners = HashMap<String, String>;
 pub(crate) struct Census {
     owners: Owners,
     stocks: HashMap<String, Stock>,
+    /// By resource, those of the open-ended names that are counted. One pod can have thousands of others.
+    names: HashMap<String, BTreeSet<String>>,
+    memory: Memory,
+}
+
+fn is_counted(names: Option<&BTreeSet<String>>, name: &str) -> bool {
+    !is_open_ended(name) || names.is_some_and(|names| names.contains(name))
 }
 
 impl Census {
+    /// What it keeps is charged to the Accounts in `memory`.
+    pub(crate) fn new(memory: Memory) -> Self {
+        Self { memory, ..Self::default() }
+    }
+
+    /// Says, before any sighting of `resource`, which open-ended `names` to count.
+    pub(crate) fn begin(&mut self, resource: &str, names: BTreeSet<String>) {
+        self.names.insert(resource.to_owned(), names);
+    }
+
     pub(crate) fn assign(&mut self, namespace: &str, account: Option<&str>) {
         let former = match account {
             Some(account) => self.owners.insert(namespace.to_owned(), account.to_owned()),
@@ -63,11 +82,12 @@ impl Census {
 
     /// Returns the Account whose object was sighted.
     pub(crate) fn observe(&mut self, resource: &str, sighting: Sighting, now: Timestamp) -> Option<&str> {
-        let stock = self.stocks.entry(resource.to_owned()).or_default();
+        let empty = || Stock::new(self.memory.meter(resource));
+        let stock = self.stocks.entry(resource.to_owned()).or_insert_with(empty);
         let owner = |identity: &Identity| self.owners.get(&identity.namespace).map(String::as_str);
         match sighting {
             Sighting::Reset(coverage) => {
-                *stock = Stock::default();
+                *stock = empty();
                 stock.coverage = coverage;
                 None
             }
@@ -75,9 +95,10 @@ impl Census {
                 stock.coverage = Coverage::UpTo(revision);
                 None
             }
-            Sighting::Stored(identity, appraisal) => {
+            Sighting::Stored(identity, mut appraisal) => {
+                appraisal.cost.amounts.retain(|name, _| is_counted(self.names.get(resource), name));
                 let owner = owner(&identity);
-                stock.store(identity, appraisal, owner);
+                stock.store(identity, &appraisal, owner);
                 owner
             }
             Sighting::Deleted(identity) => {
@@ -95,6 +116,7 @@ impl Census {
 
     pub(crate) fn forget(&mut self, resource: &str) {
         self.stocks.remove(resource);
+        self.names.remove(resource);
     }
 
     pub(crate) fn coverage(&self, resource: &str) -> Coverage {
@@ -105,7 +127,7 @@ impl Census {
     pub(crate) fn count(&self, quotas: &[Arc<QuotaRecord>], reservations: &[Reservation], count: &mut Count) {
         let Some(QuotaRecord { account, .. }) = quotas.first().map(Arc::as_ref) else { return };
         for quota in quotas {
-            let used = self.usage(quota, |stock| stock.of_account(account));
+            let used = self.usage(quota, |stock| stock.of_account(account).map(Cow::Borrowed));
             count.limits.insert(quota.limit_name.clone(), Limit { used, ..quota.limit.clone() });
             for resource in quota.sources.keys() {
                 let read = match self.coverage(resource) {
@@ -129,19 +151,21 @@ impl Census {
     }
 
     pub(crate) fn usage_in(&self, namespace: &str, quota: &QuotaRecord) -> Amounts {
-        self.usage(quota, |stock| stock.of_namespace(namespace))
+        self.usage(quota, |stock| Some(Cow::Owned(stock.of_namespace(namespace))))
     }
 
-    /// Lacks the resources that are still being listed.
-    fn usage(&self, quota: &QuotaRecord, part: impl Fn(&Stock) -> Option<&Totals>) -> Amounts {
+    /// Lacks the names that are not counted yet.
+    fn usage(&self, quota: &QuotaRecord, part: impl Fn(&Stock) -> Option<Cow<'_, Totals>>) -> Amounts {
         let mut used = Amounts::new();
         for (resource, names) in &quota.sources {
             if let Some(stock) = self.stocks.get(resource).filter(|stock| stock.coverage != Coverage::Listing)
             {
-                let sum = |name| part(stock).map(|totals| totals.sum(name, &quota.limit.scopes));
+                let totals = part(stock);
+                let sum = |name| totals.as_ref().map(|totals| totals.sum(name, &quota.limit.scopes));
                 // A figure beyond the maximum could not be read back from the ledger.
+                let names = names.iter().filter(|name| is_counted(self.names.get(resource), name));
                 used.extend(
-                    names.iter().map(|name| (name.clone(), sum(name).unwrap_or_default().min(Quantity::MAX))),
+                    names.map(|name| (name.clone(), sum(name).unwrap_or_default().min(Quantity::MAX))),
                 );
             }
         }

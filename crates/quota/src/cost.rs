@@ -32,7 +32,7 @@ pub(crate) struct Cost {
     pub(crate) amounts: Amounts,
 }
 
-/// By resource name, the containers that give no value for it.
+/// By resource name, the first containers that give no value for it.
 pub(crate) type Unspecified = BTreeMap<&'static str, BTreeSet<String>>;
 
 #[derive(Debug, Default)]
@@ -64,6 +64,11 @@ impl Cost {
     }
 }
 
+/// Whether an object's author can make up `name`, such as an extended resource, so that there is no end of such names.
+pub(crate) fn is_open_ended(name: &str) -> bool {
+    name.contains("hugepages-") || (name.contains('/') && !name.starts_with("count/"))
+}
+
 /// Whether [`appraise`] reads more of such an object than that it exists.
 pub(crate) fn depends_on_content(resource: &str) -> bool {
     [PODS, SERVICES, CLAIMS, DEVICE_CLAIMS].contains(&resource)
@@ -86,15 +91,25 @@ pub(crate) fn appraise(resource: &str, object: &RawValue, now: Timestamp) -> ser
     Ok(Appraisal { cost, ..Appraisal::default() })
 }
 
-/// A resource list that kube-apiserver has validated.
+/// A resource list that kube-apiserver has validated. A map for each container would take ten times the memory.
 #[derive(Default, Deserialize)]
 #[serde(from = "BTreeMap<String, String>")]
-struct ResourceList(Amounts);
+struct ResourceList(Box<[(String, Quantity)]>);
 
 impl From<BTreeMap<String, String>> for ResourceList {
     fn from(list: BTreeMap<String, String>) -> Self {
         // Kubernetes takes quantities of any size.
         Self(list.into_iter().map(|(name, text)| (name, text.parse().unwrap_or(Quantity::MAX))).collect())
+    }
+}
+
+impl ResourceList {
+    fn get(&self, wanted: &str) -> Option<Quantity> {
+        self.0.iter().find(|(name, _)| name == wanted).map(|(_, amount)| *amount)
+    }
+
+    fn amounts(&self) -> Amounts {
+        self.0.iter().cloned().collect()
     }
 }
 

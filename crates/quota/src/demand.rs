@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use stallage_api::Amounts;
 use stallage_platform::ledger::{Charges, Denial, Limit};
 
 use crate::cost::{Cost, Unspecified};
@@ -18,22 +19,27 @@ pub(crate) struct Demand {
 impl Demand {
     pub(crate) fn charges(&self, limits: &BTreeMap<String, Limit>) -> Result<Charges, Denial> {
         let mut charges = Charges::new();
-        for (name, limit) in limits {
-            if quota_name(name).is_none() || !self.new.traits.within(&limit.scopes) {
-                continue;
-            }
-            let missing = self.unspecified.iter().filter(|(resource, _)| limit.hard.contains_key(**resource));
-            if let Some(why) = words::must_specify(missing) {
-                return Err(Denial::Unfit { limit: name.clone(), why });
-            }
-            let mut increase = self.new.amounts.clone();
-            // An object that moves into a scope is new to it.
-            if let Some(old) = self.old.as_ref().filter(|old| old.traits.within(&limit.scopes)) {
-                amounts::subtract(&mut increase, &old.amounts);
-            }
-            charges.insert(name.clone(), increase);
+        for (name, limit) in limits.iter().filter(|(name, _)| quota_name(name).is_some()) {
+            charges.extend(self.charge(name, limit)?.map(|increase| (name.clone(), increase)));
         }
         Ok(charges)
+    }
+
+    /// What it adds to the resources that one limit names, if it is within that limit's scopes.
+    pub(crate) fn charge(&self, name: &str, limit: &Limit) -> Result<Option<Amounts>, Denial> {
+        if !self.new.traits.within(&limit.scopes) {
+            return Ok(None);
+        }
+        let missing = self.unspecified.iter().filter(|(resource, _)| limit.hard.contains_key(**resource));
+        if let Some(why) = words::must_specify(missing) {
+            return Err(Denial::Unfit { limit: name.into(), why });
+        }
+        let mut increase = amounts::among(&self.new.amounts, &limit.hard);
+        // An object that moves into a scope is new to it.
+        if let Some(old) = self.old.as_ref().filter(|old| old.traits.within(&limit.scopes)) {
+            amounts::subtract(&mut increase, &amounts::among(&old.amounts, &limit.hard));
+        }
+        Ok(Some(increase))
     }
 }
 

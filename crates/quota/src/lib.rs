@@ -9,6 +9,7 @@
 //! |--------------------------------------|--------------------|--------------|
 //! | Know which quotas bind               |                    | `limits`     |
 //! | Admit or refuse a request            | `cost`, `demand`   | `reviewer`   |
+//! | Free what other webhooks refuse      | `owner`            | `refusals`   |
 //! | Count what is stored                 | `census`           | `surveyor`   |
 //! | Have the right requests sent to us   | `rules`            | `binder`     |
 //! | Tell users                           | `report`, `words`  | `reporter`   |
@@ -21,7 +22,9 @@ mod demand;
 mod limits;
 mod metrics;
 mod native;
+mod owner;
 mod record;
+mod refusals;
 mod report;
 mod reporter;
 mod reviewer;
@@ -46,6 +49,7 @@ use crate::binder::Binder;
 use crate::limits::Limits;
 use crate::metrics::Gauges;
 use crate::record::QuotaRecord;
+pub use crate::refusals::{Calling, Judges, Refusals};
 use crate::reporter::{Agenda, Reporter};
 use crate::reviewer::QuotaReviewer;
 use crate::surveyor::Surveyor;
@@ -58,8 +62,8 @@ pub fn manifests(installation: &Installation) -> Vec<Value> {
     vec![schema::definition::<AccountQuota>(), installation.validation_of::<AccountQuota>()]
 }
 
-/// Starts this replica's part.
-pub async fn start(platform: &Arc<Platform>) -> Capability {
+/// Starts this replica's part. Stallage's other validating reviewers must pass through [`Refusals::releasing`].
+pub async fn start(platform: &Arc<Platform>, judges: Judges) -> (Capability, Arc<Refusals>) {
     let source = Source::new(path::all::<AccountQuota>());
     let (quotas, native) = tokio::join!(
         Cache::start(&platform.cluster, source, QuotaRecord::parse, QuotaRecord::index_terms),
@@ -73,13 +77,16 @@ pub async fn start(platform: &Arc<Platform>) -> Capability {
     let surveyor = Surveyor::new(platform, &limits, &agenda);
     let binder = Binder::new(platform, &limits);
     let reporter = Reporter::new(platform, &quotas, agenda, &surveyor, &binder);
-    Capability {
+    let refusals = Refusals::start(platform, &limits, judges).await;
+    let reviewer = QuotaReviewer { platform: platform.clone(), limits, native, refusals: refusals.clone() };
+    let capability = Capability {
         reviewers: vec![
             (VALIDATE, Arc::new(Validator::<AccountQuota>::default())),
             (ENDPOINT, Arc::new(ProbeResponder { namespace: platform.installation.namespace.clone() })),
-            (ENDPOINT, Arc::new(QuotaReviewer { platform: platform.clone(), native })),
+            (ENDPOINT, Arc::new(reviewer)),
         ],
         controllers: vec![surveyor.controller(), binder.controller(), reporter.controller()],
         ..Capability::default()
-    }
+    };
+    (capability, refusals)
 }

@@ -1,13 +1,14 @@
 //! The quotas that bind: those that are stored, and those that were deleted together with their Account.
 //!
-//! A departed Space keeps the limits that last bound it. The ledger holds them, so they outlast a restart.
+//! A departed Space keeps the limits that last bound it. The ledger holds them, so they outlast a restart. A quota
+//! that cannot be read stays as it last was, so that its requests still arrive, and those are refused.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use stallage_platform::{Cache, Error, Platform};
+use stallage_platform::{Cache, Error, Platform, tasks};
 
 use crate::record::QuotaRecord;
 
@@ -34,13 +35,20 @@ impl Limits {
             if !QuotaRecord::is_redefined(change) {
                 return;
             }
-            if let Some(quota) = change.new {
+            if let Some(quota) = change.new.filter(|quota| quota.is_readable) {
                 let mut binding = this.binding.write();
                 binding.entry(quota.account.clone()).or_default().insert(quota.name.clone(), quota.clone());
                 drop(binding);
                 this.announce(&quota.account);
             }
             change.old.into_iter().for_each(|quota| this.expire_later(&quota.account));
+        });
+        let this = limits.clone();
+        stored.subscribe_unread(move |name| {
+            this.all()
+                .iter()
+                .filter(|quota| quota.name == name)
+                .for_each(|it| this.expire_later(&it.account));
         });
         let this = limits.clone();
         platform.accounts.subscribe(move |change| {
@@ -71,6 +79,22 @@ impl Limits {
         self.binding.read().get(account).into_iter().flat_map(BTreeMap::values).cloned().collect()
     }
 
+    /// The quotas of `account` that count objects of `resource`.
+    pub(crate) fn counting(&self, account: &str, resource: &str) -> Vec<Arc<QuotaRecord>> {
+        let mut quotas = self.of(account);
+        quotas.retain(|quota| quota.sources.contains_key(resource));
+        quotas
+    }
+
+    /// The name of one of [`Self::counting`] whose present limits are unknown.
+    pub(crate) fn unreadable(&self, account: &str, resource: &str) -> Option<String> {
+        let mut names = self.counting(account, resource).into_iter().map(|quota| quota.name.clone());
+        names.find(|name| match self.stored.read(name) {
+            Ok(stored) => stored.is_some_and(|stored| !stored.is_readable),
+            Err(_) => true,
+        })
+    }
+
     pub(crate) fn all(&self) -> Vec<Arc<QuotaRecord>> {
         self.binding.read().values().flat_map(BTreeMap::values).cloned().collect()
     }
@@ -84,7 +108,8 @@ impl Limits {
                 .filter_map(move |(name, limit)| QuotaRecord::from_ledger(account, name, limit))
         });
         let mut binding = self.binding.write();
-        for quota in self.stored.all().into_iter().chain(recorded.map(Arc::new)) {
+        let readable = self.stored.all().into_iter().filter(|quota| quota.is_readable);
+        for quota in readable.chain(recorded.map(Arc::new)) {
             binding.entry(quota.account.clone()).or_default().entry(quota.name.clone()).or_insert(quota);
         }
         drop(binding);
@@ -92,7 +117,10 @@ impl Limits {
     }
 
     fn is_stored(&self, quota: &QuotaRecord) -> bool {
-        self.stored.get(&quota.name).is_some_and(|stored| stored.account == quota.account)
+        match self.stored.read(&quota.name) {
+            Ok(stored) => stored.is_some_and(|stored| stored.account == quota.account),
+            Err(_) => true,
+        }
     }
 
     fn expire_later(self: &Arc<Self>, account: &str) {
@@ -100,7 +128,7 @@ impl Limits {
             return;
         }
         let (this, account) = (self.clone(), account.to_owned());
-        tokio::spawn(async move {
+        tasks::spawn("the expiry of a deleted quota", async move {
             loop {
                 tokio::time::sleep(GRACE).await;
                 match this.has_departed(&account).await {

@@ -7,42 +7,44 @@ use k8s_openapi::api::core::v1::ResourceQuota;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use stallage_api::config::{Quota, QuotaUsage};
+use stallage_api::json;
 use stallage_platform::ledger::{Claim, Denial, Ledger, Limit};
-use stallage_platform::watch::Source;
+use stallage_platform::watch::{self, Event, Identity, Source};
 use stallage_platform::{Cache, Cluster, Error, path};
 
+use crate::amounts::among;
 use crate::demand::Demand;
 use crate::record::limit_name;
 
-#[derive(Deserialize)]
 struct Native {
-    metadata: Named,
-    #[serde(default)]
-    spec: Quota,
-    #[serde(default)]
-    status: QuotaUsage,
-}
-
-#[derive(Deserialize)]
-struct Named {
     name: String,
-}
-
-#[derive(Deserialize)]
-struct List {
-    items: Vec<Box<RawValue>>,
+    limit: Limit,
 }
 
 impl Native {
+    fn parse(object: &RawValue) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: Identity,
+            #[serde(default)]
+            spec: Quota,
+            #[serde(default)]
+            status: QuotaUsage,
+        }
+        let Object { metadata, spec, status } = serde_json::from_str(object.get())?;
+        let limit = Limit { hard: status.hard, used: status.used, scopes: spec.requirements() };
+        Ok(Self { name: limit_name(&metadata.name), limit })
+    }
+
     fn refusal(&self, claim: &Claim, demand: &Demand) -> Option<Denial> {
-        let limit = Limit {
-            hard: self.status.hard.clone(),
-            used: self.status.used.clone(),
-            scopes: self.spec.requirements(),
-        };
-        let mut ledger =
-            Ledger { limits: [(limit_name(&self.metadata.name), limit)].into(), ..Ledger::default() };
-        let verdict = demand.charges(&ledger.limits).and_then(|charges| ledger.reserve(claim, charges));
+        let increase = demand.charge(&self.name, &self.limit).transpose()?;
+        let verdict = increase.and_then(|increase| {
+            // A ResourceQuota may have thousands of names, and only these matter.
+            let [hard, used] = [&self.limit.hard, &self.limit.used].map(|all| among(all, &increase));
+            let limit = Limit { hard, used, scopes: Vec::new() };
+            let mut ledger = Ledger { limits: [(self.name.clone(), limit)].into(), ..Ledger::default() };
+            ledger.reserve(claim, [(self.name.clone(), increase)].into())
+        });
         verdict.err().filter(|denial| matches!(denial, Denial::Exceeded(_) | Denial::Unfit { .. }))
     }
 }
@@ -54,21 +56,30 @@ pub(crate) struct NativeQuotas {
 
 impl NativeQuotas {
     pub(crate) async fn start(cluster: &Cluster) -> Self {
-        let parse = |object: &RawValue| serde_json::from_str(object.get());
         let cache =
-            Cache::start(cluster, Source::new(path::all::<ResourceQuota>()), parse, |_| Vec::new()).await;
+            Cache::start(cluster, Source::new(path::all::<ResourceQuota>()), Native::parse, |_| Vec::new())
+                .await;
         Self { cluster: cluster.clone(), cache }
     }
 
     /// Why a ResourceQuota is going to refuse the request, if one is. The cache only says when to look.
+    ///
+    /// One that the cache lacks, or that cannot be read, is left to Kubernetes, which enforces it all the same.
     pub(crate) async fn refusal(&self, claim: &Claim, demand: &Demand) -> Result<Option<Denial>, Error> {
         let namespace = &claim.subject.namespace;
         if self.cache.in_namespace(namespace).iter().all(|quota| quota.refusal(claim, demand).is_none()) {
             return Ok(None);
         }
-        let current: List = self.cluster.get(&path::within::<ResourceQuota>(namespace)).send().await?;
-        // One with an amount beyond our range is left to Kubernetes.
-        let mut quotas = current.items.iter().filter_map(|it| serde_json::from_str::<Native>(it.get()).ok());
-        Ok(quotas.find_map(|quota| quota.refusal(claim, demand)))
+        let mut denial = None;
+        let mut judge = |event: Event<'_>| {
+            if let (None, Event::Put(_, object)) = (&denial, event)
+                && json::check_size(object.get()).is_ok()
+            {
+                denial = Native::parse(object).ok().and_then(|quota| quota.refusal(claim, demand));
+            }
+        };
+        watch::list(&self.cluster, &Source::new(path::within::<ResourceQuota>(namespace)), &mut judge)
+            .await?;
+        Ok(denial)
     }
 }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use stallage_api::config::{AccountQuota, AccountQuotaSpec, ResourceName};
+use stallage_api::config::{AccountQuota, AccountQuotaSpec, AccountQuotaStatus, ResourceName};
 use stallage_api::{Amounts, Quantity, Syntax, Validate, schema};
 use stallage_platform::Change;
 use stallage_platform::ledger::Limit;
@@ -33,22 +34,30 @@ pub(crate) struct QuotaRecord {
     pub(crate) sources: BTreeMap<String, Vec<String>>,
     /// What is wrong with a quota that was stored unchecked, as by kiosk. Its valid limits still bind.
     pub(crate) faults: Vec<String>,
+    /// If not, it has no limits, and those that it had before must not lapse.
+    pub(crate) is_readable: bool,
     pub(crate) object: AccountQuota,
 }
 
 impl QuotaRecord {
     pub(crate) fn parse(object: &RawValue) -> serde_json::Result<Self> {
-        let (mut object, errors) = if let Ok(object) = serde_json::from_str::<AccountQuota>(object.get()) {
-            let errors = object.validate();
-            (object, errors)
-        } else {
-            let mut object: Value = serde_json::from_str(object.get())?;
-            let error = schema::decode::<AccountQuota>(&object).err();
-            object.get_mut("spec").and_then(Value::as_object_mut).map(|spec| spec.remove("quota"));
-            (serde_json::from_value(object)?, Vec::from_iter(error))
+        let mut json: Value = serde_json::from_str(object.get())?;
+        // The reporter writes the status anew, so one that cannot be read must not cost the limits.
+        if Option::<AccountQuotaStatus>::deserialize(&json["status"]).is_err() {
+            json.as_object_mut().map(|fields| fields.remove("status"));
+        }
+        let (mut object, errors, is_readable) = match schema::decode::<AccountQuota>(&json) {
+            Ok(object) => {
+                let errors = object.validate();
+                (object, errors, true)
+            }
+            Err(error) => {
+                json.get_mut("spec").and_then(Value::as_object_mut).map(|spec| spec.remove("quota"));
+                (serde_json::from_value(json)?, vec![error], false)
+            }
         };
         object.metadata.managed_fields = None;
-        Ok(Self { faults: errors.iter().map(ToString::to_string).collect(), ..Self::of(object) })
+        Ok(Self { faults: errors.iter().map(ToString::to_string).collect(), is_readable, ..Self::of(object) })
     }
 
     /// The quota behind a limit in the ledger of `account`, if it is one. Its object may be gone.
@@ -78,6 +87,7 @@ impl QuotaRecord {
             limit_name: limit_name(&name),
             account: account.clone(),
             faults: Vec::new(),
+            is_readable: true,
             name,
             limit,
             sources,

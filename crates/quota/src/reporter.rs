@@ -146,8 +146,9 @@ impl Reconciler for Reporter {
             self.platform.namespaces_bound_by(name).iter().map(|space| space.name.clone()).collect();
         self.agenda.pace(name, (!quotas.is_empty()).then_some(spaces.len()));
 
+        let account_exists = !matches!(self.platform.accounts.read(name), Ok(None));
         let report = |quota: &Arc<QuotaRecord>| {
-            let (account_exists, binding) = (account.is_some(), self.binder.binding(quota));
+            let binding = self.binder.binding(quota);
             let (ledger, census) = (ledger.as_deref(), &census.lock());
             Situation { quota, account_exists, spaces: &spaces, ledger, binding, census }
                 .report(Timestamp::now())

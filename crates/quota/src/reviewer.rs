@@ -1,48 +1,86 @@
 //! Admitting a request by reserving what it adds.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde_json::value::RawValue;
-use stallage_platform::ledger::{Claim, Subject};
+use stallage_platform::ledger::{Claim, Denial, Subject};
 use stallage_platform::watch::Identity;
 use stallage_platform::{NamespaceRecord, Platform};
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Review, Reviewer};
+use tokio::time::{Instant, sleep};
 
 use crate::cost::appraise;
 use crate::demand::Demand;
+use crate::limits::Limits;
 use crate::native::NativeQuotas;
+use crate::owner::Owner;
+use crate::refusals::Refusals;
 use crate::words;
+
+/// How long a review waits for Stallage's other reviews of its request. kube-apiserver waits for 10 s.
+const PATIENCE: Duration = Duration::from_secs(8);
+/// kube-apiserver reports the refusal that arrives first, which should be that of the webhook whose reason it is.
+const DEFERENCE: Duration = Duration::from_millis(50);
 
 pub(crate) struct QuotaReviewer {
     pub(crate) platform: Arc<Platform>,
+    pub(crate) limits: Arc<Limits>,
     pub(crate) native: NativeQuotas,
+    pub(crate) refusals: Arc<Refusals>,
 }
 
 #[async_trait]
 impl Reviewer for QuotaReviewer {
     async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        let deadline = Instant::now() + PATIENCE;
         let Some(object) = review.object else { return Ok(Admitted::default()) };
         let Some(account) = self.account_of(&review.namespace).await? else { return Ok(Admitted::default()) };
         let resource = review.group_resource();
-        let (claim, demand) = read(review, object).map_err(|error| {
+        if let Some(quota) = self.limits.unreadable(&account, &resource.to_string()) {
+            return Err(words::unreadable(&resource, &review.name, &quota));
+        }
+        if let Some(refusal) = self.refusals.foreseen(review).await {
+            return repeat(refusal).await;
+        }
+        let (claim, demand, owner) = read(review, object).map_err(|error| {
             Refusal::bad_request(format!("cannot tell what {resource} {:?} costs: {error}", review.name))
         })?;
+        let refusal = |denial: &Denial| words::refusal(&resource, &review.name, &account, &owner, denial);
         if let Some(denial) = self.native.refusal(&claim, &demand).await? {
-            return Err(words::refusal(&resource, &review.name, &account, &denial));
+            return Err(refusal(&denial));
         }
+
+        let attempt = claim.subject.replaces.is_none().then(|| self.refusals.attempt(&claim.uid));
         let price = Arc::new(move |limits: &_| demand.charges(limits));
-        match self.platform.ledgers.reserve(&account, claim, price).await {
-            Ok(Ok(nearing)) => Ok(Admitted { warnings: words::warnings(&nearing), ..Admitted::default() }),
-            Ok(Err(denial)) => Err(words::refusal(&resource, &review.name, &account, &denial)),
-            // Its own status would read as if it were about the caller's object.
-            Err(error) => {
-                Err(Refusal::unavailable(format!("cannot reserve quota of account {account}: {error}")))
-            }
+        let ledgers = &self.platform.ledgers;
+        let verdict =
+            ledgers.reserve_for(&owner.key, &account, claim.clone(), price).await.map_err(|error| {
+                // Its own status would read as if it were about the caller's object.
+                Refusal::unavailable(format!("cannot reserve quota of account {account}: {error}"))
+            })?;
+        // This webhook fails closed, so a refusal that it repeats is certain, whichever webhook it came from.
+        if let (Some(attempt), Ok(_) | Err(Denial::Refused)) = (attempt, &verdict)
+            && let Some(refusal) = attempt.refusal(deadline).await
+        {
+            ledgers.cancel(&account, claim).await;
+            return repeat(refusal).await;
+        }
+        match verdict {
+            Ok(nearing) => Ok(Admitted { warnings: words::warnings(&nearing), ..Admitted::default() }),
+            Err(Denial::Refused) => repeat(refusal(&Denial::Refused)).await,
+            Err(denial) => Err(refusal(&denial)),
         }
     }
+}
+
+/// Refuses for another webhook's reason.
+async fn repeat(refusal: Refusal) -> Result<Admitted, Refusal> {
+    sleep(DEFERENCE).await;
+    Err(refusal)
 }
 
 impl QuotaReviewer {
@@ -56,7 +94,7 @@ impl QuotaReviewer {
     }
 }
 
-fn read(review: &Review<'_>, object: &RawValue) -> serde_json::Result<(Claim, Demand)> {
+fn read(review: &Review<'_>, object: &RawValue) -> serde_json::Result<(Claim, Demand, Owner)> {
     let (resource, now) = (review.group_resource().to_string(), Timestamp::now());
     let new = appraise(&resource, object, now)?;
     let (uid, replaces, old) = match review.old_object {
@@ -74,5 +112,5 @@ fn read(review: &Review<'_>, object: &RawValue) -> serde_json::Result<(Claim, De
         replaces,
     };
     let claim = Claim { subject, uid, ticket: fastrand::u32(..), dry_run: review.dry_run };
-    Ok((claim, Demand { new: new.cost, old, unspecified: new.unspecified }))
+    Ok((claim, Demand { new: new.cost, old, unspecified: new.unspecified }, Owner::of(review, object)?))
 }

@@ -1,7 +1,8 @@
 //! The ledger, the census and the pricing of requests together, under seeded disorder.
 //!
 //! Several replicas decide from stale ledgers. Writes are delayed, lost, or land unheard. Deposed leaders carry
-//! on, watches lag and restart, names are reused, and admitted requests land late or never.
+//! on, watches lag and restart, names are reused, and admitted requests land late or never. Other webhooks refuse
+//! requests before or after they reserve, and replicas of release 0.1 drop the fields that they do not know.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -37,6 +38,7 @@ enum Sabotage {
     ForgetMarks,
     ReleaseOnFirstAttempt,
     RememberNamesakes,
+    ReleaseWhatFailsOpen,
 }
 
 /// Something that happens, to the given replica if to any.
@@ -56,6 +58,9 @@ struct Request {
     cpu: u64,
     demand: Demand,
     deadline: i64,
+    owner: &'static str,
+    /// A webhook that fails closed refuses it, so it never lands.
+    is_doomed: bool,
 }
 
 /// A compare-and-swap on its way to kube-apiserver.
@@ -97,6 +102,8 @@ struct World {
     replicas: [Replica; REPLICAS],
     writes: Vec<Write>,
     admitted: Vec<Request>,
+    /// Refusals on their way to the ledger: a UID, and whether its webhook fails closed.
+    refusals: Vec<(String, bool)>,
 }
 
 fn cost(cpu: u64) -> Cost {
@@ -131,6 +138,7 @@ impl World {
             replicas: Default::default(),
             writes: Vec::new(),
             admitted: Vec::new(),
+            refusals: Vec::new(),
         };
         world.recover();
         world
@@ -138,7 +146,7 @@ impl World {
 
     /// Each seed has its own odds, so that some have a slow watch, others a fast clock, and so on.
     fn odds(&mut self) -> Vec<Action> {
-        let usual: [(usize, Action); 10] = [
+        let usual: [(usize, Action); 12] = [
             (8, Self::receive_requests),
             (8, |world, _| world.deliver()),
             (12, |world, replica| world.replicas[replica].known = world.ledgers.len() - 1),
@@ -147,6 +155,8 @@ impl World {
             (10, Self::watch),
             (4, Self::check_old_reservations),
             (3, |world, _| world.now += world.rng.i64(1..15)),
+            (4, Self::refuse),
+            (1, Self::write_as_earlier_release),
             (1, Self::elect),
             (1, Self::restart_watch),
         ];
@@ -166,7 +176,12 @@ impl World {
         let replaces = old.map(|old| old.identity.revision);
         let subject = Subject { resource: PODS.into(), namespace, name, replaces, ..Subject::default() };
         let uid = old.map_or_else(|| format!("uid-{ticket}"), |old| old.identity.uid.clone());
+        let refusal = (self.rng.u8(..5) == 0).then(|| self.rng.bool());
+        self.refusals
+            .extend(refusal.map(|fails_closed| (uid.clone(), fails_closed)).filter(|_| old.is_none()));
         Request {
+            owner: ["", "web", "job"][self.rng.usize(..3)],
+            is_doomed: refusal == Some(true),
             demand: Demand {
                 new: cost(cpu),
                 old: old.map(|old| cost(old.cpu)),
@@ -200,9 +215,25 @@ impl World {
         }
         requests.retain(|request| {
             let charges = request.demand.charges(&ledger.limits).unwrap();
-            ledger.reserve(&request.claim, charges).is_ok() && !request.claim.dry_run
+            ledger.reserve_for(request.owner, &request.claim, charges).is_ok() && !request.claim.dry_run
         });
         self.writes.push(Write { base: *known, ledger, admits: requests });
+    }
+
+    fn refuse(&mut self, replica: usize) {
+        let Some((uid, fails_closed)) = take_any(&mut self.rng, &mut self.refusals) else { return };
+        let base = self.replicas[replica].known;
+        let mut ledger = self.ledgers[base].clone();
+        ledger.refuse(&uid, fails_closed || self.sabotage == Some(Sabotage::ReleaseWhatFailsOpen));
+        self.writes.push(Write { base, ledger, admits: Vec::new() });
+    }
+
+    fn write_as_earlier_release(&mut self, replica: usize) {
+        let base = self.replicas[replica].known;
+        let mut ledger = self.ledgers[base].clone();
+        (ledger.refused, ledger.confirmed) = Default::default();
+        ledger.reservations.iter_mut().for_each(|reservation| reservation.owner.clear());
+        self.writes.push(Write { base, ledger, admits: Vec::new() });
     }
 
     fn deliver(&mut self) {
@@ -219,7 +250,9 @@ impl World {
 
     /// An admitted request reaches storage, unless it is too late or something else refuses it.
     fn land(&mut self) {
-        let Some(Request { claim, cpu, deadline, .. }) = take_any(&mut self.rng, &mut self.admitted) else {
+        let Some(Request { claim, cpu, deadline, is_doomed: false, .. }) =
+            take_any(&mut self.rng, &mut self.admitted)
+        else {
             return;
         };
         let stored = self.pods.get(&key(&claim.subject)).map(|pod| pod.identity.revision);
@@ -366,6 +399,7 @@ fn breaking_any_rule_is_noticed() {
         Sabotage::ForgetMarks,
         Sabotage::ReleaseOnFirstAttempt,
         Sabotage::RememberNamesakes,
+        Sabotage::ReleaseWhatFailsOpen,
     ] {
         // It stops at the first seed that notices, and some rules matter in only one of hundreds.
         assert!(

@@ -1,6 +1,6 @@
 //! Feeding the census, while this replica leads, with the resources that some quota names.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use stallage_api::config::AccountQuota;
 use stallage_platform::ledger::{Count, Counter, Reservation};
 use stallage_platform::watch::{self, Event, Source};
-use stallage_platform::{Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term, path};
+use stallage_platform::{Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term, path, tasks};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -32,7 +32,14 @@ pub(crate) struct Surveyor {
     queue: Queue,
     /// Each term has its own, so that a watch that is slow to stop cannot reach the next.
     census: Mutex<Option<Arc<Mutex<Census>>>>,
-    watches: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
+    /// By resource.
+    watches: Mutex<HashMap<String, Running>>,
+}
+
+struct Running {
+    /// The open-ended names that it counts.
+    names: BTreeSet<String>,
+    task: AbortOnDropHandle<()>,
 }
 
 impl Surveyor {
@@ -80,7 +87,7 @@ impl Surveyor {
         self.catch_up(&self.platform.namespaces, path::all::<Namespace>()).await?;
         // Held throughout, so that no change of owner falls between this copy and the listener.
         let mut slot = self.census.lock();
-        let mut census = Census::default();
+        let mut census = Census::new(self.platform.cluster.memory.clone());
         for namespace in self.platform.namespaces.all() {
             census.assign(&namespace.name, namespace.bound_by());
         }
@@ -121,27 +128,35 @@ impl Reconciler for Surveyor {
             Some(census) => census,
             None => self.open().await?,
         };
-        let quotas = self.limits.all();
-        let named: BTreeSet<&String> = quotas.iter().flat_map(|quota| quota.sources.keys()).collect();
-        let unnamed: Vec<_> =
-            self.watches.lock().extract_if(|resource, _| !named.contains(resource)).collect();
-        for (resource, watch) in unnamed {
-            watch.abort();
-            watch.await.ok();
+        let mut named = BTreeMap::<String, BTreeSet<String>>::new();
+        for quota in self.limits.all() {
+            for (resource, names) in &quota.sources {
+                let open_ended = names.iter().filter(|name| cost::is_open_ended(name)).cloned();
+                named.entry(resource.clone()).or_default().extend(open_ended);
+            }
+        }
+        let is_outdated = |resource: &String, running: &mut Running| {
+            named.get(resource).is_none_or(|names| !names.is_subset(&running.names))
+        };
+        let outdated: Vec<_> = self.watches.lock().extract_if(is_outdated).collect();
+        for (resource, Running { task, .. }) in outdated {
+            task.abort();
+            task.await.ok();
             census.lock().forget(&resource);
         }
-        for resource in named {
+        for (resource, names) in named {
             self.watches.lock().entry(resource.clone()).or_insert_with(|| {
+                census.lock().begin(&resource, names.clone());
+                let name = format!("the census of {resource}");
                 let watch = Watch {
-                    resource: resource.clone(),
+                    resource,
                     census: census.clone(),
                     platform: self.platform.clone(),
                     limits: self.limits.clone(),
                     agenda: self.agenda.clone(),
                 };
-                AbortOnDropHandle::new(tokio::spawn(
-                    async move { tokio::join!(watch.follow(), watch.sweep()).0 },
-                ))
+                let task = async move { tokio::join!(watch.follow(), watch.sweep()).0 };
+                Running { names, task: AbortOnDropHandle::new(tokio::spawn(tasks::supervised(&name, task))) }
             });
         }
         Ok(Next::OnChange)
@@ -202,7 +217,8 @@ impl Watch {
             Event::Listed(revision) | Event::Bookmark(revision) => Sighting::Reached(revision),
             Event::Deleted(identity) => Sighting::Deleted(identity),
             Event::Put(identity, object) => {
-                let appraisal = cost::appraise(&self.resource, object, Timestamp::now()).unwrap_or_else(|error| {
+                let priced = cost::appraise(&self.resource, object, Timestamp::now());
+                let appraisal = priced.unwrap_or_else(|error| {
                     let (resource, error) = (&self.resource, Error::from(error));
                     tracing::warn!(resource, identity.namespace, identity.name, %error, "cannot price an object");
                     Appraisal { cost: Cost::of_existing(resource), ..Appraisal::default() }

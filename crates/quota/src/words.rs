@@ -7,6 +7,7 @@ use stallage_platform::ledger::{Denial, Excess, Nearing};
 use stallage_serving::Refusal;
 
 use crate::amounts::listed;
+use crate::owner::Owner;
 use crate::record::quota_name;
 
 pub(crate) fn must_specify<'a>(
@@ -20,7 +21,13 @@ pub(crate) fn must_specify<'a>(
     (!clauses.is_empty()).then(|| format!("must specify {}", clauses.join("; ")))
 }
 
-pub(crate) fn refusal(resource: &GroupResource, name: &str, account: &str, denial: &Denial) -> Refusal {
+pub(crate) fn refusal(
+    resource: &GroupResource,
+    name: &str,
+    account: &str,
+    owner: &Owner,
+    denial: &Denial,
+) -> Refusal {
     let forbidden = |why: String| Refusal::forbidden(resource, name, why);
     match denial {
         Denial::Exceeded(excess) => forbidden(exceeded(excess)),
@@ -36,7 +43,28 @@ pub(crate) fn refusal(resource: &GroupResource, name: &str, account: &str, denia
         Denial::TooManyReservations => Refusal::too_many_requests(format!(
             "account {account} has too many requests in flight under quota; try again"
         )),
+        Denial::Refused => {
+            forbidden("another webhook has denied it; repeat it as a dry run to see why".into())
+        }
+        Denial::Unconfirmed { reservations, .. } => {
+            let mut refusal = Refusal::too_many_requests(format!(
+                "{reservations} earlier {resource} {} were admitted under quota and never stored, which is the limit on \
+                 one owner's unconfirmed reservations in account {account}. They are released within about a minute. \
+                 See why they failed, which is usually another admission webhook",
+                owner.description
+            ));
+            // Told when to retry, a client does so ten times, and a controller's workers serve all teams.
+            refusal.0.details.take_if(|_| owner.is_controller);
+            refusal
+        }
     }
+}
+
+pub(crate) fn unreadable(resource: &GroupResource, name: &str, quota: &str) -> Refusal {
+    let why = format!(
+        "AccountQuota {quota} cannot be read, so its limits are unknown; ask an administrator to correct it"
+    );
+    Refusal::forbidden(resource, name, why)
 }
 
 fn exceeded(excess: &Excess) -> String {

@@ -5,9 +5,17 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::join_all;
 use serde_json::Value;
-use stallage_platform::install::Installation;
+use stallage_platform::install::{Installation, IsolationMode};
 use stallage_platform::{Capability, Platform};
+use stallage_quota::{Calling, Judges};
+use stallage_serving::admission::{Endpoint, VALIDATE};
 use stallage_serving::rest::Journal;
+
+/// The webhook configuration of policies.
+const POLICIES: &str = "stallage-policies";
+/// The webhook configurations and the sets of guards that controllers publish. The leader removes any others.
+const PUBLISHED: [&str; 5] =
+    ["stallage-quota", POLICIES, "stallage-policy-cel", "stallage-secret-stores", "stallage-memory"];
 
 /// What the flags of `serve` say to the capabilities.
 pub(crate) struct Settings {
@@ -47,22 +55,33 @@ pub(crate) async fn start(
     platform: &Arc<Platform>,
     settings: Settings,
 ) -> anyhow::Result<(Capability, Option<Arc<dyn Journal>>)> {
+    platform.registrar.announce(&PUBLISHED);
     // Together, because kube-apiserver can hold each consistent list for a tenth of a second.
-    let capabilities = join_all([
+    let others = join_all([
         stallage_tenancy::start(platform, settings.tenancy).boxed(),
-        stallage_quota::start(platform).boxed(),
-        stallage_policy::start(platform).boxed(),
         stallage_network::start(platform).boxed(),
         stallage_templates::start(platform, settings.templates).boxed(),
         stallage_secrets::start(platform, settings.secrets).boxed(),
         stallage_webhooks::start(platform).boxed(),
-    ])
-    .await;
-    let mut all = Capability::default();
-    for Capability { views, reviewers, controllers } in capabilities {
-        all.views.extend(views);
-        all.reviewers.extend(reviewers);
-        all.controllers.extend(controllers);
+    ]);
+    let policy_and_quota = async {
+        let policy = stallage_policy::start(platform).await;
+        let validating = policy.reviewers.iter().filter(|(endpoint, _)| *endpoint == VALIDATE);
+        let reviewers = validating.map(|(_, reviewer)| reviewer.clone()).collect();
+        (stallage_quota::start(platform, Judges { configuration: POLICIES, reviewers }).await, policy)
+    };
+    let (others, ((mut all, refusals), policy)) = tokio::join!(others, policy_and_quota.boxed());
+    for (capability, is_policy) in others.into_iter().map(|other| (other, false)).chain([(policy, true)]) {
+        all.views.extend(capability.views);
+        all.controllers.extend(capability.controllers);
+        for (endpoint, reviewer) in capability.reviewers {
+            let was_asked_first = is_policy && endpoint == VALIDATE;
+            let reviewer = match calling(endpoint, &platform.installation).filter(|_| !was_asked_first) {
+                Some(calling) => refusals.releasing(reviewer, calling),
+                None => reviewer,
+            };
+            all.reviewers.push((endpoint, reviewer));
+        }
     }
     let (journal, controller) = match settings.audit {
         Some(settings) => stallage_audit::start(platform, settings)
@@ -73,4 +92,15 @@ pub(crate) async fn start(
     all.controllers.push(controller);
     all.reviewers = stallage_platform::memory::with_limit(platform, all.reviewers);
     Ok((all, journal))
+}
+
+/// How kube-apiserver calls `endpoint`, if it does so beside the quota's webhook and heeds its refusals.
+fn calling(endpoint: Endpoint, installation: &Installation) -> Option<Calling> {
+    let isolates = installation.isolation == IsolationMode::Enforce;
+    match endpoint.name {
+        "validate" | "policies" | "spacewebhooks" => Some(Calling::Validation),
+        "isolation" | "ingress" if isolates => Some(Calling::Validation),
+        "relay" => Some(Calling::Relay),
+        _ => None,
+    }
 }

@@ -1,5 +1,6 @@
 //! Applying Stallage's own objects, and putting them back when they drift.
 
+mod obsolete;
 mod set;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,14 +12,16 @@ use base64::prelude::BASE64_STANDARD;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use stallage_api::config::GroupResource;
 use tokio::sync::watch;
 
-use super::{Installation, MANAGED, contains, probe, webhook};
-use crate::json::{name, namespace, text};
+pub use self::obsolete::is_tenants;
+pub use self::set::SET;
+use super::{Installation, MANAGED, contains, probe, rules, webhook};
+use crate::json::{items, name, namespace, text};
 use crate::watch::{Identity, Source};
-use crate::{Cache, Cluster, Controller, Error, Next, Queue, Reconciler, Term, path};
+use crate::{Cache, Cluster, Controller, Error, Next, Queue, Reconciler, Term, path, tasks};
 
 pub(super) const DIGEST: &str = "stallage.dev/digest";
 pub(super) const RELEASE: &str = "stallage.dev/release";
@@ -30,6 +33,8 @@ pub struct Registrar {
     installation: Installation,
     ca_bundle: watch::Receiver<String>,
     wanted: Mutex<BTreeMap<String, Wanted>>,
+    /// The names of the configurations and sets that controllers publish.
+    derived: Mutex<Vec<&'static str>>,
     queue: Queue,
 }
 
@@ -49,7 +54,8 @@ impl Registrar {
         installation: Installation,
         ca_bundle: watch::Receiver<String>,
     ) -> Arc<Self> {
-        Arc::new(Self { cluster, installation, ca_bundle, wanted: Mutex::default(), queue: Queue::default() })
+        let (wanted, derived, queue) = Default::default();
+        Arc::new(Self { cluster, installation, ca_bundle, wanted, derived, queue })
     }
 
     /// Whether `object` sends requests to Stallage, so that it must wait until Stallage listens.
@@ -94,7 +100,7 @@ impl Registrar {
             });
         }
         let (registrar, mut ca_bundle) = (self.clone(), self.ca_bundle.clone());
-        tokio::spawn(async move {
+        tasks::spawn("passing on a changed CA", async move {
             while ca_bundle.changed().await.is_ok() {
                 registrar.wanted.lock().keys().for_each(|path| registrar.queue.add(path));
             }
@@ -136,7 +142,8 @@ impl Registrar {
         let live: Value = self.cluster.get(path).optional().await?.unwrap_or_default();
         let Some(wanted) = self.wanted.lock().get(path).cloned() else { return Ok(None) };
         let object = self.trusting(serde_json::from_str(&wanted.json)?);
-        Ok((!contains(&live, &object)).then_some((live, object)))
+        let is_whole = contains(&live, &object) && rules::fingerprint(&live) == rules::fingerprint(&object);
+        Ok((!is_whole).then_some((live, object)))
     }
 
     /// Writes the object at `path` unless it is as wanted already.
@@ -148,23 +155,57 @@ impl Registrar {
             return Ok(());
         }
         tracing::info!(path, "registering");
-        // An apply adds to a binding's actions, and Deny beside someone else's Warn is invalid.
-        if object["kind"] == "ValidatingAdmissionPolicyBinding" && !live.is_null() {
-            let actions = json!({ "spec": { "validationActions": object["spec"]["validationActions"] } });
-            self.cluster.merge(path, &actions).metadata_only().run().await?;
+        let apply = || self.cluster.apply(path, &object);
+        let Some(field) = rules::field(&object).filter(|_| !live.is_null()) else {
+            return apply().metadata_only().run().await;
+        };
+        // An apply leaves what others have added, and may be invalid beside it, as Deny is beside Warn.
+        match apply().send::<Value>().await {
+            Ok(stored) if rules::fingerprint(&stored) == rules::fingerprint(&object) => Ok(()),
+            Ok(stored) => self.overwrite(path, stored, &object, field).await,
+            Err(error) if error.code() == Some(422) => {
+                self.overwrite(path, live, &object, field).await?;
+                apply().metadata_only().run().await
+            }
+            Err(error) => Err(error),
         }
-        self.cluster.apply(path, &object).metadata_only().run().await
+    }
+
+    /// Replaces the whole of one `field` of what is `stored`, but for a CA that cert-manager has injected.
+    async fn overwrite(
+        &self,
+        path: &str,
+        mut stored: Value,
+        wanted: &Value,
+        field: &str,
+    ) -> Result<(), Error> {
+        let mut bundles =
+            items(&stored["webhooks"]).iter().map(|webhook| &webhook["clientConfig"]["caBundle"]);
+        let injected =
+            bundles.find(|it| it.is_string() && self.installation.inject_ca_from.is_some()).cloned();
+        stored[field] = wanted[field].clone();
+        if let Some(bundle) = injected {
+            webhook::trust_slots(&mut stored).into_iter().for_each(|slot| slot["caBundle"] = bundle.clone());
+        }
+        self.cluster.replace(path, &stored).metadata_only().run().await
     }
 }
 
 #[async_trait]
 impl Reconciler for Registrar {
     fn begin(&self, _: &Term) -> Vec<String> {
-        self.wanted.lock().keys().cloned().collect()
+        self.wanted.lock().keys().cloned().chain([obsolete::SWEEP.into()]).collect()
     }
 
     async fn reconcile(&self, path: &str) -> Result<Next, Error> {
-        self.apply(path, true).await.map(|()| Next::OnChange)
+        if path == obsolete::SWEEP {
+            self.sweep().await?;
+        } else if self.wanted.lock().contains_key(path) {
+            self.apply(path, true).await?;
+        } else {
+            self.remove_if_obsolete(path, false).await?;
+        }
+        Ok(Next::OnChange)
     }
 
     fn end(&self) {

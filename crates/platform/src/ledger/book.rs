@@ -3,6 +3,8 @@
 //! The invariant: for every object, what `used` counts for it plus what is reserved for it is at least what it
 //! really uses, or will once the writes in flight have landed.
 
+mod pacing;
+
 use std::collections::BTreeMap;
 use std::ops::Not;
 
@@ -16,6 +18,8 @@ use crate::Revision;
 const MAX_RESERVATIONS: usize = 1000;
 /// How many attempts on one name are told apart.
 const MAX_ATTEMPTS: usize = 32;
+/// How many refused attempts are remembered. A request's reviews arrive within moments of each other.
+const MAX_REFUSED: usize = 64;
 const WARN_ABOVE_PERCENT: u8 = 90;
 
 /// Amounts by the name of the limit that they count against.
@@ -37,6 +41,12 @@ pub struct Ledger {
     /// By resource, the latest event for which a reservation was dropped. A leader that has not read that far
     /// would count neither the object nor its reservation, so it must wait.
     pub marks: BTreeMap<String, Revision>,
+    /// The UIDs of the latest creates that another review refused before they reserved.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<String>,
+    /// By owner, how many of its reservations were confirmed in the burst that it is in.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub confirmed: BTreeMap<String, usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -75,7 +85,7 @@ pub struct Claim {
 }
 
 /// The most that any of some requests in flight for one subject would add.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reservation {
     #[serde(flatten)]
     pub subject: Subject,
@@ -87,6 +97,9 @@ pub struct Reservation {
     /// What `used` counts for an object that has the name now. The two can never be stored together.
     #[serde(default, skip_serializing_if = "Charges::is_empty")]
     pub namesake: Charges,
+    /// Stands for whoever would try again under another name. Empty if nobody would.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub owner: String,
 }
 
 impl Reservation {
@@ -114,6 +127,14 @@ pub enum Denial {
     NoLedger,
     Frozen,
     TooManyReservations,
+    /// Another review has refused this very request.
+    Refused,
+    /// The request fits, but its owner holds as much as it may until some of that is stored.
+    Unconfirmed {
+        reservations: usize,
+        /// The ticket of the newest of them.
+        latest: u32,
+    },
 }
 
 /// The resources of one limit that a request does not fit in.
@@ -168,7 +189,17 @@ impl Ledger {
     }
 
     /// Reserves all of `charges`, or nothing.
-    pub fn reserve(&mut self, claim: &Claim, mut charges: Charges) -> Result<Vec<Nearing>, Denial> {
+    pub fn reserve(&mut self, claim: &Claim, charges: Charges) -> Result<Vec<Nearing>, Denial> {
+        self.reserve_for("", claim, charges)
+    }
+
+    /// [`Self::reserve`] for a request of `owner`, which may hold only so much that is unconfirmed.
+    pub fn reserve_for(
+        &mut self,
+        owner: &str,
+        claim: &Claim,
+        mut charges: Charges,
+    ) -> Result<Vec<Nearing>, Denial> {
         for (name, amounts) in &mut charges {
             let limited = |resource: &String| {
                 self.limits.get(name).is_some_and(|limit| limit.hard.contains_key(resource))
@@ -181,6 +212,9 @@ impl Ledger {
         }
         if self.frozen {
             return Err(Denial::Frozen);
+        }
+        if claim.subject.replaces.is_none() && self.refused.contains(&claim.uid) {
+            return Err(Denial::Refused);
         }
 
         let mut nearing = Vec::new();
@@ -200,7 +234,8 @@ impl Ledger {
             return Err(Denial::Exceeded(excess));
         }
         if !claim.dry_run {
-            self.record(claim, charges)?;
+            self.pace(owner, &claim.subject, &charges)?;
+            self.record(owner, claim, charges)?;
         }
         Ok(nearing)
     }
@@ -246,7 +281,8 @@ impl Ledger {
         if excess.requested.is_empty() { Ok(nearing) } else { Err(Denial::Exceeded(excess.into())) }
     }
 
-    fn record(&mut self, claim: &Claim, charges: Charges) -> Result<(), Denial> {
+    fn record(&mut self, owner: &str, claim: &Claim, charges: Charges) -> Result<(), Denial> {
+        let owner = owner.to_owned();
         let Claim { subject, uid, mut ticket, .. } = claim.clone();
         // Tickets are random, and two alike would be settled together.
         while self.reservations.iter().any(|reservation| reservation.ticket == ticket) {
@@ -259,7 +295,7 @@ impl Ledger {
                 return Err(Denial::TooManyReservations);
             }
             let (uids, namesake) = (vec![uid], Charges::new());
-            self.reservations.push(Reservation { subject, uids, ticket, charges, namesake });
+            self.reservations.push(Reservation { subject, uids, ticket, charges, namesake, owner });
             return Ok(());
         };
         let is_alone = !self.reservations[..last].last().is_some_and(is_sibling);
@@ -267,7 +303,8 @@ impl Ledger {
         // Joining the first would restart its clock, and a name in steady use would keep a failure for ever.
         if is_alone && has_room && !earlier.uids.contains(&uid) {
             let (uids, namesake) = (vec![uid], earlier.namesake.clone());
-            self.reservations.insert(last + 1, Reservation { subject, uids, ticket, charges, namesake });
+            self.reservations
+                .insert(last + 1, Reservation { subject, uids, ticket, charges, namesake, owner });
             return Ok(());
         }
         earlier.ticket = ticket;
@@ -287,11 +324,30 @@ impl Ledger {
 
     /// Forgets an attempt to create that has certainly failed.
     pub fn cancel(&mut self, claim: &Claim) {
-        self.reservations.retain_mut(|reservation| {
-            let tracked = reservation.subject == claim.subject && reservation.uids.contains(&claim.uid);
-            reservation.uids.retain(|uid| *uid != claim.uid);
-            !(tracked && reservation.uids.is_empty())
+        self.drop_attempt(&claim.uid, |subject| *subject == claim.subject);
+    }
+
+    /// Notes that a review has refused the create of the object with this `uid`, so that it reserves nothing later.
+    ///
+    /// What it has reserved already is released only if the refusal is `certain` to stop the write. An update is
+    /// never released, since all updates of one object have its UID.
+    pub fn refuse(&mut self, uid: &str, certain: bool) {
+        let was_released = certain && self.drop_attempt(uid, |subject| subject.replaces.is_none());
+        if !was_released && !self.refused.iter().any(|known| known == uid) {
+            self.refused.push(uid.into());
+            self.refused.drain(..self.refused.len().saturating_sub(MAX_REFUSED));
+        }
+    }
+
+    /// Returns whether there was such an attempt.
+    fn drop_attempt(&mut self, uid: &str, is_its: impl Fn(&Subject) -> bool) -> bool {
+        let mut found = false;
+        self.reservations.retain_mut(|Reservation { subject, uids, .. }| {
+            let dropped = is_its(subject) && uids.extract_if(.., |it| it == uid).count() > 0;
+            found |= dropped;
+            !(dropped && uids.is_empty())
         });
+        found
     }
 
     /// Takes `count` as the truth, and drops the reservations that it accounts for.
@@ -328,6 +384,9 @@ impl Ledger {
                 _ if !count.progress.contains_key(resource) && lapse.is_some() => Vec::new(),
                 _ => return reservation.charges.keys().any(|name| count.limits.contains_key(name)),
             };
+            if !reservation.owner.is_empty() && count.seen.contains_key(&reservation.ticket) {
+                *next.confirmed.entry(reservation.owner.clone()).or_default() += 1;
+            }
             for (resource, revision) in evidence {
                 next.marks.entry(resource).and_modify(|mark| *mark = revision.max(*mark)).or_insert(revision);
             }
@@ -351,11 +410,11 @@ impl Ledger {
 mod tests {
     use super::*;
 
-    fn pods(count: u64) -> Amounts {
+    pub(super) fn pods(count: u64) -> Amounts {
         [("pods".into(), count.into())].into()
     }
 
-    fn count(hard: u64, used: u64, read: Revision) -> Count {
+    pub(super) fn count(hard: u64, used: u64, read: Revision) -> Count {
         let limit = Limit { hard: pods(hard), used: pods(used), scopes: Vec::new() };
         Count {
             limits: [("q".into(), limit)].into(),
@@ -364,11 +423,11 @@ mod tests {
         }
     }
 
-    fn ledger(hard: u64, used: u64) -> Ledger {
+    pub(super) fn ledger(hard: u64, used: u64) -> Ledger {
         Ledger { limits: count(hard, used, 0).limits, ..Ledger::default() }
     }
 
-    fn claim(name: &str, ticket: u32) -> Claim {
+    pub(super) fn claim(name: &str, ticket: u32) -> Claim {
         let subject = Subject { resource: "pods".into(), name: name.into(), ..Subject::default() };
         Claim { subject, uid: format!("uid-{ticket}"), ticket, dry_run: false }
     }
@@ -454,6 +513,25 @@ mod tests {
         assert_eq!(ledger.reservations.len(), 1);
         ledger.cancel(&attempts[1]);
         assert_eq!(ledger.reservations, []);
+    }
+
+    #[test]
+    fn a_refusal_frees_a_create_whichever_comes_first_but_never_an_update() {
+        let mut ledger = ledger(9, 0);
+        ledger.refuse("uid-1", false);
+        assert_eq!(reserve(&mut ledger, &claim("early", 1)), Err(Denial::Refused));
+
+        let mut update = claim("updated", 1);
+        update.subject.replaces = Some(7);
+        for claim in [update, claim("certain", 2), claim("uncertain", 3)] {
+            reserve(&mut ledger, &claim).unwrap();
+            ledger.refuse(&claim.uid, claim.subject.name != "uncertain");
+        }
+        let kept: Vec<_> = ledger.reservations.iter().map(|it| it.subject.name.as_str()).collect();
+        assert_eq!(kept, ["updated", "uncertain"]);
+
+        (0..1000).for_each(|uid| ledger.refuse(&uid.to_string(), true));
+        assert_eq!((ledger.refused.len(), ledger.refused[MAX_REFUSED - 1].as_str()), (MAX_REFUSED, "999"));
     }
 
     #[test]

@@ -9,24 +9,40 @@ use stallage_serving::Refusal;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::keeper::LAPSE_AFTER;
 use super::store::Stored;
 use super::{Claim, Denial, Lapse, Ledger, Ledgers, Nearing, Price};
-use crate::Error;
+use crate::{Error, tasks};
 
 /// A replica that writes without a break always wins, since the others must read before they write. So after
 /// this many writes in a row, it stands back for as long as a read and a write take.
 const WRITES_PER_TURN: usize = 4;
 const LONGEST_BREAK: Duration = Duration::from_secs(1);
+/// More requests than a ledger has reservations for could not all be admitted anyway.
+const MAX_WAITING: usize = 1000;
+/// A reservation that is not confirmed after this long has probably failed. Kubernetes' controllers have a few workers
+/// for all teams, so their requests do not wait for it.
+const OVERDUE_AFTER: Duration = Duration::from_secs(3);
 
 type Verdict = Result<Vec<Nearing>, Denial>;
 
 pub(super) enum Job {
-    Reserve(Claim, Price),
+    Reserve {
+        owner: String,
+        claim: Claim,
+        price: Price,
+    },
     Cancel(Claim),
+    Refuse {
+        uid: String,
+        certain: bool,
+    },
     /// Denied with [`Denial::Uncounted`] if the leader's count is not recent enough.
     Settle {
         lapses: Vec<Lapse>,
         thaw: bool,
+        /// The owners whose bursts have ended, each with its count of confirmations.
+        idle: Vec<(String, usize)>,
     },
 }
 
@@ -44,6 +60,8 @@ struct Desk {
     attended: bool,
     /// What this replica last read or wrote, which is usually ahead of the cache.
     latest: Option<Arc<Stored>>,
+    /// By ticket, since when requests have waited for a reservation to be confirmed.
+    awaited: HashMap<u32, Instant>,
 }
 
 impl Desks {
@@ -53,6 +71,16 @@ impl Desks {
 
     pub(super) fn forget(&self, account: &str) {
         self.0.lock().retain(|name, desk| name != account || desk.attended);
+    }
+
+    /// Whether requests have waited in vain for the reservation with this `ticket`. The first call starts the clock.
+    pub(super) fn is_overdue(&self, account: &str, ticket: u32) -> bool {
+        let mut desks = self.0.lock();
+        let awaited = &mut desks.entry(account.to_owned()).or_default().awaited;
+        if !awaited.contains_key(&ticket) {
+            awaited.retain(|_, since| since.elapsed() < LAPSE_AFTER);
+        }
+        awaited.entry(ticket).or_insert_with(Instant::now).elapsed() > OVERDUE_AFTER
     }
 
     /// Takes the waiting jobs. If there are none, the desk is left unattended.
@@ -70,12 +98,16 @@ impl Ledgers {
         let was_attended = {
             let mut desks = self.desks.0.lock();
             let desk = desks.entry(account.to_owned()).or_default();
+            desk.waiting.retain(|waiting| !waiting.reply.is_closed());
+            if desk.waiting.len() >= MAX_WAITING && !matches!(job, Job::Settle { .. }) {
+                return Ok(Err(Denial::TooManyReservations));
+            }
             desk.waiting.push(Waiting { job, reply });
             std::mem::replace(&mut desk.attended, true)
         };
         if !was_attended {
             // On its own task, so that a caller who gives up does not take the others' write with it.
-            tokio::spawn(self.clone().attend(account.to_owned()));
+            tasks::spawn("the writer of a ledger", self.clone().attend(account.to_owned()));
         }
         verdict
             .await
@@ -145,15 +177,22 @@ impl Ledgers {
     fn decide(&self, account: &str, ledger: &mut Ledger, batch: &[Waiting]) -> Vec<Verdict> {
         let settled = self.settle(account, ledger, &[]);
         let decide = |waiting: &Waiting| match &waiting.job {
-            Job::Reserve(claim, price) => ledger.reserve(claim, price(&ledger.limits)?),
+            Job::Reserve { owner, claim, price } => ledger.reserve_for(owner, claim, price(&ledger.limits)?),
+            Job::Refuse { uid, certain } => {
+                ledger.refuse(uid, *certain);
+                Ok(Vec::new())
+            }
             Job::Cancel(claim) => {
                 ledger.cancel(claim);
                 Ok(Vec::new())
             }
-            Job::Settle { lapses, thaw }
+            Job::Settle { lapses, thaw, idle }
                 if settled && (lapses.is_empty() || self.settle(account, ledger, lapses)) =>
             {
                 ledger.frozen &= !thaw;
+                for (owner, confirmed) in idle {
+                    ledger.end_burst(owner, *confirmed);
+                }
                 Ok(Vec::new())
             }
             Job::Settle { .. } => Err(Denial::Uncounted { limit: String::new(), resources: Vec::new() }),

@@ -19,7 +19,9 @@ use crate::{
 };
 
 /// kube-apiserver gives up on a write after 34 s, so by now a reservation's request has ended.
-const LAPSE_AFTER: Duration = Duration::from_mins(1);
+pub(super) const LAPSE_AFTER: Duration = Duration::from_mins(1);
+/// An owner's burst has ended when nothing of it has been confirmed for this long.
+const BURST_ENDS_AFTER: Duration = Duration::from_secs(2);
 const RECHECK_LAPSED: Duration = Duration::from_secs(1);
 
 pub(crate) struct Keeper {
@@ -36,6 +38,8 @@ pub(crate) struct Keeper {
 struct Clocks {
     reservations: HashMap<u32, Instant>,
     frozen: Option<Instant>,
+    /// By owner and count of confirmations.
+    bursts: HashMap<(String, usize), Instant>,
 }
 
 impl Clocks {
@@ -49,11 +53,23 @@ impl Clocks {
     fn observe(&mut self, ledger: &Ledger, now: Instant) {
         self.time_reservations(ledger, now);
         self.frozen = ledger.frozen.then(|| self.frozen.unwrap_or(now));
+        let time = |(owner, confirmed): (&String, &usize)| {
+            let burst = (owner.clone(), *confirmed);
+            let since = self.bursts.get(&burst).copied().unwrap_or(now);
+            (burst, since)
+        };
+        self.bursts = ledger.confirmed.iter().map(time).collect();
+    }
+
+    fn ended_bursts(&self, now: Instant) -> Vec<(String, usize)> {
+        let ended = self.bursts.iter().filter(|(_, since)| now - **since >= BURST_ENDS_AFTER);
+        ended.map(|(burst, _)| burst.clone()).collect()
     }
 
     fn next(&self, now: Instant) -> Next {
-        let oldest = self.reservations.values().chain(&self.frozen).min();
-        oldest.map_or(Next::OnChange, |since| Next::After((*since + LAPSE_AFTER - now).max(RECHECK_LAPSED)))
+        let lapses = self.reservations.values().chain(&self.frozen).map(|since| *since + LAPSE_AFTER);
+        let due = lapses.chain(self.bursts.values().map(|since| *since + BURST_ENDS_AFTER)).min();
+        due.map_or(Next::OnChange, |due| Next::After((due - now).max(RECHECK_LAPSED)))
     }
 }
 
@@ -214,8 +230,8 @@ impl Reconciler for Keeper {
                 Err(error) => tracing::warn!(account = name, %error, "cannot check an old reservation"),
             }
         }
-        let settled =
-            self.ledgers.submit(name, Job::Settle { lapses, thaw: is_over(clocks.frozen.as_ref()) }).await?;
+        let (thaw, idle) = (is_over(clocks.frozen.as_ref()), clocks.ended_bursts(now));
+        let settled = self.ledgers.submit(name, Job::Settle { lapses, thaw, idle }).await?;
         Ok(if settled.is_ok() { clocks.next(Instant::now()) } else { Next::After(SETTLE_DELAY) })
     }
 

@@ -1,6 +1,6 @@
 //! The objects of one resource, reduced to their costs.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -8,6 +8,7 @@ use stallage_api::config::ScopeRequirement;
 use stallage_api::{Amounts, Quantity};
 use stallage_platform::Revision;
 use stallage_platform::ledger::{Reservation, Subject};
+use stallage_platform::memory::{Meter, weigh};
 use stallage_platform::watch::Identity;
 
 use super::{Coverage, Owners};
@@ -17,25 +18,24 @@ use crate::scope::Traits;
 
 /// An object can come and go between two counts. Its reservation would have lapsed by this time anyway.
 const REMEMBER_DELETED: SignedDuration = SignedDuration::from_mins(1);
+/// Beyond this many the oldest are forgotten, and a reservation that needed one lapses.
+const MAX_DELETED: usize = 10_000;
+/// What is kept for an object beside the text of its name and UID, with the room that a table keeps spare.
+const OBJECT_BYTES: usize = 192;
 
-#[derive(Default)]
 pub(super) struct Stock {
     pub(super) coverage: Coverage,
-    namespaces: HashMap<String, Holding>,
+    /// By namespace, and then by name.
+    namespaces: HashMap<String, HashMap<Box<str>, Object>>,
     accounts: HashMap<String, Totals>,
-    /// Each distinct cost, once.
-    costs: HashSet<Arc<Cost>>,
+    /// Each distinct cost, once, with the namespace that is charged for it and the bytes.
+    costs: HashMap<Arc<Cost>, (String, usize)>,
     /// The namespace and name of each pod whose grace period is running.
     endings: BTreeSet<(Timestamp, String, String)>,
     deleted: HashMap<String, Revision>,
     deleted_in_order: VecDeque<(Timestamp, String)>,
-}
-
-/// One namespace's objects, by name.
-#[derive(Default)]
-struct Holding {
-    objects: HashMap<Box<str>, Object>,
-    totals: Totals,
+    /// The census must be exact, so it never drops an object. At an Account's limit, more are refused instead.
+    meter: Meter,
 }
 
 struct Object {
@@ -45,8 +45,15 @@ struct Object {
     ends: Option<Timestamp>,
 }
 
+impl Object {
+    fn bytes(&self, name: &str) -> usize {
+        // One that is ending is also in the list of endings.
+        (OBJECT_BYTES + name.len() + self.uid.len()) * (1 + usize::from(self.ends.is_some()))
+    }
+}
+
 /// Sums of costs, kept apart as far as a scope could tell them apart.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Totals(BTreeMap<Traits, Amounts>);
 
 impl Totals {
@@ -72,18 +79,28 @@ impl Totals {
 }
 
 impl Stock {
+    pub(super) fn new(meter: Meter) -> Self {
+        let (coverage, namespaces, accounts, costs, endings, deleted, deleted_in_order) = Default::default();
+        Self { coverage, namespaces, accounts, costs, endings, deleted, deleted_in_order, meter }
+    }
+
     pub(super) fn of_account(&self, account: &str) -> Option<&Totals> {
         self.accounts.get(account)
     }
 
-    pub(super) fn of_namespace(&self, namespace: &str) -> Option<&Totals> {
-        self.namespaces.get(namespace).map(|holding| &holding.totals)
+    /// Summed when asked for, since totals for each namespace would take more memory than most hold in objects.
+    pub(super) fn of_namespace(&self, namespace: &str) -> Totals {
+        let mut totals = Totals::default();
+        for object in self.namespaces.get(namespace).into_iter().flat_map(HashMap::values) {
+            totals.add(&object.cost.traits, &object.cost.amounts);
+        }
+        totals
     }
 
-    pub(super) fn store(&mut self, identity: Identity, appraisal: Appraisal, owner: Option<&str>) {
+    pub(super) fn store(&mut self, identity: Identity, appraisal: &Appraisal, owner: Option<&str>) {
         let Identity { namespace, name, uid, revision } = identity;
         self.advance(revision);
-        let (cost, ends) = (self.intern(appraisal.cost), appraisal.ends);
+        let (cost, ends) = (self.intern(&namespace, &appraisal.cost), appraisal.ends);
         self.remove(&namespace, &name, owner);
         self.insert(namespace, name, Object { uid: uid.into(), revision, cost, ends }, owner);
     }
@@ -95,10 +112,15 @@ impl Stock {
             self.deleted.insert(identity.uid.clone(), identity.revision);
             self.deleted_in_order.push_back((now, identity.uid));
         }
+        if self.deleted_in_order.len() > MAX_DELETED
+            && let Some((_, uid)) = self.deleted_in_order.pop_front()
+        {
+            self.deleted.remove(&uid);
+        }
     }
 
     pub(super) fn transfer(&mut self, namespace: &str, from: Option<&str>, to: Option<&str>) {
-        for (traits, amounts) in self.namespaces.get(namespace).iter().flat_map(|holding| &holding.totals.0) {
+        for (traits, amounts) in &self.of_namespace(namespace).0 {
             discharge(&mut self.accounts, from, traits, amounts);
             if let Some(account) = to {
                 self.accounts.entry(account.to_owned()).or_default().add(traits, amounts);
@@ -116,7 +138,8 @@ impl Stock {
         for (_, namespace, name) in due {
             let owner = owners.get(&namespace).map(String::as_str);
             if let Some(object) = self.remove(&namespace, &name, owner) {
-                let object = Object { cost: self.intern(object.cost.ended()), ends: None, ..object };
+                let object =
+                    Object { cost: self.intern(&namespace, &object.cost.ended()), ends: None, ..object };
                 self.insert(namespace, name, object, owner);
                 changed.extend(owner.map(str::to_owned));
             }
@@ -147,7 +170,7 @@ impl Stock {
     }
 
     fn object(&self, subject: &Subject) -> Option<&Object> {
-        self.namespaces.get(&subject.namespace)?.objects.get(subject.name.as_str())
+        self.namespaces.get(&subject.namespace)?.get(subject.name.as_str())
     }
 
     /// A list is not in order of revision, so it says nothing of the position until it ends.
@@ -157,12 +180,16 @@ impl Stock {
         }
     }
 
-    fn intern(&mut self, cost: Cost) -> Arc<Cost> {
-        self.costs.get(&cost).cloned().unwrap_or_else(|| {
-            let cost = Arc::new(cost);
-            self.costs.insert(cost.clone());
-            cost
-        })
+    fn intern(&mut self, namespace: &str, cost: &Cost) -> Arc<Cost> {
+        if let Some((known, _)) = self.costs.get_key_value(cost) {
+            return known.clone();
+        }
+        let (cost, bytes) = weigh(|| Arc::new(cost.clone()));
+        // Its traits may need an entry of their own in the Account's totals.
+        let bytes = 2 * bytes;
+        self.meter.change(namespace, 0, bytes);
+        self.costs.insert(cost.clone(), (namespace.to_owned(), bytes));
+        cost
     }
 
     fn insert(&mut self, namespace: String, name: String, object: Object, owner: Option<&str>) {
@@ -171,26 +198,29 @@ impl Stock {
             self.accounts.entry(account.to_owned()).or_default().add(traits, amounts);
         }
         self.endings.extend(object.ends.map(|ends| (ends, namespace.clone(), name.clone())));
-        let holding = self.namespaces.entry(namespace).or_default();
-        holding.totals.add(traits, amounts);
-        holding.objects.insert(name.into(), object);
+        self.meter.change(&namespace, 0, object.bytes(&name));
+        self.namespaces.entry(namespace).or_default().insert(name.into(), object);
     }
 
     fn remove(&mut self, namespace: &str, name: &str, owner: Option<&str>) -> Option<Object> {
-        let holding = self.namespaces.get_mut(namespace)?;
-        let object = holding.objects.remove(name)?;
+        let objects = self.namespaces.get_mut(namespace)?;
+        let object = objects.remove(name)?;
+        self.meter.change(namespace, object.bytes(name), 0);
         let Cost { traits, amounts } = &*object.cost;
-        holding.totals.subtract(traits, amounts);
-        if holding.objects.is_empty() {
+        if objects.is_empty() {
             self.namespaces.remove(namespace);
+        } else if objects.len() < objects.capacity() / 4 {
+            objects.shrink_to_fit();
         }
         discharge(&mut self.accounts, owner, traits, amounts);
         if let Some(ends) = object.ends {
             self.endings.remove(&(ends, namespace.to_owned(), name.to_owned()));
         }
         // This object and the set itself are the last to hold the cost.
-        if Arc::strong_count(&object.cost) == 2 {
-            self.costs.remove(&object.cost);
+        if Arc::strong_count(&object.cost) == 2
+            && let Some((payer, bytes)) = self.costs.remove(&object.cost)
+        {
+            self.meter.change(&payer, bytes, 0);
         }
         Some(object)
     }

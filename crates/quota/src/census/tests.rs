@@ -1,5 +1,5 @@
 use serde_json::json;
-use stallage_platform::ledger::{Charges, Subject};
+use stallage_platform::ledger::Subject;
 
 use super::*;
 use crate::amounts::{listed, parsed};
@@ -37,7 +37,7 @@ fn reservation(namespace: &str, name: &str, uids: &[&str], replaces: Option<Revi
     let (resource, namespace, name) = (PODS.into(), namespace.into(), name.into());
     let subject = Subject { resource, namespace, name, replaces, ..Subject::default() };
     let uids = uids.iter().map(|&uid| uid.into()).collect();
-    Reservation { subject, uids, ticket: 1, charges: Charges::new(), namesake: Charges::new() }
+    Reservation { subject, uids, ticket: 1, ..Reservation::default() }
 }
 
 fn used(census: &Census) -> String {
@@ -116,5 +116,35 @@ fn only_a_create_in_a_counted_namespace_has_a_namesake() {
         let count = count(&census, &[reservation(namespace, name, &["pending"], replaces)]);
         let namesake = count.namesakes.get(&1).map(|charges| listed(&charges["quota/q"]));
         assert_eq!(namesake.as_deref(), expected, "{namespace}/{name} replacing {replaces:?}");
+    }
+}
+
+#[test]
+fn five_thousand_pods_take_little_memory() {
+    let fill = || {
+        let mut census = census();
+        for index in 0..5000 {
+            let identity = identity(&format!("space-{}", index % 1000), &format!("{index:036}"), 2);
+            census.observe(PODS, Sighting::Stored(identity, pod("1")), at(0));
+        }
+        census
+    };
+    let (_, bytes) = stallage_platform::memory::weigh(fill);
+    assert!(bytes < 3 << 19, "{bytes}");
+}
+
+#[test]
+fn a_made_up_name_is_unknown_until_it_is_counted() {
+    let hard = json!({ "hard": { "requests.example.com/gpu": 9 } });
+    let quota = QuotaRecord::example("q", "blue", &hard);
+    for (names, expected) in [(&[][..], ""), (&["requests.example.com/gpu"], "requests.example.com/gpu=2")] {
+        let mut census = census();
+        census.begin(PODS, names.iter().map(|&name| name.into()).collect());
+        census.observe(
+            PODS,
+            Sighting::Stored(identity("a", "1", 2), pod("1,requests.example.com/gpu=2")),
+            at(0),
+        );
+        assert_eq!(listed(&census.usage_in("a", &quota)), expected);
     }
 }

@@ -51,7 +51,7 @@ struct Modification {
 impl Claim {
     pub(super) fn charge(self, cost: &mut Cost) {
         let Self { metadata, spec, status } = self;
-        let storage = |list: &ResourceList| list.0.get("storage").copied().unwrap_or_default();
+        let storage = |list: &ResourceList| list.get("storage").unwrap_or_default();
         let storage = storage(&status.allocated_resources).max(storage(&spec.resources.requests)).round_up();
         cost.charge("requests.storage", storage);
         let class = metadata.annotations.storage_class.unwrap_or(spec.storage_class_name);

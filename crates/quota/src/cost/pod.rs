@@ -1,17 +1,21 @@
 //! What a pod costs.
 
+use std::collections::HashMap;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use stallage_api::Amounts;
 
 use super::{Appraisal, Cost, ResourceList, Resources, Unspecified};
-use crate::amounts::{add, add_one, raise};
+use crate::amounts::{add, add_one, among, raise};
 use crate::scope::Traits;
 
 const HUGE_PAGES: &str = "hugepages-";
 /// Charged as `requests.<name>` and `limits.<name>`; the bare name means the request.
 const STANDARD: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
+/// A refusal names no more containers than this.
+const MAX_UNSPECIFIED: usize = 100;
 /// A quota on one of these obliges every container to give a value.
 const MUST_SPECIFY: [(&str, Side, &str); 6] = [
     ("cpu", Side::Requests, "cpu"),
@@ -120,11 +124,28 @@ enum Side {
 }
 
 impl Side {
-    fn of(self, resources: &Resources) -> &Amounts {
+    fn of(self, resources: &Resources) -> &ResourceList {
         match self {
-            Self::Requests => &resources.requests.0,
-            Self::Limits => &resources.limits.0,
+            Self::Requests => &resources.requests,
+            Self::Limits => &resources.limits,
         }
+    }
+}
+
+impl Container {
+    /// During a resize, a container holds the larger of what it has and what it asks for, unless that `is_infeasible`.
+    fn holds(&self, side: Side, status: Option<&ContainerStatus>, is_infeasible: bool) -> Amounts {
+        let mut held = side.of(&self.resources).amounts();
+        if let Some(ContainerStatus { resources: Some(actual), allocated_resources, .. }) = status {
+            if is_infeasible {
+                held.clear();
+            }
+            raise(&mut held, &side.of(actual).amounts());
+            if side == Side::Requests {
+                raise(&mut held, &allocated_resources.amounts());
+            }
+        }
+        held
     }
 }
 
@@ -156,23 +177,37 @@ impl Pod {
 
     /// The most that the pod needs at any point of its life.
     fn total(&self, side: Side) -> Amounts {
+        let statuses = self.status.containers.iter().chain(&self.status.init_containers);
+        let statuses: HashMap<&str, _> =
+            statuses.rev().map(|status| (status.name.as_str(), status)).collect();
+        let is_infeasible = self
+            .status
+            .conditions
+            .iter()
+            .any(|it| it.r#type == "PodResizePending" && it.reason == "Infeasible");
+        let held_by = |container: &Container| {
+            container.holds(side, statuses.get(container.name.as_str()).copied(), is_infeasible)
+        };
+
         let (mut sidecars, mut starting) = (Amounts::new(), Amounts::new());
         for container in &self.spec.init_containers {
             if container.restart_policy == "Always" {
-                add(&mut sidecars, &self.held_by(container, side));
+                add(&mut sidecars, &held_by(container));
             } else {
-                let mut step = side.of(&container.resources).clone();
-                add(&mut step, &sidecars);
+                // Of any other resource it needs what the sidecars do, which the total has anyway.
+                let mut step = side.of(&container.resources).amounts();
+                let beside = among(&sidecars, &step);
+                add(&mut step, &beside);
                 raise(&mut starting, &step);
             }
         }
         let mut total = Amounts::new();
         for container in &self.spec.containers {
-            add(&mut total, &self.held_by(container, side));
+            add(&mut total, &held_by(container));
         }
         add(&mut total, &sidecars);
         raise(&mut total, &starting);
-        total.extend(side.of(&self.spec.resources).clone());
+        total.extend(side.of(&self.spec.resources).amounts());
         for (name, amount) in &self.spec.overhead.0 {
             // Overhead does not put a limit on what had none.
             if side == Side::Requests || total.get(name).is_some_and(|limit| limit.is_positive()) {
@@ -182,38 +217,16 @@ impl Pod {
         total
     }
 
-    /// During a resize, a container holds the larger of what it has and what it asks for.
-    fn held_by(&self, container: &Container, side: Side) -> Amounts {
-        let mut held = side.of(&container.resources).clone();
-        let mut statuses = self.status.containers.iter().chain(&self.status.init_containers);
-        if let Some(ContainerStatus { resources: Some(actual), allocated_resources, .. }) =
-            statuses.find(|status| status.name == container.name)
-        {
-            if self
-                .status
-                .conditions
-                .iter()
-                .any(|c| c.r#type == "PodResizePending" && c.reason == "Infeasible")
-            {
-                held.clear();
-            }
-            raise(&mut held, side.of(actual));
-            if side == Side::Requests {
-                raise(&mut held, &allocated_resources.0);
-            }
-        }
-        held
-    }
-
     fn unspecified(&self) -> Unspecified {
         let mut unspecified = Unspecified::new();
-        if [Side::Requests, Side::Limits].iter().any(|side| !side.of(&self.spec.resources).is_empty()) {
+        if [Side::Requests, Side::Limits].iter().any(|side| !side.of(&self.spec.resources).0.is_empty()) {
             return unspecified;
         }
         for container in self.spec.containers.iter().chain(&self.spec.init_containers) {
             for (name, side, resource) in MUST_SPECIFY {
-                if !side.of(&container.resources).contains_key(resource) {
-                    unspecified.entry(name).or_default().insert(container.name.clone());
+                if side.of(&container.resources).get(resource).is_none() {
+                    let containers = unspecified.entry(name).or_default();
+                    containers.extend((containers.len() < MAX_UNSPECIFIED).then(|| container.name.clone()));
                 }
             }
         }

@@ -4,6 +4,7 @@ mod differential;
 mod exactness;
 mod generate;
 mod kinds;
+mod refusals;
 mod status;
 
 use serde_json::{Value, json};

@@ -10,7 +10,7 @@ use super::{DIGEST, Registrar, collection_of, probe};
 use crate::{Error, path};
 
 /// The label that says which set an object belongs to.
-const SET: &str = "stallage.dev/set";
+pub const SET: &str = "stallage.dev/set";
 
 impl Registrar {
     /// Makes `objects` the whole of the set `name` in `collections`, and waits until the guards among them are

@@ -1,0 +1,121 @@
+//! Removing the guards and webhook configurations that an earlier release, or other flags, left in force.
+
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+    ValidatingWebhookConfiguration,
+};
+use serde_json::Value;
+
+use super::{RELEASE, Registrar, set};
+use crate::install::{MANAGED, is_managed};
+use crate::json::{name, text};
+use crate::watch::{self, Event, Source};
+use crate::{Error, path};
+
+/// The key under which a leader looks for them as its term begins.
+pub(super) const SWEEP: &str = "obsolete";
+/// The label on what stands for a SpaceWebhook.
+const TENANTS: &str = "stallage.dev/for-space-webhook";
+
+/// Whether Stallage keeps `object` for a tenant's SpaceWebhook.
+pub fn is_tenants(object: &Value) -> bool {
+    object["metadata"]["labels"][TENANTS].is_string()
+}
+
+fn collections() -> [String; 4] {
+    [
+        path::all::<ValidatingAdmissionPolicyBinding>(),
+        path::all::<ValidatingAdmissionPolicy>(),
+        path::all::<ValidatingWebhookConfiguration>(),
+        path::all::<MutatingWebhookConfiguration>(),
+    ]
+}
+
+impl Registrar {
+    /// Names the configurations and sets that controllers publish, so that none is removed before they have.
+    pub fn announce(&self, names: &[&'static str]) {
+        self.derived.lock().extend(names);
+    }
+
+    pub(super) async fn sweep(&self) -> Result<(), Error> {
+        for collection in collections() {
+            let source = Source::new(collection.clone()).labelled(&format!("{MANAGED},!{TENANTS}"));
+            let mut paths = Vec::new();
+            let mut note = |event: Event<'_>| {
+                if let Event::Put(identity, _) = event {
+                    paths.push(path::item(&collection, &identity.name));
+                }
+            };
+            watch::list(&self.cluster, &source.metadata_only(), &mut note).await?;
+            for path in paths {
+                self.remove_if_obsolete(&path, true).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What this very release registered is removed only `at_start` of a term. Later it comes from a replica with
+    /// other flags, which is about to take over.
+    pub(super) async fn remove_if_obsolete(&self, path: &str, at_start: bool) -> Result<(), Error> {
+        let is_wanted = || self.wanted.lock().contains_key(path);
+        if is_wanted() || !collections().iter().any(|collection| path.starts_with(collection)) {
+            return Ok(());
+        }
+        let live: Value = self.cluster.get(path).metadata_only().optional().await?.unwrap_or_default();
+        if !is_wanted() && is_obsolete(&live, &self.derived.lock(), env!("CARGO_PKG_VERSION"), at_start) {
+            tracing::info!(path, "removing what this release, with these flags, does not register");
+            self.cluster.delete_exactly(path, text(&live["metadata"]["uid"])).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Judges an `object` that is not wanted at present.
+fn is_obsolete(object: &Value, derived: &[&str], own_release: &str, at_start: bool) -> bool {
+    let set = set::set_of(object);
+    if !is_managed(object) || is_tenants(object) || derived.contains(&set.as_deref().unwrap_or(name(object)))
+    {
+        return false;
+    }
+    let release = text(&object["metadata"]["annotations"][RELEASE]);
+    // The members of this release's sets come and go by their own controllers.
+    rank(release) < rank(own_release) || (release == own_release && at_start && set.is_none())
+}
+
+/// Orders releases. `1.0.0-rc.1` comes before `1.0.0`, and what is no version before all.
+fn rank(release: &str) -> (Vec<u64>, bool, &str) {
+    let (version, candidate) = release.split_once('-').unwrap_or((release, ""));
+    (version.split('.').map_while(|part| part.parse().ok()).collect(), candidate.is_empty(), candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::install::{MANAGED_BY, SET};
+
+    #[test]
+    fn only_stallage_s_own_from_no_later_release_is_obsolete() {
+        // The verdicts are for the start of a term, and for later.
+        for (name, release, label, expected) in [
+            ("a", "0.1.0", ("a", ""), [true, true]),
+            ("a", "0.2.0-rc.1", ("a", ""), [true, true]),
+            ("a", "", ("a", ""), [true, true]),
+            ("a", "0.2.0", ("a", ""), [true, false]),
+            ("a", "0.10.0", ("a", ""), [false, false]),
+            ("a", "0.1.0", (MANAGED_BY.0, "Helm"), [false, false]),
+            ("a", "0.1.0", (TENANTS, ""), [false, false]),
+            ("current", "0.1.0", ("a", ""), [false, false]),
+            ("a", "0.1.0", (SET, "current"), [false, false]),
+            ("a", "0.1.0", (SET, "former"), [true, true]),
+            ("a", "0.2.0", (SET, "unannounced"), [false, false]),
+        ] {
+            let labels = json!({ MANAGED_BY.0: MANAGED_BY.1, label.0: label.1 });
+            let object = json!({ "metadata": { "name": name, "labels": labels, "annotations": { RELEASE: release } } });
+            let verdicts =
+                [true, false].map(|at_start| is_obsolete(&object, &["current"], "0.2.0", at_start));
+            assert_eq!(verdicts, expected, "{object}");
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Whether kube-apiserver sends a request to one of Stallage's validating webhook configurations.
+
+use k8s_openapi::api::admissionregistration::v1::{RuleWithOperations, ValidatingWebhookConfiguration};
+use kube::core::{Selector, SelectorExt};
+use serde_json::value::RawValue;
+use stallage_serving::admission::{Operation, Review};
+
+use crate::watch::Source;
+use crate::{Cache, Cluster, NamespaceRecord, path};
+
+/// One configuration as it is stored.
+pub struct Routing(Cache<Vec<Route>>);
+
+struct Route {
+    rules: Vec<RuleWithOperations>,
+    namespaces: Selector,
+}
+
+impl Routing {
+    pub async fn follow(cluster: &Cluster, name: &str) -> Self {
+        let source = Source::new(path::all::<ValidatingWebhookConfiguration>()).named(name);
+        Self(Cache::start(cluster, source, routes, |_| Vec::new()).await)
+    }
+
+    /// Whether a rule and its selector match `review`, as far as is known. Match conditions are not evaluated.
+    pub fn matches(&self, review: &Review<'_>, namespace: &NamespaceRecord) -> bool {
+        let matches = |route: &Route| {
+            route.rules.iter().any(|rule| names(rule, review)) && route.namespaces.matches(&namespace.labels)
+        };
+        self.0.fresh().is_ok() && self.0.all().iter().any(|routes| routes.iter().any(matches))
+    }
+}
+
+/// Leaves out the webhooks that get only some of the objects, or that cannot stop a request for certain.
+fn routes(object: &RawValue) -> serde_json::Result<Vec<Route>> {
+    let configuration: ValidatingWebhookConfiguration = serde_json::from_str(object.get())?;
+    let routes = configuration.webhooks.into_iter().flatten().filter_map(|webhook| {
+        let objects = Selector::try_from(webhook.object_selector.unwrap_or_default()).ok()?;
+        let namespaces = Selector::try_from(webhook.namespace_selector.unwrap_or_default()).ok()?;
+        (objects.selects_all() && webhook.failure_policy.as_deref() != Some("Ignore"))
+            .then(|| Route { rules: webhook.rules.unwrap_or_default(), namespaces })
+    });
+    Ok(routes.collect())
+}
+
+fn names(rule: &RuleWithOperations, review: &Review<'_>) -> bool {
+    let operation = match review.operation {
+        Operation::Create => "CREATE",
+        Operation::Update => "UPDATE",
+        Operation::Delete => "DELETE",
+        Operation::Connect => "CONNECT",
+    };
+    let is_named = |name: &String| {
+        let (resource, subresource) = name.split_once('/').unwrap_or((name, ""));
+        resource == review.resource.resource && subresource == review.sub_resource
+    };
+    rule.resources.iter().flatten().any(is_named)
+        && rule.api_groups.iter().flatten().any(|group| *group == review.resource.group)
+        && rule.operations.iter().flatten().any(|named| named == operation)
+}

@@ -1,0 +1,85 @@
+//! What a guard, a binding or a webhook configuration does, in a form that shows any edit, an added field included.
+
+use serde_json::{Value, json};
+
+use super::digest;
+use super::registrar::RELEASE;
+use crate::json::text;
+
+/// The annotation with the [`fingerprint`] of what Stallage wrote.
+pub(super) const ANNOTATION: &str = "stallage.dev/rules-digest";
+
+/// The field of `object` that holds its rules, if it is of a kind that admission runs.
+pub(super) fn field(object: &Value) -> Option<&'static str> {
+    match text(&object["kind"]) {
+        "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding" => Some("spec"),
+        "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" => Some("webhooks"),
+        _ => None,
+    }
+}
+
+/// A digest of the rules of `object`, which is the same before kube-apiserver stores it and after.
+pub(super) fn fingerprint(object: &Value) -> Option<String> {
+    let mut rules = json!({ "rules": object[field(object)?] });
+    drop_defaults(&mut rules);
+    Some(digest(&rules))
+}
+
+/// Whether somebody has changed the rules of `object` since Stallage wrote it. Release 0.1 left no record of them.
+pub fn is_edited(object: &Value) -> bool {
+    let annotations = &object["metadata"]["annotations"];
+    match annotations[ANNOTATION].as_str() {
+        Some(recorded) => fingerprint(object).is_some_and(|current| current != recorded),
+        None => !text(&annotations[RELEASE]).starts_with("0.1."),
+    }
+}
+
+/// These kinds have a fixed schema, which bounds the depth.
+fn drop_defaults(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_defaults),
+        Value::Object(fields) => fields.retain(|name, field| {
+            // A label may have any name, and an empty value.
+            if name != "matchLabels" {
+                drop_defaults(field);
+            }
+            !says_nothing(name, field)
+        }),
+        _ => {}
+    }
+}
+
+fn says_nothing(name: &str, value: &Value) -> bool {
+    match name {
+        // It is filled in later, by Stallage or by cert-manager.
+        "caBundle" => true,
+        "failurePolicy" => value == "Fail",
+        "matchPolicy" => value == "Equivalent",
+        "reinvocationPolicy" => value == "Never",
+        "scope" => value == "*",
+        "timeoutSeconds" => value == 10,
+        "port" => value == 443,
+        _ => value.is_null() || value == "" || *value == json!([]) || *value == json!({}),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn defaults_are_no_edit_and_all_else_is() {
+        let policy = |spec: Value| fingerprint(&json!({ "kind": "ValidatingAdmissionPolicy", "spec": spec }));
+        let written = policy(json!({ "variables": [] }));
+        for (stored, is_same) in [
+            (json!({ "failurePolicy": "Fail", "matchConstraints": { "objectSelector": {} } }), true),
+            (json!({ "failurePolicy": "Ignore" }), false),
+            (json!({ "matchConstraints": { "matchPolicy": "Exact" } }), false),
+            (json!({ "matchConstraints": { "objectSelector": { "matchLabels": { "a": "" } } } }), false),
+            (json!({ "matchConstraints": { "objectSelector": { "matchLabels": { "scope": "*" } } } }), false),
+            (json!({ "paramKind": { "kind": "ConfigMap" } }), false),
+        ] {
+            assert_eq!(policy(stored.clone()) == written, is_same, "{stored}");
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Keeping a controller whose requests are admitted, and then refused elsewhere, from reserving a whole limit.
+//!
+//! It retries under new names, and each attempt would hold its share for a minute. These rules only ever hold a
+//! request back, so exactness does not rest on them.
+
+use stallage_api::Quantity;
+
+use super::{Charges, Denial, Ledger, MAX_RESERVATIONS, Subject};
+
+/// The share of what is free that reservations may take, before an owner that has some must wait for them.
+const SHARE_PERCENT: u8 = 25;
+/// The same for an owner that has had as many confirmed as it has unconfirmed. Kubernetes' controllers double each
+/// batch that succeeds, which keeps them within that.
+const PROVEN_SHARE_PERCENT: u8 = 75;
+
+impl Ledger {
+    /// Holds back a request that fits, if its `owner` has too much that is unconfirmed. An owner's first always passes.
+    pub(super) fn pace(&self, owner: &str, subject: &Subject, charges: &Charges) -> Result<(), Denial> {
+        if owner.is_empty() || self.reservations.iter().any(|it| it.subject == *subject) {
+            return Ok(());
+        }
+        let own: Vec<u32> =
+            self.reservations.iter().filter(|it| it.owner == owner).map(|it| it.ticket).collect();
+        let Some(&latest) = own.last() else { return Ok(()) };
+        let is_proven = self.confirmed.get(owner).is_some_and(|confirmed| *confirmed >= own.len());
+        let share = if is_proven { PROVEN_SHARE_PERCENT } else { SHARE_PERCENT };
+
+        let takes_more = |name: &str, resource: &str, requested: Quantity| {
+            let limit = self.limits.get(name)?;
+            let free = limit.hard.get(resource)?.saturating_sub(*limit.used.get(resource)?);
+            Some(
+                self.reserved(name, resource, None).saturating_add(requested).exceeds_percent_of(share, free),
+            )
+        };
+        let crowds_a_limit = charges.iter().any(|(name, amounts)| {
+            amounts.iter().any(|(resource, amount)| takes_more(name, resource, *amount) == Some(true))
+        });
+        if crowds_a_limit || self.reservations.len() * 100 >= MAX_RESERVATIONS * usize::from(share) {
+            return Err(Denial::Unconfirmed { reservations: own.len(), latest });
+        }
+        Ok(())
+    }
+
+    /// Ends the burst of `owner` if no more than `confirmed` have been confirmed. It may fail in its next one.
+    pub(in crate::ledger) fn end_burst(&mut self, owner: &str, confirmed: usize) {
+        if self.confirmed.get(owner) == Some(&confirmed) {
+            self.confirmed.remove(owner);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::{claim, count, ledger, pods};
+    use super::super::{Count, Lapse};
+    use super::*;
+
+    /// Makes `attempts` requests for `size` each under new names, and returns how many were admitted.
+    fn burst(ledger: &mut Ledger, owner: &str, attempts: u64, size: u64) -> u64 {
+        let admit = |_: &u64| {
+            let ticket = fastrand::u32(..);
+            let charges = [("q".into(), pods(size))].into();
+            ledger.reserve_for(owner, &claim(&ticket.to_string(), ticket), charges).is_ok()
+        };
+        (0..attempts).filter(admit).count() as u64
+    }
+
+    fn confirm_all(ledger: &mut Ledger, hard: u64, used: u64) {
+        let seen = ledger.reservations.iter().map(|it| (it.ticket, Vec::new())).collect();
+        assert!(ledger.settle(1, Count { seen, ..count(hard, used, 1) }, &[]));
+    }
+
+    #[test]
+    fn failing_owners_leave_room_for_others() {
+        // The limit, the failing owners and the size of their requests, and what is left.
+        for (hard, owners, size, left) in
+            [(10, 1, 1, 8), (10, 5, 1, 4), (10, 1, 4, 6), (100, 3, 1, 73), (100_000, 1, 1, 750)]
+        {
+            let mut ledger = ledger(hard, 0);
+            for owner in 0..owners {
+                burst(&mut ledger, &owner.to_string(), 300, size);
+            }
+            assert_eq!(burst(&mut ledger, "", 800, 1), left, "{owners} owners under {hard}");
+        }
+    }
+
+    #[test]
+    fn batches_that_double_are_held_back_only_at_the_very_limit() {
+        for hard in [10, 100, 500] {
+            let (mut ledger, mut stored, mut short) = (ledger(hard, 0), 0, 0);
+            while stored < hard {
+                let batch = (stored + 1).min(hard - stored);
+                let admitted = burst(&mut ledger, "web", batch, 1);
+                short += u64::from(admitted < batch);
+                stored += admitted;
+                confirm_all(&mut ledger, hard, stored);
+            }
+            assert!(short <= 4, "{short} batches waited under {hard}");
+        }
+    }
+
+    #[test]
+    fn neither_a_lapse_nor_an_earlier_burst_raises_the_cap() {
+        let mut ledger = ledger(20, 0);
+        assert_eq!(burst(&mut ledger, "web", 20, 1), 5);
+        let lapses: Vec<_> =
+            ledger.reservations.iter().map(|it| Lapse { ticket: it.ticket, stored: None }).collect();
+        ledger.settle(1, count(20, 0, 1), &lapses);
+        assert_eq!(burst(&mut ledger, "web", 20, 1), 5);
+
+        confirm_all(&mut ledger, 20, 5);
+        assert_eq!(burst(&mut ledger.clone(), "web", 20, 1), 6);
+        ledger.end_burst("web", 5);
+        assert_eq!(burst(&mut ledger, "web", 20, 1), 3);
+    }
+}

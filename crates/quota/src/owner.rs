@@ -1,0 +1,62 @@
+//! Who would send a create again under another name, if it failed.
+
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+use stallage_platform::install::digest;
+use stallage_serving::admission::Review;
+
+#[derive(Default)]
+pub(crate) struct Owner {
+    /// Its name in the ledger. Empty for an object whose name was chosen, since retries of one name reserve once.
+    pub(crate) key: String,
+    /// For messages.
+    pub(crate) description: String,
+    pub(crate) is_controller: bool,
+}
+
+#[derive(Deserialize)]
+struct Object {
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    generate_name: String,
+    owner_references: Vec<Reference>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    kind: Box<str>,
+    name: Box<str>,
+    uid: Box<str>,
+    controller: bool,
+}
+
+impl Owner {
+    /// The object's controller or first owner, or else whoever creates objects with that `generateName`.
+    pub(crate) fn of(review: &Review<'_>, object: &RawValue) -> serde_json::Result<Self> {
+        if review.old_object.is_some() {
+            return Ok(Self::default());
+        }
+        let Object { metadata } = serde_json::from_str(object.get())?;
+        let reference = metadata.owner_references.iter().min_by_key(|reference| !reference.controller);
+        let (identity, description) = match reference {
+            Some(Reference { kind, name, uid, .. }) => {
+                (uid.to_string(), format!("of {kind:.63} {name:.253}"))
+            }
+            None if metadata.generate_name.is_empty() => return Ok(Self::default()),
+            None => (review.caller().name, format!("with generateName {:.253}", metadata.generate_name)),
+        };
+        let mut key = digest(&json!([review.namespace, review.resource.resource, identity, description]));
+        key.truncate(12);
+        Ok(Self {
+            key,
+            description: stallage_platform::printable(&description),
+            is_controller: reference.is_some(),
+        })
+    }
+}

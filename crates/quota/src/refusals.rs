@@ -1,0 +1,170 @@
+//! Keeping what Stallage's other webhooks refuse from holding any quota.
+//!
+//! kube-apiserver calls validating webhooks side by side, perhaps at different replicas. Policies only judge, so the
+//! quota's review asks them first. The others have effects or call a tenant, so they must be asked only once. They
+//! write their refusal to the ledger before they answer.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use stallage_api::webhook::{SpaceWebhook, WebhookType};
+use stallage_platform::install::Routing;
+use stallage_platform::watch::Identity;
+use stallage_platform::{Platform, path};
+use stallage_serving::Refusal;
+use stallage_serving::admission::{Admitted, Operation, Review, Reviewer};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::limits::Limits;
+
+/// How long a refusal waits for the ledger. kube-apiserver gives the relay one second more than a tenant's server.
+const RELEASE_PATIENCE: Duration = Duration::from_millis(700);
+
+/// Reviewers that have no effects, and the webhook configuration that leads to them.
+pub struct Judges {
+    /// Its match conditions must hold for every create, and for every update of a spec.
+    pub configuration: &'static str,
+    pub reviewers: Vec<Arc<dyn Reviewer>>,
+}
+
+/// What kube-apiserver calls a reviewer for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Calling {
+    /// A validating webhook that fails closed.
+    Validation,
+    /// An entry of a SpaceWebhook, which the route names.
+    Relay,
+}
+
+pub struct Refusals {
+    platform: Arc<Platform>,
+    limits: Arc<Limits>,
+    routing: Routing,
+    judges: Vec<Arc<dyn Reviewer>>,
+    /// By the new object's UID, the creates that this replica is reviewing.
+    attempts: Mutex<HashMap<String, Weak<Attempt>>>,
+}
+
+/// What this replica's reviews of one create know of each other.
+#[derive(Default)]
+pub(crate) struct Attempt {
+    /// Each of the other reviews holds a receiver for as long as it runs.
+    running: watch::Sender<()>,
+    refusal: OnceLock<Refusal>,
+}
+
+impl Attempt {
+    /// Waits for the other reviews, as kube-apiserver does anyway, and returns the refusal of one if there is any.
+    pub(crate) async fn refusal(&self, deadline: Instant) -> Option<Refusal> {
+        timeout_at(deadline, self.running.closed()).await.ok();
+        self.refusal.get().cloned()
+    }
+}
+
+impl Refusals {
+    pub(crate) async fn start(platform: &Arc<Platform>, limits: &Arc<Limits>, judges: Judges) -> Arc<Self> {
+        Arc::new(Self {
+            platform: platform.clone(),
+            limits: limits.clone(),
+            routing: Routing::follow(&platform.cluster, judges.configuration).await,
+            judges: judges.reviewers,
+            attempts: Mutex::default(),
+        })
+    }
+
+    /// `reviewer`, such that a create which it refuses holds no quota.
+    pub fn releasing(self: &Arc<Self>, reviewer: Arc<dyn Reviewer>, calling: Calling) -> Arc<dyn Reviewer> {
+        Arc::new(Releasing { refusals: self.clone(), reviewer, calling })
+    }
+
+    /// How the judges are going to refuse `review`, if they are.
+    pub(crate) async fn foreseen(&self, review: &Review<'_>) -> Option<Refusal> {
+        self.platform
+            .namespaces
+            .get(&review.namespace)
+            .filter(|space| self.routing.matches(review, space))?;
+        for judge in &self.judges {
+            match judge.review(review).await {
+                // Any other failure is this replica's own, and the webhook's call may reach another.
+                Err(refusal) if matches!(refusal.code(), 400 | 403 | 422) => return Some(refusal),
+                _ => {}
+            }
+        }
+        None
+    }
+
+    pub(crate) fn attempt(&self, uid: &str) -> Arc<Attempt> {
+        let mut attempts = self.attempts.lock();
+        attempts.get(uid).and_then(Weak::upgrade).unwrap_or_else(|| {
+            attempts.retain(|_, attempt| attempt.strong_count() > 0);
+            let attempt = Arc::default();
+            attempts.insert(uid.to_owned(), Arc::downgrade(&attempt));
+            attempt
+        })
+    }
+
+    /// The Account and the new object's UID, if `review` is of a create that reserves quota.
+    fn reserving(&self, review: &Review<'_>) -> Option<(String, String)> {
+        let is_create = review.operation == Operation::Create && review.sub_resource.is_empty();
+        let object = review.object.filter(|_| is_create && !review.dry_run)?;
+        let account = self.platform.namespaces.get(&review.namespace)?.bound_by()?.to_owned();
+        self.limits.counting(&account, &review.group_resource().to_string()).first()?;
+        // Only validating webhooks see a UID, and kube-apiserver's are this long.
+        let uid = Identity::of(object).ok()?.uid;
+        (1..=36).contains(&uid.len()).then_some((account, uid))
+    }
+
+    /// Whether the relayed entry validates and fails closed.
+    ///
+    /// kube-apiserver goes on without one that fails open, if its refusal is late or lost. And one that mutates may
+    /// have been given the UID of another request.
+    async fn is_decisive(&self, route: &[&str]) -> bool {
+        let [space, name, entry] = route else { return false };
+        let stored = self.platform.cluster.get(&path::item(&path::within::<SpaceWebhook>(space), name));
+        let Ok(text) = stored.text().await else { return false };
+        let Ok(SpaceWebhook { metadata, spec, status }) = stallage_api::json::parse(&text) else {
+            return false;
+        };
+        let status = status.unwrap_or_default();
+        let is_registered = status.observed_generation == metadata.generation
+            && status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True");
+        is_registered
+            && spec.type_ == WebhookType::Validating
+            && spec
+                .webhooks
+                .iter()
+                .any(|it| it.name == *entry && it.failure_policy.as_deref() != Some("Ignore"))
+    }
+}
+
+struct Releasing {
+    refusals: Arc<Refusals>,
+    reviewer: Arc<dyn Reviewer>,
+    calling: Calling,
+}
+
+#[async_trait]
+impl Reviewer for Releasing {
+    async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
+        let Some((account, uid)) = self.refusals.reserving(review) else {
+            return self.reviewer.review(review).await;
+        };
+        let attempt = self.refusals.attempt(&uid);
+        let _running = attempt.running.subscribe();
+        let verdict = self.reviewer.review(review).await;
+        if let Err(refusal) = &verdict {
+            attempt.refusal.get_or_init(|| refusal.clone());
+            let release = async {
+                let certain =
+                    self.calling == Calling::Validation || self.refusals.is_decisive(review.route).await;
+                self.refusals.platform.ledgers.refuse(&account, uid, certain).await;
+            };
+            timeout(RELEASE_PATIENCE, release).await.ok();
+        }
+        verdict
+    }
+}

@@ -1,0 +1,183 @@
+//! Requests that something else refuses must not use up the quota.
+
+use std::net::Ipv4Addr;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures::future::join_all;
+use serde_json::{Value, json};
+use stallage_testkit::objects::{ACCOUNTS, named, pod, space_webhook, space_webhooks};
+use stallage_testkit::{Reply, WebhookServer, eventually, until};
+
+use super::Team;
+use crate::shared;
+
+const STRANGERS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+
+impl Team {
+    fn deployments(&self) -> String {
+        format!("/apis/apps/v1/namespaces/{}/deployments", self.spaces[0])
+    }
+
+    async fn deploy(&self, name: &str, image: &str, replicas: usize) {
+        let labels = json!({ "app": name });
+        let pod = json!({ "containers": [{ "name": "app", "image": image }] });
+        let spec = json!({
+            "replicas": replicas, "selector": { "matchLabels": labels },
+            "template": { "metadata": { "labels": labels }, "spec": pod },
+        });
+        self.member
+            .post(&self.deployments(), &json!({ "metadata": { "name": name }, "spec": spec }))
+            .await
+            .ok();
+    }
+
+    /// The messages of the Events in which controllers say that they could not create a pod.
+    async fn failures(&self) -> Vec<String> {
+        let events = self.admin.get(&self.path(0, "events?fieldSelector=reason=FailedCreate")).await.ok();
+        events["items"].as_array().unwrap().iter().map(|event| event["message"].to_string()).collect()
+    }
+
+    async fn until_refused(&self, collection: &str, object: &Value, reason: &str) {
+        let trial = async || self.member.post(&format!("{collection}?dryRun=All"), object).await;
+        let _ = until(reason, trial, |reply| reply.message().contains(reason)).await;
+    }
+
+    async fn admits_pods(&self, count: usize) {
+        for index in 0..count {
+            self.create_pod(0, &format!("good-{index}")).await.ok();
+        }
+    }
+}
+
+#[tokio::test]
+async fn what_a_policy_refuses_reserves_nothing() {
+    let team = Team::limited(shared(), "quota-policy", 1, json!({ "pods": 5 })).await;
+    team.deploy("bad", "nginx", 0).await;
+    let policies = "/apis/stallage.dev/v1alpha1/accountpolicies";
+    let spec = json!({ "accounts": [team.name], "enforce": { "images": { "allowed": ["registry.example.com/*"] } } });
+    let policy = json!({
+        "apiVersion": "stallage.dev/v1alpha1", "kind": "AccountPolicy", "metadata": { "name": team.name }, "spec": spec,
+    });
+    team.admin.post(policies, &policy).await.ok();
+    team.admin.wait_until_ready(&format!("{policies}/{}", team.name)).await;
+
+    let scale = format!("{}/bad/scale", team.deployments());
+    team.member.merge(&scale, &json!({ "spec": { "replicas": 1 } })).await.ok();
+    let failures = until("it has retried", async || team.failures().await, |all| all.len() > 5).await;
+    assert!(failures.iter().any(|failure| failure.contains("is not allowed")), "{failures:?}");
+    assert_eq!(team.reservations().await, 0);
+    team.admits_pods(5).await;
+}
+
+#[tokio::test]
+async fn what_isolation_refuses_is_released_before_the_caller_hears_of_it() {
+    let hard = json!({ "count/ingresses.networking.k8s.io": 2 });
+    let team = Team::limited(shared(), "quota-isolation", 1, hard).await;
+    let ingresses = format!("/apis/networking.k8s.io/v1/namespaces/{}/ingresses", team.spaces[0]);
+    for index in 0..5 {
+        let spec = json!({ "rules": [{ "host": "*.quota-isolation.example.com" }] });
+        let wildcard = json!({ "metadata": { "name": format!("any-{index}") }, "spec": spec });
+        team.member.post(&ingresses, &wildcard).await.refused(403, "SharedHosts");
+        assert_eq!(team.reservations().await, 0);
+    }
+}
+
+#[tokio::test]
+async fn a_tenant_s_webhook_releases_what_it_refuses_if_that_is_certain() {
+    let team = Team::limited(shared(), "quota-tenant", 1, json!({ "configmaps": 9 })).await;
+    let (space, maps) = (&team.spaces[0], team.path(0, "configmaps"));
+    let grant = json!({ "spec": { "webhooks": { "enabled": true } } });
+    team.admin.merge(&format!("{ACCOUNTS}/{}", team.name), &grant).await.ok();
+    let (mut webhook, path) =
+        (space_webhook(space, "hook", "judge", "configmaps"), format!("{}/hook", space_webhooks(space)));
+    webhook["spec"]["type"] = "Validating".into();
+    let register = async |webhook: &Value| {
+        team.admin.patch("apply-patch+yaml", &format!("{path}?fieldManager=test"), webhook).await.ok();
+        team.admin.wait_until_ready(&path).await;
+    };
+    register(&webhook).await;
+    let server = WebhookServer::behind_service(&team.admin, space).await;
+    team.until_refused(&maps, &named("refuse-trial"), "not with that name").await;
+
+    for index in 0..10 {
+        team.member.post(&maps, &named(&format!("refuse-{index}"))).await.refused(403, "not with that name");
+        assert_eq!(team.reservations().await, 0);
+    }
+    assert_eq!(server.calls().iter().filter(|call| call.ends_with("/refuse-0")).count(), 1);
+
+    // One review after the other, as when they reach different replicas.
+    let relay = format!("/relay/{space}/hook/hook.example.com");
+    let is_allowed = async |endpoint: &str, name: &str| {
+        let request = json!({
+            "uid": "u", "operation": "CREATE", "namespace": space, "name": name,
+            "resource": { "version": "v1", "resource": "configmaps" },
+            "object": { "metadata": { "name": name, "uid": name } },
+        });
+        shared().review_at(0, endpoint, &json!({ "request": request })).await.ok()["response"]["allowed"]
+            == true
+    };
+    // kube-apiserver goes on without a webhook that fails open, so its refusal may never be heard.
+    for (policy, kept) in [("Fail", 0), ("Ignore", 1)] {
+        webhook["spec"]["webhooks"][0]["failurePolicy"] = policy.into();
+        register(&webhook).await;
+        let [early, late] = ["early", "late"].map(|when| format!("refuse-{when}-{kept}"));
+        assert!(!is_allowed(&relay, &early).await && !is_allowed("/quota", &early).await, "{policy}");
+        assert!(is_allowed("/quota", &late).await && !is_allowed(&relay, &late).await, "{policy}");
+        assert_eq!(team.reservations().await, kept, "{policy}");
+    }
+}
+
+#[tokio::test]
+async fn controllers_that_a_stranger_s_webhook_refuses_leave_room_for_others() {
+    let team = Team::limited(shared(), "quota-stranger", 1, json!({ "pods": 10 })).await;
+    let identity = rcgen::generate_simple_self_signed([Ipv4Addr::LOCALHOST.to_string()]).unwrap();
+    let (certificate, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
+    let server = WebhookServer::start(([127, 0, 0, 1], 0).into(), certificate.as_bytes(), key.as_bytes());
+    let url = format!("https://127.0.0.1:{}/judge", server.port);
+    let webhook = json!({
+        "name": "stranger.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "clientConfig": { "url": url, "caBundle": BASE64_STANDARD.encode(certificate) },
+        "namespaceSelector": { "matchLabels": { "kiosk.sh/account": team.name } },
+        "rules": [{ "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"] }],
+    });
+    team.admin
+        .post(STRANGERS, &json!({ "metadata": { "name": team.name }, "webhooks": [webhook] }))
+        .await
+        .ok();
+    team.until_refused(&team.path(0, "pods"), &pod("refuse-trial"), "not with that name").await;
+
+    for name in ["refuse-a", "refuse-b"] {
+        team.deploy(name, "nginx", 1).await;
+    }
+    let attempts = |name: &str| server.calls().iter().filter(|call| call.contains(name)).count();
+    eventually("both have retried", async || attempts("refuse-a") > 5 && attempts("refuse-b") > 5).await;
+    assert!(team.reservations().await <= 3);
+
+    // Here only the quota refuses, so its reason shows.
+    let sets = team.admin.get(&format!("/apis/apps/v1/namespaces/{}/replicasets", team.spaces[0])).await.ok();
+    let (metadata, mut sibling) = (&sets["items"][0]["metadata"], pod("sibling"));
+    sibling["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": metadata["name"], "uid": metadata["uid"], "controller": true,
+    }]);
+    let reply = team.member.post(&team.path(0, "pods"), &sibling).await;
+    reply.refused(429, "were admitted under quota and never stored");
+    assert!(!reply.headers.contains_key("retry-after"), "a controller's worker would wait");
+
+    team.admits_pods(7).await;
+    team.admin.delete(&format!("{STRANGERS}/{}", team.name)).await.ok();
+}
+
+#[tokio::test]
+async fn healthy_bursts_fill_a_quota_without_a_refusal() {
+    let team = Team::limited(shared(), "quota-burst", 1, json!({ "pods": 40 })).await;
+    team.deploy("web", "registry.example.com/app:1", 40).await;
+    team.uses("pods", "40").await;
+    assert_eq!(team.failures().await, [""; 0]);
+
+    let team = Team::limited(shared(), "quota-generated", 1, json!({ "pods": 20 })).await;
+    let generated = json!({ "metadata": { "generateName": "job-" }, "spec": pod("")["spec"] });
+    let pods = team.path(0, "pods");
+    let replies = join_all((0..20).map(|_| team.member.post(&pods, &generated))).await;
+    assert!(replies.iter().all(Reply::is_ok), "{replies:?}");
+}
