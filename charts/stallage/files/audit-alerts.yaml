@@ -15,3 +15,9 @@
     labels: {severity: warning}
     annotations:
       summary: Audit events arrived that could not be read, and were dropped.
+  - alert: StallageAuditStoreFault
+    expr: max by (reason) (stallage_audit_store_fault) > 0
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: The audit store cannot be used ({{ $labels.reason }}), so events are being lost. `stallage doctor` names the fix.

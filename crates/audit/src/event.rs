@@ -9,6 +9,7 @@ use ring::digest::{Context, SHA256};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use stallage_api::audit::AuditEvent;
+use stallage_api::json::parsed_size;
 use stallage_api::{Syntax, tenancy};
 
 use crate::Micros;
@@ -16,6 +17,9 @@ use crate::redact::{self, MAX_BODY_BYTES, TRUNCATED};
 
 /// Where events about no namespace are listed, as Kubernetes does with its own Events. It is never an Account's.
 pub(crate) const NO_NAMESPACE: &str = "default";
+
+/// An event that would take more than this once parsed loses its bodies.
+const MAX_PARSED_BYTES: usize = 4 << 20;
 
 const BODIES: [&str; 2] = ["requestObject", "responseObject"];
 
@@ -60,7 +64,9 @@ impl FromStr for Key {
 /// Reads an event, and strips it of what must not be kept. The error never quotes it.
 pub(crate) fn read(json: &str) -> Result<AuditEvent, &'static str> {
     // A body that is huge, or nested too deeply to parse, must not hide the request that it came with.
-    let whole = (json.len() <= 4 * MAX_BODY_BYTES).then(|| parse(json)).flatten();
+    let whole = (json.len() <= 4 * MAX_BODY_BYTES && parsed_size(json) <= MAX_PARSED_BYTES)
+        .then(|| parse(json))
+        .flatten();
     let mut event: AuditEvent =
         whole.or_else(|| without_bodies(json)).ok_or("a field of the event has the wrong type")?;
     if event.verb.is_empty() {
@@ -107,7 +113,7 @@ fn parse(json: &str) -> Option<AuditEvent> {
             .for_each(|(_, field)| remove_nulls(field));
     }
     serde_json::from_str(json).ok().or_else(|| {
-        let mut event: Value = serde_json::from_str(json).ok()?;
+        let mut event: Value = stallage_api::json::parse(json).ok()?;
         remove_nulls(&mut event);
         serde_json::from_value(event).ok()
     })

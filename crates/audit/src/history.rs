@@ -49,6 +49,10 @@ impl History {
         history
     }
 
+    pub(crate) fn tenures(&self) -> impl Iterator<Item = &Tenure> {
+        self.0.values().flatten()
+    }
+
     /// Returns the tenure that begins, if one does.
     pub(crate) fn observe(&mut self, seen: Sighting) -> Option<Tenure> {
         let last = self.0.get(&seen.namespace).and_then(|tenures| tenures.last());

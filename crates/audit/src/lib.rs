@@ -16,7 +16,7 @@ mod store;
 mod trail;
 
 pub use self::install::{IMPORTS, manifests, withdrawal};
-pub use self::store::{Location, Retention, StoreError};
+pub use self::store::{Fault, Location, Retention, StoreError};
 pub use self::trail::{Receipt, Settings, start};
 
 /// A time, in microseconds since 1970.

@@ -1,6 +1,7 @@
 //! Where events are kept. All SQL but the bulk insert is the same for SQLite and PostgreSQL, and whatever text a user
 //! chose reaches it only as a parameter.
 
+mod fault;
 mod location;
 mod postgres;
 mod records;
@@ -15,6 +16,8 @@ use async_trait::async_trait;
 use stallage_api::audit::AuditEvent;
 use stallage_serving::Refusal;
 
+pub use self::fault::Fault;
+use self::fault::Monitored;
 pub use self::location::Location;
 pub(crate) use self::records::{Marks, Note};
 pub use self::retention::Retention;
@@ -51,10 +54,9 @@ const COLUMNS: &str = "seq, time, hash, stored, code, denied, size, intruding, \
 pub enum StoreError {
     #[error("--audit-store {0}")]
     Location(String),
-    #[error("the audit store has schema version {0}, from a later Stallage: upgrade, or name another store")]
-    NewerSchema(i64),
-    #[error("the audit store failed: {0}")]
-    Database(String),
+    /// With the database's own words.
+    #[error("the audit store failed: {1}{advice}", advice = advice(*.0))]
+    Failed(Fault, String),
     #[error("the audit store did not answer within {TIMEOUT:?}")]
     Timeout,
 }
@@ -63,13 +65,18 @@ impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         // The cause can name hosts and users, which are not for tenants.
         tracing::warn!(%error, "cannot use the audit store");
-        Self::unavailable(match error {
-            StoreError::Timeout => {
-                "the audit store did not answer in time: try again, or search a shorter period"
-            }
-            _ => "the audit store is unavailable: try again, or see Stallage's log for the cause",
-        })
+        match error {
+            StoreError::Timeout => Self::unavailable(
+                "the audit store did not answer in time: try again, or search a shorter period",
+            ),
+            StoreError::Failed(fault, _) => Self::unavailable(fault),
+            StoreError::Location(_) => Self::unavailable(Fault::Unavailable),
+        }
     }
+}
+
+fn advice(fault: Fault) -> String {
+    if fault == Fault::Unavailable { String::new() } else { format!("; {fault}") }
 }
 
 /// A parameter or a result. No column is ever null.
@@ -132,6 +139,10 @@ pub(crate) struct Row {
 }
 
 impl Row {
+    fn bytes(&self) -> usize {
+        self.texts.iter().map(String::len).sum()
+    }
+
     /// An event is `intruding` if it is an outsider's request that took no rights.
     pub(crate) fn of(event: AuditEvent, stored: Micros, intruding: bool) -> serde_json::Result<Self> {
         let (Key { time, hash }, namespace) = (Key::of(&event), event::namespace_of(&event).to_owned());
@@ -170,6 +181,9 @@ impl Row {
 
 #[async_trait]
 trait Database: Send + Sync {
+    /// Drops the connections that `fault` may have spoilt. The next call makes new ones.
+    async fn disconnect(&self, fault: Fault);
+
     /// Brings the schema up to date.
     async fn migrate(&self) -> Result<(), StoreError>;
 
@@ -182,17 +196,31 @@ trait Database: Send + Sync {
     async fn append(&self, rows: Vec<Row>) -> Result<usize, StoreError>;
 }
 
-pub(crate) struct Store(Box<dyn Database>);
+pub(crate) struct Store(Monitored);
 
 impl Store {
-    /// A file is opened now, and a server when it is first needed.
+    /// Checks the settings. The store itself is opened when it is first needed.
     pub(crate) fn open(location: &Location) -> Result<Self, StoreError> {
-        Ok(Self(match &location.0 {
-            location::Kind::Sqlite(path) => Box::new(sqlite::Sqlite::open(path)?),
+        Ok(Self(Monitored::new(match &location.0 {
+            location::Kind::Sqlite(path) => Box::new(sqlite::Sqlite::new(path)),
             location::Kind::Postgres { config, authority } => {
                 Box::new(postgres::Postgres::new(config, authority.as_deref())?)
             }
-        }))
+        })))
+    }
+
+    /// What has kept events from being stored, until [`Self::recover`] succeeds.
+    pub(crate) fn fault(&self) -> Option<Fault> {
+        self.0.fault()
+    }
+
+    pub(crate) async fn recover(&self) -> Result<(), StoreError> {
+        self.0.recover().await
+    }
+
+    /// Brings to light a fault that no write has met yet.
+    pub(crate) async fn try_writing(&self) -> Result<(), StoreError> {
+        self.0.try_writing(0).await
     }
 
     pub(crate) async fn migrate(&self) -> Result<(), StoreError> {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use serde_json::Value;
-use stallage_platform::{Controller, Error, Next, Platform, Queue, Reconciler, Term};
+use stallage_platform::{Controller, Error, Next, Platform, Queue, Reconciler, Term, tasks};
 use stallage_serving::rest::{Batch, Creation, Journal, JournalPage, JournalQuery, Resource};
 use stallage_serving::{Caller, Refusal};
 use tokio::time::timeout;
@@ -46,8 +46,8 @@ struct Trail {
     health: Health,
 }
 
-/// Starts this replica's part. A database server that is down does not stop it, since admission must not depend on
-/// one: the trail then refuses batches and readers until it is back.
+/// Starts this replica's part. A store that cannot be used does not stop it, since admission must not depend on
+/// one: the trail then refuses batches and readers until it is mended.
 pub async fn start(
     platform: &Arc<Platform>,
     settings: Settings,
@@ -61,23 +61,28 @@ pub async fn start(
         lanes: Lanes::default(),
         health: Health::register(&mut platform.metrics.lock(), settings.max_silence),
     });
-    if settings.store.is_local() {
-        trail.owners.settle(&trail.store).await?;
-    }
-    tokio::spawn(trail.clone().keep_books());
+    tasks::spawn("the books of the audit trail", trail.clone().keep_books());
     Ok((trail.clone(), Controller::new("audit-retention", 1, Queue::default(), trail)))
 }
 
 impl Trail {
-    /// Saves what this replica has seen, so that it outlives the replica.
+    /// Saves what this replica has seen, so that it outlives the replica, and takes up a store that was mended.
     async fn keep_books(self: Arc<Self>) {
         let (mut forgot, mut warned) = (Instant::now(), None::<Instant>);
         loop {
             let saved = async {
+                if let Some(fault) = self.store.fault() {
+                    self.health.show(Some(fault));
+                    self.store.recover().await?;
+                    self.owners.save_again().await;
+                    tracing::info!("the audit store works again");
+                }
                 self.owners.settle(&self.store).await?;
                 self.health.save(&self.store).await
             };
-            if let Err(error) = saved.await
+            let saved = saved.await;
+            self.health.show(self.store.fault());
+            if let Err(error) = saved
                 && warned.is_none_or(|at| at.elapsed() > WARN_EVERY)
             {
                 tracing::error!(%error, "cannot write to the audit store; retrying");

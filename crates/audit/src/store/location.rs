@@ -18,12 +18,6 @@ pub(super) enum Kind {
     Postgres { config: Box<Config>, authority: Option<PathBuf> },
 }
 
-impl Location {
-    pub(crate) fn is_local(&self) -> bool {
-        matches!(self.0, Kind::Sqlite(_))
-    }
-}
-
 impl FromStr for Location {
     type Err = StoreError;
 

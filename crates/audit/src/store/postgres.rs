@@ -11,16 +11,19 @@ use rustls::{ClientConfig, RootCertStore};
 use stallage_platform::root_cause;
 use tokio::time::timeout;
 use tokio_postgres::Config;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{
-    CHARGE, COLUMNS, Cell, Database, READERS, Row, Statement, StoreError, TAKE_NUMBERS, TIMEOUT, count,
-    schema,
+    CHARGE, COLUMNS, Cell, Database, Fault, READERS, Row, Statement, StoreError, TAKE_NUMBERS, TIMEOUT,
+    count, schema,
 };
 
 const WRITERS: usize = 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A connection that is idle for this long is probed this often, and closed after three probes without an answer.
+const KEEPALIVE: Duration = Duration::from_secs(5);
 
 /// Replicas that start together take turns. The number is arbitrary.
 const LOCK_SCHEMA: &str = "SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock(7318349394477056)";
@@ -42,6 +45,9 @@ impl Postgres {
             .options(options)
             .application_name("stallage")
             .connect_timeout(CONNECT_TIMEOUT)
+            .keepalives_idle(KEEPALIVE)
+            .keepalives_interval(KEEPALIVE)
+            .keepalives_retries(3)
             .tcp_user_timeout(TIMEOUT);
         let tls = MakeRustlsConnect::new(tls(authority)?);
         let pool = |size| {
@@ -70,6 +76,11 @@ fn tls(authority: Option<&Path>) -> Result<ClientConfig, StoreError> {
 
 #[async_trait]
 impl Database for Postgres {
+    /// A session stays read-only, and stays with a server that has become a standby.
+    async fn disconnect(&self, _: Fault) {
+        let _closed = self.writers.retain(|_, _| false);
+    }
+
     async fn migrate(&self) -> Result<(), StoreError> {
         let mut client = connection(&self.writers).await?;
         let transaction = client.transaction().await?;
@@ -145,7 +156,11 @@ fn typed(statement: &Statement) -> Vec<(&(dyn ToSql + Sync), Type)> {
 }
 
 fn failed(error: impl std::error::Error) -> StoreError {
-    let cause = root_cause(&error);
+    StoreError::Failed(Fault::Unavailable, cause_of(&error))
+}
+
+fn cause_of(error: &dyn std::error::Error) -> String {
+    let cause = root_cause(error);
     // The lines after the first can quote a row.
     let mut cause = cause.lines().next().unwrap_or_default().to_owned();
     if cause.contains("certificate") {
@@ -153,15 +168,18 @@ fn failed(error: impl std::error::Error) -> StoreError {
     } else if cause.contains("does not support TLS") {
         cause.push_str("; switch it on there, or allow clear text with ?sslmode=disable in --audit-store");
     }
-    StoreError::Database(cause)
+    cause
 }
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
-        if error.code() == Some(&tokio_postgres::error::SqlState::QUERY_CANCELED) {
-            Self::Timeout
-        } else {
-            failed(error)
-        }
+        let fault = match error.code() {
+            Some(&SqlState::QUERY_CANCELED) => return Self::Timeout,
+            Some(&SqlState::DISK_FULL) => Fault::Full,
+            Some(&SqlState::READ_ONLY_SQL_TRANSACTION | &SqlState::INSUFFICIENT_PRIVILEGE) => Fault::ReadOnly,
+            Some(&SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED) => Fault::Damaged,
+            _ => Fault::Unavailable,
+        };
+        Self::Failed(fault, cause_of(&error))
     }
 }

@@ -1,7 +1,7 @@
 //! The tables. A released migration never changes: a change is a new one at the end, and it must leave the tables
 //! usable by the release before, which runs beside it during an upgrade.
 
-use super::StoreError;
+use super::{Fault, StoreError};
 
 pub(super) const CREATE_VERSIONS: &str = "CREATE TABLE IF NOT EXISTS audit_schema (version BIGINT NOT NULL)";
 pub(super) const VERSION: &str = "SELECT coalesce(max(version), 0) FROM audit_schema";
@@ -39,7 +39,8 @@ const MIGRATIONS: [&str; 1] = ["
 /// The script that leads from `version` to the latest.
 pub(super) fn upgrade(version: i64, serial: &str) -> Result<String, StoreError> {
     let pending = usize::try_from(version).ok().and_then(|done| MIGRATIONS.get(done..));
-    let steps = pending.ok_or(StoreError::NewerSchema(version))?.iter().zip(version + 1..);
+    let later = || StoreError::Failed(Fault::NewerSchema, format!("its schema has version {version}"));
+    let steps = pending.ok_or_else(later)?.iter().zip(version + 1..);
     let script = |(step, version): (&&str, i64)| {
         format!("{} INSERT INTO audit_schema VALUES ({version});", step.replace("{serial}", serial))
     };

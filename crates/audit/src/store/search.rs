@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
+use stallage_api::json::parsed_size;
 use stallage_serving::rest::FieldTest;
 
 use super::{Cell, Statement, Store, StoreError, list_of};
@@ -12,6 +13,8 @@ use crate::event::Key;
 
 /// A page ends early once it has this much.
 const MAX_PAGE_BYTES: i64 = 2 << 20;
+/// It also ends before it would take this much once parsed, which for a body of small maps is 100 times its text.
+const MAX_PARSED_PAGE_BYTES: usize = 8 << 20;
 
 /// The selectors that test one column of text.
 const TEXT_FIELDS: [(&str, &str); 11] = [
@@ -230,7 +233,18 @@ impl Store {
             })
             .collect();
         found.sort_by_cached_key(|found| page.iter().position(|[seq, ..]| *seq == found.seq));
-        Ok((found, next))
+        let mut parsed = 0;
+        let fits = |found: &&Found| {
+            parsed += parsed_size(&found.document);
+            parsed <= MAX_PARSED_PAGE_BYTES
+        };
+        let fitting = found.iter().take_while(fits).count().max(1);
+        if fitting >= found.len() {
+            return Ok((found, next));
+        }
+        found.truncate(fitting);
+        let last = found.last().map(|found| (found.seq, found.key));
+        Ok((found, Some(Cursor { last, ..cursor })))
     }
 
     /// The Accounts that have events in `namespace`, by one step through its index for each.

@@ -1,41 +1,68 @@
 //! SQLite: one connection that writes, and a few that read beside it.
 
 use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::io::ErrorKind;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::select_all;
+use rusqlite::ffi::{SQLITE_IOERR_SHMSIZE, SQLITE_IOERR_WRITE};
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, InterruptHandle, ToSql, TransactionBehavior, params_from_iter};
+use rusqlite::{Connection, ErrorCode, InterruptHandle, ToSql, TransactionBehavior, params_from_iter};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::{
-    CHARGE, COLUMNS, Cell, Database, READERS, Row, Statement, StoreError, TAKE_NUMBERS, TIMEOUT, count,
-    schema,
+    CHARGE, COLUMNS, Cell, Database, Fault, READERS, Row, Statement, StoreError, TAKE_NUMBERS, TIMEOUT,
+    count, schema,
 };
 
 /// Without `synchronous = FULL`, a power cut could take back what was acknowledged.
 const WRITER_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8192; \
     PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 67108864;";
+const READER_SETTINGS: &str = "PRAGMA query_only = ON; PRAGMA cache_size = -512;";
 
 type Shared = Arc<Mutex<Connection>>;
 
 pub(super) struct Sqlite {
-    writer: Shared,
-    readers: Vec<Shared>,
+    path: PathBuf,
+    state: Mutex<State>,
 }
 
-impl Sqlite {
-    pub(super) fn open(path: &Path) -> Result<Self, StoreError> {
-        let unusable = |cause: &dyn std::fmt::Display| {
-            StoreError::Location(format!("names {}, which cannot be used: {cause}", path.display()))
-        };
-        // SQLite would let everyone read it.
-        File::options().create(true).append(true).mode(0o600).open(path).map_err(|error| unusable(&error))?;
+enum State {
+    Closed,
+    Open(Arc<Connections>),
+    /// A damaged file is left alone until it is no longer this one, since writing to it could destroy more.
+    Damaged(Option<Version>),
+}
+
+/// A file's inode, and when it last changed.
+type Version = (u64, i64, i64);
+
+struct Connections {
+    writer: Shared,
+    readers: Vec<Shared>,
+    inode: Option<u64>,
+}
+
+fn version(path: &Path) -> Option<Version> {
+    path.metadata().ok().map(|file| (file.ino(), file.mtime(), file.mtime_nsec()))
+}
+
+impl Connections {
+    fn open(path: &Path) -> Result<Self, StoreError> {
+        // SQLite would let everyone read it. One that exists is not opened here, since closing it would drop its locks.
+        match File::options().create_new(true).append(true).mode(0o600).open(path) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+                let is_full = matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+                let fault = if is_full { Fault::Full } else { Fault::ReadOnly };
+                return Err(StoreError::Failed(fault, format!("cannot create {}: {error}", path.display())));
+            }
+            _ => {}
+        }
         let connect = |settings| {
             // A name that starts with `./` or `/` is never one of SQLite's special ones.
             let connection = Connection::open(Path::new(".").join(path))?;
@@ -43,22 +70,47 @@ impl Sqlite {
             connection.execute_batch(settings)?;
             Ok::<_, rusqlite::Error>(Arc::new(Mutex::new(connection)))
         };
-        let writer = connect(WRITER_SETTINGS).map_err(|error| unusable(&error))?;
-        let readers = (0..READERS).map(|_| connect("PRAGMA query_only = ON")).collect::<Result<_, _>>()?;
-        Ok(Self { writer, readers })
+        let writer = connect(WRITER_SETTINGS)?;
+        let readers = (0..READERS).map(|_| connect(READER_SETTINGS)).collect::<Result<_, _>>()?;
+        Ok(Self { writer, readers, inode: version(path).map(|(inode, ..)| inode) })
+    }
+}
+
+impl Sqlite {
+    pub(super) fn new(path: &Path) -> Self {
+        Self { path: path.into(), state: Mutex::new(State::Closed) }
     }
 
-    async fn reader(&self) -> OwnedMutexGuard<Connection> {
+    async fn connections(&self) -> Result<Arc<Connections>, StoreError> {
+        let mut state = self.state.lock().await;
+        match &*state {
+            State::Open(connections) => return Ok(connections.clone()),
+            State::Damaged(found) if *found == version(&self.path) => {
+                return Err(StoreError::Failed(
+                    Fault::Damaged,
+                    format!("{} is unchanged", self.path.display()),
+                ));
+            }
+            _ => {}
+        }
+        let path = self.path.clone();
+        let connections = Arc::new(blocking(move || Connections::open(&path)).await?);
+        *state = State::Open(connections.clone());
+        Ok(connections)
+    }
+
+    async fn reader(&self) -> Result<OwnedMutexGuard<Connection>, StoreError> {
+        let Connections { readers, .. } = &*self.connections().await?;
         // Whichever is free first, so that a quick look-up never waits for one slow search.
-        select_all(self.readers.iter().map(|reader| Box::pin(reader.clone().lock_owned()))).await.0
+        Ok(select_all(readers.iter().map(|reader| Box::pin(reader.clone().lock_owned()))).await.0)
     }
 
     async fn transact<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let mut writer =
-            timeout(TIMEOUT, self.writer.clone().lock_owned()).await.map_err(|_| StoreError::Timeout)?;
+        let writer = self.connections().await?.writer.clone();
+        let mut writer = timeout(TIMEOUT, writer.lock_owned()).await.map_err(|_| StoreError::Timeout)?;
         blocking(move || {
             let transaction = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let outcome = work(&transaction)?;
@@ -71,6 +123,24 @@ impl Sqlite {
 
 #[async_trait]
 impl Database for Sqlite {
+    async fn disconnect(&self, fault: Fault) {
+        let mut state = self.state.lock().await;
+        let inode = version(&self.path).map(|(inode, ..)| inode);
+        let is_same_file = match &*state {
+            State::Open(connections) => connections.inode == inode,
+            State::Closed | State::Damaged(_) => return,
+        };
+        // On a full disk the connections still read, and new ones could not even be opened.
+        if fault == Fault::Full && is_same_file {
+            return;
+        }
+        let connections = std::mem::replace(&mut *state, State::Closed);
+        spawn_blocking(|| drop(connections)).await.ok();
+        if fault == Fault::Damaged && is_same_file {
+            *state = State::Damaged(version(&self.path));
+        }
+    }
+
     async fn migrate(&self) -> Result<(), StoreError> {
         self.transact(|connection| {
             connection.execute_batch(schema::CREATE_VERSIONS)?;
@@ -82,7 +152,7 @@ impl Database for Sqlite {
 
     async fn query(&self, statement: Statement) -> Result<Vec<Vec<Cell>>, StoreError> {
         let answer = async {
-            let reader = self.reader().await;
+            let reader = self.reader().await?;
             let _stop = Interrupt(reader.get_interrupt_handle());
             // The connection comes back with the rows, so that nobody else has it when it is interrupted.
             let (rows, reader) = blocking(move || Ok((run(&reader, &statement), reader))).await?;
@@ -132,7 +202,7 @@ impl Drop for Interrupt {
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
 ) -> Result<T, StoreError> {
-    spawn_blocking(work).await.map_err(|error| StoreError::Database(error.to_string()))?
+    spawn_blocking(work).await.map_err(|error| StoreError::Failed(Fault::Unavailable, error.to_string()))?
 }
 
 fn run(connection: &Connection, statement: &Statement) -> Result<Vec<Vec<Cell>>, StoreError> {
@@ -154,7 +224,16 @@ fn run(connection: &Connection, statement: &Statement) -> Result<Vec<Vec<Cell>>,
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
-        Self::Database(error.to_string())
+        let fault = match error.sqlite_error().map(|error| (error.code, error.extended_code.get())) {
+            // SQLite says "full" for only some of the writes that find no room.
+            Some((ErrorCode::DiskFull, _) | (_, SQLITE_IOERR_WRITE | SQLITE_IOERR_SHMSIZE)) => Fault::Full,
+            Some((ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied, _)) => {
+                Fault::ReadOnly
+            }
+            Some((ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase, _)) => Fault::Damaged,
+            _ => Fault::Unavailable,
+        };
+        Self::Failed(fault, error.to_string())
     }
 }
 
@@ -165,10 +244,10 @@ mod tests {
     #[tokio::test]
     async fn migrating_twice_is_harmless_and_a_later_schema_is_refused() {
         let dir = tempfile::tempdir().unwrap();
-        let store = Sqlite::open(&dir.path().join("trail.db")).unwrap();
+        let store = Sqlite::new(&dir.path().join("trail.db"));
         store.migrate().await.unwrap();
         store.migrate().await.unwrap();
         store.write(vec![Statement::new("INSERT INTO audit_schema VALUES (99)", [])]).await.unwrap();
-        assert!(matches!(store.migrate().await, Err(StoreError::NewerSchema(99))));
+        assert!(matches!(store.migrate().await, Err(StoreError::Failed(Fault::NewerSchema, _))));
     }
 }

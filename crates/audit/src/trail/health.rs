@@ -1,6 +1,6 @@
 //! Counting what arrives and what is turned away, and telling readers when the trail may have gaps.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -9,17 +9,20 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::store::{Marks, Store, StoreError};
+use crate::store::{Fault, Marks, Store, StoreError};
 use crate::{Micros, SECOND, micros, now};
 
 /// For this long after a drop, readers are told of it.
 const DROPS_SHOWN: Micros = 3600 * SECOND;
+const TRIAL_EVERY: Duration = Duration::from_secs(5);
 
 type Counts = Family<[(&'static str, &'static str); 1], Counter>;
 
 pub(super) struct Health {
     events: Counts,
     refusals: Counts,
+    faults: Family<[(&'static str, &'static str); 1], Gauge>,
+    tried: Mutex<Option<Instant>>,
     last_heard: Gauge,
     pub(super) queued_bytes: Gauge,
     max_silence: Duration,
@@ -30,11 +33,18 @@ pub(super) struct Health {
 
 impl Health {
     pub(super) fn register(registry: &mut Registry, max_silence: Duration) -> Self {
-        let (events, refusals, last_heard, queued_bytes, own, saved) = Default::default();
-        let health = Self { events, refusals, last_heard, queued_bytes, max_silence, own, saved };
+        let (events, refusals, faults, tried, last_heard, queued_bytes, own, saved) = Default::default();
+        let health =
+            Self { events, refusals, faults, tried, last_heard, queued_bytes, max_silence, own, saved };
         registry.register("audit_events", "Audit events, by what became of them", health.events.clone());
         registry.register("audit_refused_batches", "Batches not taken, by reason", health.refusals.clone());
         registry.register("audit_queue_bytes", "Batches waiting to be stored", health.queued_bytes.clone());
+        registry.register(
+            "audit_store_fault",
+            "1 while the store cannot be used, by reason",
+            health.faults.clone(),
+        );
+        health.show(None);
         let help = "When events last arrived, or else when this replica started";
         registry.register("audit_last_heard_timestamp_seconds", help, health.last_heard.clone());
         health.last_heard.set(now() / SECOND);
@@ -50,6 +60,22 @@ impl Health {
 
     pub(super) fn count(&self, outcome: &'static str, events: usize) {
         self.events.get_or_create(&[("outcome", outcome)]).inc_by(events as u64);
+    }
+
+    pub(super) fn show(&self, present: Option<Fault>) {
+        for (fault, reason) in Fault::ALL {
+            self.faults.get_or_create(&[("reason", reason)]).set((present == Some(fault)).into());
+        }
+    }
+
+    /// Whether it is time for another trial write. If so, the caller must make it.
+    pub(super) fn is_trial_due(&self) -> bool {
+        let mut tried = self.tried.lock();
+        let is_due = tried.is_none_or(|at| at.elapsed() > TRIAL_EVERY);
+        if is_due {
+            *tried = Some(Instant::now());
+        }
+        is_due
     }
 
     pub(super) fn heard(&self) {

@@ -1,6 +1,7 @@
 //! From a batch to rows. A batch is acknowledged once it is stored, and refused at once if it would have to queue
 //! beyond a bound, since kube-apiserver holds every batch in memory until it has an answer.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stallage_api::audit::{self, AuditEvent};
+use stallage_api::json::parsed_size;
 use stallage_api::tenancy;
 use stallage_platform::Principal;
 use stallage_serving::Refusal;
@@ -24,7 +26,10 @@ use crate::store::{Note, Row, StoreError, TIMEOUT};
 use crate::{SECOND, micros, now};
 
 const MAX_BATCH_MIB: usize = 32;
-const MAX_QUEUE_MIB: usize = 64;
+/// A larger batch is taken only while no other waits.
+const MAX_QUEUE_MIB: usize = 24;
+/// A batch is parsed and stored in parts that take about this much, since parsed it can be 100 times its size.
+const PART_BYTES: usize = 2 << 20;
 /// A batch takes at least this much of the queue, which bounds their number too.
 const MIN_SEAT: usize = 64 << 10;
 /// How long an event waits for the watch to bring the namespace that it created.
@@ -58,7 +63,7 @@ struct Seat(OwnedSemaphorePermit, Gauge);
 
 impl Seat {
     fn take(queue: &Arc<Semaphore>, bytes: usize, queued: &Gauge) -> Option<Self> {
-        let bytes = u32::try_from(bytes.clamp(MIN_SEAT, MAX_BATCH_MIB << 20)).ok()?;
+        let bytes = u32::try_from(bytes.clamp(MIN_SEAT, MAX_QUEUE_MIB << 20)).ok()?;
         let permit = queue.clone().try_acquire_many_owned(bytes).ok()?;
         queued.inc_by(bytes.into());
         Some(Self(permit, queued.clone()))
@@ -95,17 +100,28 @@ impl Trail {
         let bytes = batch.announced_bytes().unwrap_or(usize::MAX);
         let Some(seat) = Seat::take(&self.intake.queue, bytes, &self.health.queued_bytes) else {
             batch.discard(MAX_BATCH_MIB);
-            let message = format!("{MAX_QUEUE_MIB} MiB of audit events are waiting for the store: try again");
+            let message =
+                format!("at most {MAX_QUEUE_MIB} MiB of audit events may wait for the store: try again");
             return Err(Refusal::too_many_requests(message));
         };
         let body = batch.read(MAX_BATCH_MIB).await?;
         let store = async {
             let (_seat, _worker) = (seat, self.intake.workers.acquire().await);
-            let (events, malformed) =
-                spawn_blocking(move || parse(&body)).await.map_err(Refusal::internal)??;
-            let received = events.len();
-            let stored = self.store.append(self.rows(events).await?).await?;
-            Ok::<_, Refusal>(Receipt { stored, duplicates: received - stored, malformed })
+            let mut unread =
+                spawn_blocking(move || Unread::of(body.into())).await.map_err(Refusal::internal)??;
+            let mut receipt = Receipt { malformed: unread.items.len(), ..Receipt::default() };
+            // If a later part fails, the batch is sent again, and the earlier ones are duplicates.
+            while unread.items.len() > 0 {
+                let events;
+                (events, unread) =
+                    spawn_blocking(move || (unread.next_part(), unread)).await.map_err(Refusal::internal)?;
+                let received = events.len();
+                let stored = self.store.append(self.rows(events).await?).await?;
+                receipt.stored += stored;
+                receipt.duplicates += received - stored;
+                receipt.malformed -= received;
+            }
+            Ok::<_, Refusal>(receipt)
         };
         let receipt = timeout(TIMEOUT, store).await.map_err(|_| StoreError::Timeout)??;
         self.health.count("stored", receipt.stored);
@@ -230,24 +246,50 @@ fn owner<'a>(history: &'a History, event: &AuditEvent) -> Option<&'a str> {
     }
 }
 
-/// The events of an `EventList`, and how many could not be read. One of those must not cost the others.
-fn parse(body: &[u8]) -> Result<(Vec<AuditEvent>, usize), Refusal> {
-    #[derive(Deserialize)]
-    struct List<'a> {
-        #[serde(borrow)]
-        items: Vec<&'a RawValue>,
+/// The events of an `EventList` that have not been parsed yet.
+struct Unread {
+    text: String,
+    items: std::vec::IntoIter<Range<usize>>,
+}
+
+impl Unread {
+    fn of(body: Vec<u8>) -> Result<Self, Refusal> {
+        #[derive(Deserialize)]
+        struct List<'a> {
+            #[serde(borrow)]
+            items: Vec<&'a RawValue>,
+        }
+        let text =
+            String::from_utf8(body).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
+        let List { items } = serde_json::from_str(&text).map_err(|error| {
+            Refusal::bad_request(format!(
+                "send an audit.k8s.io/v1 EventList as JSON: {:?} error at column {}",
+                error.classify(),
+                error.column()
+            ))
+        })?;
+        let place = |item: &RawValue| {
+            let start = item.get().as_ptr().addr() - text.as_ptr().addr();
+            start..start + item.get().len()
+        };
+        let items: Vec<_> = items.into_iter().map(place).collect();
+        Ok(Self { text, items: items.into_iter() })
     }
-    let body = String::from_utf8_lossy(body);
-    let List { items } = serde_json::from_str(&body).map_err(|error| {
-        Refusal::bad_request(format!(
-            "send an audit.k8s.io/v1 EventList as JSON: {:?} error at column {}",
-            error.classify(),
-            error.column()
-        ))
-    })?;
-    let events: Vec<_> = items.iter().filter_map(|item| event::read(item.get()).ok()).collect();
-    let malformed = items.len() - events.len();
-    Ok((events, malformed))
+
+    /// Skips the events that cannot be read, since one of those must not cost the others.
+    fn next_part(&mut self) -> Vec<AuditEvent> {
+        let (mut events, mut bytes) = (Vec::new(), 0);
+        while bytes < PART_BYTES
+            && let Some(place) = self.items.next()
+        {
+            let text = &self.text[place];
+            let Ok(event) = event::read(text) else { continue };
+            let has_body = event.request_object.is_some() || event.response_object.is_some();
+            bytes += size_of_val(&event) + if has_body { parsed_size(text) } else { text.len() };
+            events.push(event);
+        }
+        events
+    }
 }
 
 /// Anyone can be refused, and anyone can ask Stallage's views what they have for them.
@@ -259,6 +301,23 @@ fn takes_no_rights(event: &AuditEvent) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_batch_of_small_maps_is_never_parsed_at_once() {
+        let body = vec![serde_json::json!({ "a": 0 }); 1000];
+        let items = vec![event::tests::sample(&serde_json::json!({ "requestObject": body })); 30];
+        let mut unread = Unread::of(serde_json::json!({ "items": items }).to_string().into()).unwrap();
+        let mut read = 0;
+        while unread.items.len() > 0 {
+            let (part, bytes) = stallage_platform::memory::weigh(|| unread.next_part());
+            assert!(
+                bytes < 2 * PART_BYTES && part.iter().all(|event| event.request_object.is_some()),
+                "{bytes}"
+            );
+            read += part.len();
+        }
+        assert_eq!(read, 30);
+    }
 
     #[test]
     fn an_outsider_needs_no_rights_to_be_refused_or_to_read_a_view() {

@@ -89,6 +89,12 @@ impl Owners {
         Ok(())
     }
 
+    /// Has the whole history saved again, since a store that was mended may be a new one, or a backup.
+    pub(super) async fn save_again(&self) {
+        let mut books = self.books.lock().await;
+        books.unsaved = self.history.read().tenures().cloned().collect();
+    }
+
     pub(super) async fn changed(&self) {
         self.inbox.filled.notified().await;
     }

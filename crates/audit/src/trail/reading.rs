@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -12,11 +13,15 @@ use stallage_platform::{Permission, Principal};
 use stallage_serving::rest::{Access, Column, FieldTest, JournalPage, JournalQuery, Resource};
 use stallage_serving::{Caller, Refusal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
 use super::{Trail, content};
 use crate::install::ALL_EVENTS;
 use crate::store::{self, Cursor, Found, Reader, Search};
 use crate::{Micros, redact, report};
+
+/// How long a list waits for a trial write.
+const TRIAL_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) static RESOURCE: Resource = Resource {
     group: GROUP,
@@ -74,7 +79,11 @@ impl Default for Lanes {
 impl Lanes {
     const PER_TEAM: usize = 2;
 
-    async fn enter(&self, team: &str) -> Option<[OwnedSemaphorePermit; 2]> {
+    async fn enter(&self, reader: &Reader, caller: &Caller) -> Option<[OwnedSemaphorePermit; 2]> {
+        let team = match reader {
+            Reader::Member(accounts) if let Some((account, _)) = accounts.first() => account,
+            _ => &caller.name,
+        };
         let lane = {
             let mut lanes = self.by_team.lock();
             lanes.retain(|_, lane| lane.strong_count() > 0);
@@ -82,7 +91,7 @@ impl Lanes {
                 .get(team)
                 .and_then(Weak::upgrade)
                 .unwrap_or_else(|| Semaphore::new(Self::PER_TEAM).into());
-            lanes.insert(team.to_owned(), Arc::downgrade(&lane));
+            lanes.insert(team.clone(), Arc::downgrade(&lane));
             lane
         };
         Some([lane.acquire_owned().await.ok()?, self.all.clone().acquire_owned().await.ok()?])
@@ -101,11 +110,14 @@ impl Trail {
             Reader::Member(Vec::new())
         };
         self.owners.settle(&self.store).await?;
-        let team = match &reader {
-            Reader::Member(accounts) if let Some((account, _)) = accounts.first() => account,
-            _ => &caller.name,
-        };
-        let _lane = self.lanes.enter(team).await;
+        // So `doctor` learns of a full disk although no batch has reached this replica since.
+        if matches!(reader, Reader::Administrator)
+            && self.store.fault().is_none()
+            && self.health.is_trial_due()
+        {
+            timeout(TRIAL_PATIENCE, self.store.try_writing()).await.ok();
+        }
+        let _lane = self.lanes.enter(&reader, caller).await;
         let marks = self.store.marks().await?;
         let cursor = resumed.unwrap_or(Cursor { snapshot: marks.sequence, last: None });
         let (found, next) = self.store.search(&reader, &search, cursor, query.limit.min(MAX_PAGE)).await?;
@@ -113,7 +125,13 @@ impl Trail {
             items: self.show(caller, &found).await?,
             resource_version: cursor.snapshot.to_string(),
             next: next.map(|cursor| cursor.to_string()),
-            warnings: self.health.warnings(marks),
+            warnings: self
+                .store
+                .fault()
+                .iter()
+                .map(ToString::to_string)
+                .chain(self.health.warnings(marks))
+                .collect(),
         })
     }
 
@@ -123,6 +141,7 @@ impl Trail {
         let search = Search::new(Some(namespace.into()), &[named]).map_err(Refusal::bad_request)?;
         let reader = self.reader(caller).await?;
         self.owners.settle(&self.store).await?;
+        let _lane = self.lanes.enter(&reader, caller).await;
         let (found, _) =
             self.store.search(&reader, &search, Cursor { snapshot: i64::MAX, last: None }, 1).await?;
         self.show(caller, &found)
@@ -135,7 +154,7 @@ impl Trail {
     async fn show(&self, caller: &Caller, found: &[Found]) -> Result<Vec<Value>, Refusal> {
         let mut events = found.iter().map(open).collect::<Result<Vec<_>, _>>()?;
         content::withhold(&self.platform.cluster, caller, &mut events).await?;
-        Ok(found.iter().zip(&events).map(|(found, event)| render(found, event)).collect())
+        Ok(found.iter().zip(events).map(|(found, event)| render(found, &event)).collect())
     }
 
     async fn reader(&self, caller: &Caller) -> Result<Reader, Refusal> {

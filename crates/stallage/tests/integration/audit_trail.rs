@@ -1,6 +1,7 @@
 //! The audit trail. One suite runs on both stores, fed by a real kube-apiserver under a careless policy.
 
 mod content;
+mod faults;
 mod importing;
 mod operating;
 mod reading;
@@ -69,6 +70,7 @@ async fn suite(rig: &mut Rig, replicas: usize) {
     importing::files_are_imported_once_and_skips_reported(rig).await;
     operating::only_kube_apiserver_may_send(rig).await;
     operating::duplicates_and_reordering_change_nothing(rig, replicas).await;
+    faults::bodies_of_small_maps_make_short_pages(rig).await;
     operating::a_kill_loses_nothing_acknowledged(rig).await;
     operating::retention_spares_the_quiet(rig, replicas).await;
 }

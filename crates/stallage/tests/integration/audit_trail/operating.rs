@@ -43,7 +43,7 @@ pub(super) async fn only_kube_apiserver_may_send(rig: &Rig) {
     let (alerts, served) =
         (read(&repository("charts/stallage/files/audit-alerts.yaml")), rig.replica(0).metrics());
     let words = alerts.split(|c: char| !c.is_alphanumeric() && c != '_');
-    assert_eq!(words.filter(|word| word.starts_with("stallage_") && served.contains(word)).count(), 3);
+    assert_eq!(words.filter(|word| word.starts_with("stallage_") && served.contains(word)).count(), 4);
     let warns = async || rig.stallage().run("audit log --limit 1").stderr.contains("may be missing");
     eventually("every replica tells of the drop", warns).await;
 }
@@ -139,11 +139,11 @@ pub(super) async fn a_slow_store_fills_the_queue_and_no_more(rig: &Rig) {
         (rig.api_server_at(0), rusqlite::Connection::open(rig.dir().join("trail.db")).unwrap());
     store.execute_batch("BEGIN IMMEDIATE").unwrap();
     let send = |index| {
-        let body = json!({ "items": batch("default", "slow", index, 1) }).to_string() + &" ".repeat(22 << 20);
+        let body = json!({ "items": batch("default", "slow", index, 1) }).to_string() + &" ".repeat(9 << 20);
         sender.send(Method::POST, "/audit", "application/json", body.into())
     };
     let mut replies: FuturesUnordered<_> = (0..3).map(send).collect();
-    replies.next().await.unwrap().refused(429, "64 MiB of audit events are waiting");
+    replies.next().await.unwrap().refused(429, "24 MiB of audit events may wait");
     assert!(rig.metric(0, "stallage_audit_refused_batches_total{reason=\"queue_full\"}") > 0.0);
     drop(store);
     while let Some(reply) = replies.next().await {

@@ -1,0 +1,110 @@
+//! What keeps a store from being used, and finding out when that has been mended.
+
+use parking_lot::Mutex;
+
+use super::{Cell, Database, Row, Statement, StoreError};
+
+/// A trial write has at least this size, and at most the second.
+const TRIAL_BYTES: (usize, usize) = (64 << 10, 2 << 20);
+
+/// Its words name no path, host or user, so tenants may read them. `doctor` knows them by how they begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error(
+        "the audit store's disk is full: an administrator must enlarge it or free some of it, and keep \
+         --audit-max-size at two thirds of its size"
+    )]
+    Full,
+    #[error(
+        "the audit store cannot be written: an administrator must give Stallage's user a writable file and folder, or \
+         the right to write on PostgreSQL's primary"
+    )]
+    ReadOnly,
+    #[error(
+        "the audit store is damaged: an administrator must restore it from a backup, or move it aside with its -wal and \
+         -shm files to begin a new one"
+    )]
+    Damaged,
+    #[error(
+        "the audit store has a schema from a later release: an administrator must upgrade Stallage, or name another \
+         --audit-store"
+    )]
+    NewerSchema,
+    #[error("the audit store is unavailable: try again, or see Stallage's log for the cause")]
+    Unavailable,
+}
+
+impl Fault {
+    /// Each with its name in metrics.
+    pub(crate) const ALL: [(Self, &str); 5] = [
+        (Self::Full, "full"),
+        (Self::ReadOnly, "read_only"),
+        (Self::Damaged, "damaged"),
+        (Self::NewerSchema, "newer_schema"),
+        (Self::Unavailable, "unavailable"),
+    ];
+}
+
+/// A database, with the fault that it last showed.
+pub(super) struct Monitored {
+    database: Box<dyn Database>,
+    /// With the size of the largest write that it has failed. A full disk may still take a smaller one.
+    fault: Mutex<Option<(Fault, usize)>>,
+}
+
+impl Monitored {
+    pub(super) fn new(database: Box<dyn Database>) -> Self {
+        Self { database, fault: Mutex::default() }
+    }
+
+    pub(super) fn fault(&self) -> Option<Fault> {
+        self.fault.lock().map(|(fault, _)| fault)
+    }
+
+    pub(super) async fn migrate(&self) -> Result<(), StoreError> {
+        self.note(0, self.database.migrate().await)
+    }
+
+    pub(super) async fn query(&self, statement: Statement) -> Result<Vec<Vec<Cell>>, StoreError> {
+        match self.database.query(statement).await {
+            // A reader chooses its search, so one that fails says little about the store.
+            Err(error @ StoreError::Failed(Fault::Unavailable | Fault::Full, _)) => Err(error),
+            outcome => self.note(0, outcome),
+        }
+    }
+
+    pub(super) async fn write(&self, statements: Vec<Statement>) -> Result<(), StoreError> {
+        self.note(0, self.database.write(statements).await)
+    }
+
+    pub(super) async fn append(&self, rows: Vec<Row>) -> Result<usize, StoreError> {
+        self.note(rows.iter().map(Row::bytes).sum(), self.database.append(rows).await)
+    }
+
+    /// Connects anew, and clears the fault if the store takes a write.
+    pub(super) async fn recover(&self) -> Result<(), StoreError> {
+        let Some((fault, bytes)) = *self.fault.lock() else { return Ok(()) };
+        self.database.disconnect(fault).await;
+        self.migrate().await?;
+        self.try_writing(bytes).await?;
+        *self.fault.lock() = None;
+        Ok(())
+    }
+
+    /// Stores a note that is about no request, and removes it.
+    pub(super) async fn try_writing(&self, bytes: usize) -> Result<(), StoreError> {
+        let padding = Cell::Text("x".repeat(bytes.clamp(TRIAL_BYTES.0, TRIAL_BYTES.1)));
+        let add = "INSERT INTO audit_notes (audit_id, username, time, name, account, message) \
+            VALUES ('', '', 0, '', '', $1)";
+        self.write(vec![Statement::new(add, [padding])]).await?;
+        self.write(vec![Statement::new("DELETE FROM audit_notes WHERE time = 0", [])]).await
+    }
+
+    fn note<T>(&self, bytes: usize, outcome: Result<T, StoreError>) -> Result<T, StoreError> {
+        if let Err(StoreError::Failed(new, _)) = &outcome {
+            let mut fault = self.fault.lock();
+            *fault = Some((*new, fault.map_or(bytes, |(_, earlier)| earlier.max(bytes))));
+        }
+        outcome
+    }
+}
