@@ -2,11 +2,13 @@
 
 mod api_services;
 mod audit;
+mod guards;
 mod installation;
 mod isolation;
 mod leftovers;
 mod namespaces;
 mod network;
+mod objects;
 pub(crate) mod roles;
 mod secrets;
 mod webhooks;
@@ -21,12 +23,15 @@ use crate::{Finding, Report, Severity, Skipped};
 type Check = for<'a> fn(&'a Survey, &mut Notes) -> Result<(), &'a Error>;
 
 /// Causes come before their effects.
-const CHECKS: [(&str, Check); 17] = [
+const CHECKS: [(&str, Check); 20] = [
     ("reachability", installation::reachability),
     ("reviews", installation::reviews),
     ("certificates", installation::certificates),
     ("leader", installation::leader),
-    ("guards", installation::guards),
+    ("guards", guards::check),
+    ("unreadable", objects::unreadable),
+    ("skipped-objects", objects::skipped),
+    ("memory", objects::memory),
     ("isolation", isolation::check),
     ("api-services", api_services::check),
     ("webhook-trust", webhooks::trust),
@@ -60,12 +65,23 @@ pub(crate) fn judge(survey: &Survey) -> Report {
         return unreachable(error);
     }
     let mut report = Report::default();
+    let mut failed = Notes { check: "incomplete", findings: Vec::new() };
     for (check, run) in CHECKS {
         let mut notes = Notes { check, findings: Vec::new() };
         if let Err(error) = run(survey, &mut notes) {
             report.skipped.push(Skipped { check, reason: printable(&error.to_string()) });
+            // What the caller may not see says nothing about the cluster. Any other failure does.
+            if error.code() != Some(403) {
+                let cause =
+                    format!("it could not be made, so the cluster is not known to be healthy: {error}");
+                failed.add(Severity::Fault, &format!("Check {check}"), &cause, "stallage doctor".into());
+            }
         }
         report.findings.extend(notes.findings);
+    }
+    // Another fault is the likely cause, and must not be buried under its effects.
+    if report.count(Severity::Fault) == 0 {
+        report.findings.extend(failed.findings);
     }
     report.findings.sort_by_key(|finding| finding.severity);
     report

@@ -3,7 +3,8 @@
 //! Internal to Stallage: nothing here is a stable interface.
 //!
 //! `survey` reads the cluster with the caller's rights, and changes nothing. Each of the `checks` is a pure
-//! function of what it read. A check that needs something which could not be read is reported as skipped.
+//! function of what it read. A check that needs something which could not be read is reported as skipped,
+//! and as a fault too unless the caller only lacks the right.
 
 pub mod kiosk;
 

@@ -30,6 +30,8 @@ use crate::json::named;
 
 pub(crate) const TENANCY_API: &str = "v1alpha1.tenancy.kiosk.sh";
 pub(crate) const AUDIT_API: &str = "v1alpha1.audit.stallage.dev";
+/// The ConfigMap that names the objects on which a leader died.
+pub(crate) const SKIPPED: &str = "stallage-skipped";
 
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 

@@ -12,7 +12,7 @@ use crate::status::wants_colour;
 #[derive(clap::Args)]
 #[command(
     after_help = "It changes nothing, and works while Stallage is down. The exit status is 1 if it finds a \
-    fault, and 0 for warnings.\nThe commands that it prints carry your --kubeconfig and --context.\n\n\
+    fault or a check fails, and 0 for warnings and for checks that your rights do not allow.\nThe commands that it prints carry your --kubeconfig and --context.\n\n\
     Examples:\n  stallage doctor\n  stallage doctor -o json | jq -r '.findings[].fix'"
 )]
 pub(crate) struct Options {

@@ -1,6 +1,4 @@
-//! Stallage itself: whether kube-apiserver reaches and trusts it, a replica leads, and the guards stand.
-
-use std::collections::BTreeSet;
+//! Stallage itself: whether kube-apiserver reaches and trusts it, and a replica leads.
 
 use serde_json::Value;
 use stallage_platform::install::is_managed;
@@ -13,20 +11,6 @@ use crate::shell::{Target, quote};
 use crate::survey::{AUDIT_API, Survey, TENANCY_API, or_none};
 use crate::{Severity, trust};
 
-/// The guards that every installation has, each with what tenants can do without it.
-const GUARDS: [(&str, &str); 11] = [
-    ("stallage-namespaces", "relabel their namespaces, and so leave their Account"),
-    ("stallage-objects", "change and delete protected objects"),
-    ("stallage-pod-templates", "have controllers make protected objects for them"),
-    ("stallage-suspended", "write while their Account is suspended"),
-    ("stallage-scale", "scale protected workloads"),
-    ("stallage-instance-status", "write the status of TemplateInstances"),
-    ("stallage-isolation-pods", "run pods on the control plane"),
-    ("stallage-isolation-services", "take over the traffic to any address"),
-    ("stallage-isolation-bindings", "open their Spaces to everyone"),
-    ("stallage-withdrawn", "give access back to those who have left"),
-    ("stallage-leaving", "bind those who are leaving"),
-];
 /// The webhooks that the survey's two dry runs call.
 const PROBED: [&str; 2] = ["config.kiosk.sh", "accountpolicies.stallage.dev"];
 
@@ -162,48 +146,6 @@ pub(super) fn leader<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'
     let cause = format!("{why}. With no leader, drift is not repaired and freed quota is not released");
     notes.add(Severity::Fault, &format!("Lease {}/stallage", survey.lists.namespace), &cause, start(survey));
     Ok(())
-}
-
-pub(super) fn guards<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'a Error> {
-    let lists = &survey.lists;
-    if !lists.is_registered()? {
-        return Ok(());
-    }
-    let (policies, bindings) = (lists.policies.as_ref()?, lists.policy_bindings.as_ref()?);
-    // A guard is also known by whichever of its objects is left. Those of a set come and go with tenants' policies.
-    let is_guard =
-        |object: &&Value| is_managed(object) && object["metadata"]["labels"]["stallage.dev/set"].is_null();
-    let bound = bindings.iter().filter(is_guard).map(|binding| text(&binding["spec"]["policyName"]));
-    let guards: BTreeSet<&str> = GUARDS
-        .iter()
-        .map(|(guard, _)| *guard)
-        .chain(policies.iter().filter(is_guard).map(name))
-        .chain(bound)
-        .collect();
-    for guard in guards.into_iter().filter(|guard| *guard != "stallage-probe") {
-        let mut own =
-            bindings.iter().filter(is_guard).filter(|binding| binding["spec"]["policyName"] == guard);
-        let why = match named(policies, guard) {
-            None => "it is missing",
-            Some(policy) if policy["spec"]["failurePolicy"] == "Ignore" => "its failurePolicy is Ignore",
-            Some(_) if named(bindings, guard).is_none() || own.any(is_weakened) => "no binding makes it deny",
-            Some(_) => continue,
-        };
-        let known = GUARDS.iter().find(|(known, _)| *known == guard);
-        let freedom = known.map_or("do what it refuses", |(_, freedom)| freedom);
-        let cause = format!("{why}, so tenants can {freedom}. A replica that starts puts it back");
-        notes.add(Severity::Fault, &format!("ValidatingAdmissionPolicy {guard}"), &cause, start(survey));
-    }
-    Ok(())
-}
-
-/// Whether somebody took `Deny` from a binding. With `--isolation=warn`, Stallage itself leaves it out of some.
-fn is_weakened(binding: &Value) -> bool {
-    let is_own = |entry: &Value| {
-        entry["manager"] == "stallage" && entry["fieldsV1"]["f:spec"]["f:validationActions"].is_object()
-    };
-    !items(&binding["spec"]["validationActions"]).contains(&"Deny".into())
-        && !items(&binding["metadata"]["managedFields"]).iter().any(is_own)
 }
 
 /// With `--https-tunnel` there is no APIService, and webhooks call a URL that needs no CA.

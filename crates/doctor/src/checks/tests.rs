@@ -220,3 +220,32 @@ fn every_check_has_its_section_in_the_runbook() {
 fn an_examination_can_move_between_threads(cluster: &stallage_platform::Cluster) -> impl Send {
     crate::examine(cluster, "")
 }
+
+#[test]
+fn a_check_that_fails_is_a_fault_unless_the_caller_lacks_the_right() {
+    for (code, expected) in [(403, None), (500, Some(Fault))] {
+        let mut survey = survey();
+        let status = kube::core::Status::failure("no", "").with_code(code);
+        survey.lists.cluster_roles = Err(kube::Error::Api(status.boxed()).into());
+        assert!(judge(&survey).skipped.iter().any(|skipped| skipped.check == "roles"));
+        assert_eq!(verdict(&survey, "incomplete"), expected, "{code}");
+    }
+}
+
+#[test]
+fn skipped_objects_and_accounts_at_their_limit_are_told_in_the_server_s_words() {
+    let mut survey = survey();
+    let labels = json!({ "app.kubernetes.io/managed-by": "stallage" });
+    survey.lists.api_services = Ok(vec![json!({ "metadata": { "name": AUDIT_API, "labels": labels } })]);
+    survey.details.skipped = Ok(json!({ "data": { "a": "ExternalSecret blue/db killed a leader" } }));
+    let guard = |name: &str, message: &str| {
+        let metadata = json!({ "name": name, "labels": { "stallage.dev/set": "stallage-memory" } });
+        json!({ "metadata": metadata, "spec": { "validations": [{ "message": message }] } })
+    };
+    survey.lists.policies =
+        Ok(vec![guard("stallage-memory.blue", "blue is full"), guard("stallage-memory-probe", "")]);
+    let mut findings = judge(&survey).findings;
+    findings.retain(|finding| ["skipped-objects", "memory"].contains(&finding.check));
+    let told: Vec<_> = findings.iter().map(|finding| (finding.severity, finding.cause.as_str())).collect();
+    assert_eq!(told, [(Fault, "ExternalSecret blue/db killed a leader"), (Warning, "blue is full")]);
+}

@@ -10,13 +10,14 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::Value;
-use stallage_api::config::GroupResource;
+use stallage_api::config::{AccountQuota, GroupResource};
+use stallage_api::policy::{AccountPolicy, SpacePolicy};
 use stallage_api::{audit, secrets};
 use stallage_platform::json::{condition, items, name, text};
 use stallage_platform::path;
 
 use super::reader::{Only, Reader};
-use super::{AUDIT_API, DEFINITIONS, Lists, Network, Seen, or_none};
+use super::{AUDIT_API, DEFINITIONS, Lists, Network, SKIPPED, Seen, all, or_none};
 use crate::json::{named, time};
 use crate::kiosk;
 
@@ -47,6 +48,10 @@ pub(crate) struct Details {
     pub(crate) secrets: Seen<Vec<Value>>,
     /// By resource, the objects that isolation judges.
     pub(crate) isolated: Seen<BTreeMap<&'static str, Vec<Value>>>,
+    /// AccountQuotas, AccountPolicies and SpacePolicies.
+    pub(crate) limits: [Seen<Vec<Value>>; 3],
+    /// The ConfigMap [`SKIPPED`], or null.
+    pub(crate) skipped: Seen<Value>,
 }
 
 pub(crate) struct Backend {
@@ -91,6 +96,8 @@ impl Default for Details {
             last_events: Ok(Value::Null),
             secrets: Ok(Vec::new()),
             isolated: Ok(BTreeMap::new()),
+            limits: std::array::from_fn(|_| Ok(Vec::new())),
+            skipped: Ok(Value::Null),
         }
     }
 }
@@ -100,6 +107,7 @@ impl Details {
         let aggregated: Vec<&Value> =
             or_none(&lists.api_services).iter().filter(|it| it["spec"]["service"].is_object()).collect();
         let deployments = path::within::<Deployment>(&lists.namespace);
+        let skipped = path::item(&path::within::<ConfigMap>(&lists.namespace), SKIPPED);
         let (
             leadership,
             deployments,
@@ -111,6 +119,8 @@ impl Details {
             api_probes,
             remains,
             isolated,
+            limits,
+            skipped,
         ) = tokio::join!(
             leadership(reader, lists),
             reader.objects(&deployments, Only::All),
@@ -122,6 +132,8 @@ impl Details {
             api_probes(reader, &aggregated),
             remains(reader, lists),
             isolated(reader),
+            limits(reader),
+            reader.object(&skipped),
         );
         Self {
             api_probes,
@@ -135,6 +147,8 @@ impl Details {
             last_events,
             secrets,
             isolated,
+            limits,
+            skipped,
         }
     }
 
@@ -142,6 +156,10 @@ impl Details {
     pub(crate) fn backend(&self, reference: &Value) -> Option<&Seen<Backend>> {
         self.backends.get(&(text(&reference["namespace"]).into(), text(&reference["name"]).into()))
     }
+}
+
+async fn limits(reader: &Reader<'_>) -> [Seen<Vec<Value>>; 3] {
+    tokio::join!(all::<AccountQuota>(reader), all::<AccountPolicy>(reader), all::<SpacePolicy>(reader)).into()
 }
 
 async fn isolated(reader: &Reader<'_>) -> Seen<BTreeMap<&'static str, Vec<Value>>> {

@@ -3,6 +3,7 @@
 mod cluster;
 mod installation;
 mod pods;
+mod registration;
 
 use std::fs;
 use std::net::TcpListener;
