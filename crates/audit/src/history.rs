@@ -121,6 +121,14 @@ impl History {
             .map(|(name, _)| name)
     }
 
+    /// The time before which to forget, so that no more than `endings` tenures that have ended remain.
+    pub(crate) fn crowded_before(&self, endings: usize) -> Option<Micros> {
+        let mut times: Vec<_> =
+            self.0.values().flat_map(|tenures| tenures.iter().skip(1)).map(|it| it.since).collect();
+        let oldest_kept = times.len().checked_sub(endings.max(1))?;
+        Some(*times.select_nth_unstable(oldest_kept).1)
+    }
+
     /// Forgets what had ended by `time`.
     pub(crate) fn forget(&mut self, time: Micros) {
         self.0.retain(|_, tenures| {
@@ -221,6 +229,10 @@ mod tests {
     fn only_what_has_ended_is_forgotten() {
         let mut history =
             history([seen(1000, "1", "blue", 1000), seen(3000, "1", "red", 1000), seen(7000, "", "", 0)]);
+        assert_eq!(
+            [1, 2, 3].map(|endings| history.crowded_before(endings)),
+            [Some(7000 * MS), Some(3000 * MS), None]
+        );
         history.forget(5000 * MS);
         assert_eq!(owners(&history, [2000, 4000]), ["", "red"]);
         history.forget(8000 * MS);

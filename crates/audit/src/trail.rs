@@ -21,12 +21,14 @@ use self::intake::Intake;
 pub use self::intake::Receipt;
 use self::owners::Owners;
 use self::reading::Lanes;
-use crate::now;
 use crate::store::{Location, Retention, Store, StoreError};
+use crate::{Micros, now};
 
 /// How often the marks are saved, and the store is checked against its limits.
 const TICK: Duration = Duration::from_secs(2);
-const FORGET_EVERY: Duration = Duration::from_hours(1);
+const FORGET_EVERY: Duration = Duration::from_mins(5);
+/// Of how many deletions and moves of namespaces the former owner is known. Each takes about 700 bytes in every replica.
+const MAX_ENDED_TENURES: usize = 10_000;
 const WARN_EVERY: Duration = Duration::from_mins(1);
 
 pub struct Settings {
@@ -66,6 +68,11 @@ pub async fn start(
 }
 
 impl Trail {
+    fn history_begins(&self) -> Micros {
+        let crowded = self.owners.history().crowded_before(MAX_ENDED_TENURES);
+        self.retention.history_begins(now()).max(crowded.unwrap_or_default())
+    }
+
     /// Saves what this replica has seen, so that it outlives the replica, and takes up a store that was mended.
     async fn keep_books(self: Arc<Self>) {
         let (mut forgot, mut warned) = (Instant::now(), None::<Instant>);
@@ -82,14 +89,16 @@ impl Trail {
             };
             let saved = saved.await;
             self.health.show(self.store.fault());
-            if let Err(error) = saved
-                && warned.is_none_or(|at| at.elapsed() > WARN_EVERY)
-            {
-                tracing::error!(%error, "cannot write to the audit store; retrying");
-                warned = Some(Instant::now());
+            match saved {
+                Ok(()) => warned = None,
+                Err(error) if warned.is_none_or(|at| at.elapsed() > WARN_EVERY) => {
+                    tracing::error!(%error, "cannot write to the audit store; retrying");
+                    warned = Some(Instant::now());
+                }
+                Err(_) => {}
             }
             if forgot.elapsed() > FORGET_EVERY {
-                self.owners.forget(self.retention.history_begins(now()));
+                self.owners.forget(self.history_begins());
                 forgot = Instant::now();
             }
             timeout(TICK, self.owners.changed()).await.ok();
@@ -131,7 +140,7 @@ impl Reconciler for Trail {
         let trim = async {
             self.owners.settle(&self.store).await?;
             if key == "records" {
-                return self.store.forget(self.retention, now()).await.map(|()| FORGET_EVERY);
+                return self.store.forget(self.history_begins(), now()).await.map(|()| FORGET_EVERY);
             }
             let removed = self.store.trim(self.retention, now()).await?;
             self.health.count("removed", removed);

@@ -55,9 +55,8 @@ impl Store {
         self.remove(over.collect()).await
     }
 
-    /// Forgets the notes and tenures that no event can need.
-    pub(crate) async fn forget(&self, retention: Retention, now: Micros) -> Result<(), StoreError> {
-        let cutoff = retention.history_begins(now);
+    /// Forgets the notes that no event can need, and the tenures that had ended by `cutoff`.
+    pub(crate) async fn forget(&self, cutoff: Micros, now: Micros) -> Result<(), StoreError> {
         let superseded = "DELETE FROM audit_tenures WHERE EXISTS (SELECT 1 FROM audit_tenures AS later \
             WHERE later.namespace = audit_tenures.namespace AND later.since >= audit_tenures.since AND later.since < $1 \
             AND (later.since > audit_tenures.since OR later.uid = ''))";

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use futures::future::select_all;
@@ -46,6 +47,8 @@ struct Connections {
     writer: Shared,
     readers: Vec<Shared>,
     inode: Option<u64>,
+    /// Whether these connections met damage, and not earlier ones to a file that has been replaced since.
+    is_damaged: AtomicBool,
 }
 
 fn version(path: &Path) -> Option<Version> {
@@ -72,7 +75,17 @@ impl Connections {
         };
         let writer = connect(WRITER_SETTINGS)?;
         let readers = (0..READERS).map(|_| connect(READER_SETTINGS)).collect::<Result<_, _>>()?;
-        Ok(Self { writer, readers, inode: version(path).map(|(inode, ..)| inode) })
+        let inode = version(path).map(|(inode, ..)| inode);
+        Ok(Self { writer, readers, inode, is_damaged: false.into() })
+    }
+
+    async fn reader(&self) -> OwnedMutexGuard<Connection> {
+        // Whichever is free first, so that a quick look-up never waits for one slow search.
+        select_all(self.readers.iter().map(|reader| Box::pin(reader.clone().lock_owned()))).await.0
+    }
+
+    fn note(&self, error: &StoreError) {
+        self.is_damaged.fetch_or(matches!(error, StoreError::Failed(Fault::Damaged, _)), Relaxed);
     }
 }
 
@@ -99,17 +112,12 @@ impl Sqlite {
         Ok(connections)
     }
 
-    async fn reader(&self) -> Result<OwnedMutexGuard<Connection>, StoreError> {
-        let Connections { readers, .. } = &*self.connections().await?;
-        // Whichever is free first, so that a quick look-up never waits for one slow search.
-        Ok(select_all(readers.iter().map(|reader| Box::pin(reader.clone().lock_owned()))).await.0)
-    }
-
     async fn transact<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let writer = self.connections().await?.writer.clone();
+        let connections = self.connections().await?;
+        let writer = connections.writer.clone();
         let mut writer = timeout(TIMEOUT, writer.lock_owned()).await.map_err(|_| StoreError::Timeout)?;
         blocking(move || {
             let transaction = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -118,6 +126,7 @@ impl Sqlite {
             Ok(outcome)
         })
         .await
+        .inspect_err(|error| connections.note(error))
     }
 }
 
@@ -126,17 +135,15 @@ impl Database for Sqlite {
     async fn disconnect(&self, fault: Fault) {
         let mut state = self.state.lock().await;
         let inode = version(&self.path).map(|(inode, ..)| inode);
-        let is_same_file = match &*state {
-            State::Open(connections) => connections.inode == inode,
-            State::Closed | State::Damaged(_) => return,
-        };
+        let State::Open(connections) = &*state else { return };
+        let (is_same_file, is_damaged) = (connections.inode == inode, connections.is_damaged.load(Relaxed));
         // On a full disk the connections still read, and new ones could not even be opened.
         if fault == Fault::Full && is_same_file {
             return;
         }
         let connections = std::mem::replace(&mut *state, State::Closed);
         spawn_blocking(|| drop(connections)).await.ok();
-        if fault == Fault::Damaged && is_same_file {
+        if is_damaged && is_same_file {
             *state = State::Damaged(version(&self.path));
         }
     }
@@ -151,14 +158,16 @@ impl Database for Sqlite {
     }
 
     async fn query(&self, statement: Statement) -> Result<Vec<Vec<Cell>>, StoreError> {
+        let connections = self.connections().await?;
         let answer = async {
-            let reader = self.reader().await?;
+            let reader = connections.reader().await;
             let _stop = Interrupt(reader.get_interrupt_handle());
             // The connection comes back with the rows, so that nobody else has it when it is interrupted.
             let (rows, reader) = blocking(move || Ok((run(&reader, &statement), reader))).await?;
             Ok::<_, StoreError>((rows, reader))
         };
-        timeout(TIMEOUT, answer).await.map_err(|_| StoreError::Timeout)??.0
+        let (rows, _) = timeout(TIMEOUT, answer).await.map_err(|_| StoreError::Timeout)??;
+        rows.inspect_err(|error| connections.note(error))
     }
 
     async fn write(&self, statements: Vec<Statement>) -> Result<(), StoreError> {

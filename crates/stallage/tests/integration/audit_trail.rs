@@ -48,6 +48,7 @@ async fn the_trail_in_postgresql_with_two_replicas() {
     let mut rig = rig("audit-postgres", 2, &store);
     suite(&mut rig, 2).await;
     operating::an_outage_is_refused_counted_and_shown(&rig, &mut postgres).await;
+    faults::a_read_only_server_is_named(&mut rig, &store).await;
     operating::uninstall_removes_both_api_services(&rig);
 }
 

@@ -94,10 +94,22 @@ async fn a_full_damaged_read_only_or_later_store_costs_only_the_trail() {
     rig.restart(0);
     is_told_everywhere(&rig, "damaged", "is damaged").await;
     assert!(fs::read(&file).unwrap() == damaged, "the file was changed");
+    // With its header whole it opens, and the damage shows only in its pages.
+    let damaged = [&whole[..4096], &vec![0xff; whole.len() - 4096]].concat();
+    fs::write(&file, &damaged).unwrap();
+    eventually("it is left alone", async || read(&rig.replica(0).log).contains("is unchanged")).await;
+    assert!(fs::read(&file).unwrap() == damaged, "the file was changed");
     fs::rename(&file, file.with_extension("damaged")).unwrap();
     recovers(&rig).await;
     deliver(&rig.api_server_at(0), &[event("blue", "late", "pod")]).await.ok();
     assert_eq!(list(&member, "user=late").await.len(), 1);
+}
+
+pub(super) async fn a_read_only_server_is_named(rig: &mut Rig, store: &str) {
+    rig.arguments().push(format!("--audit-store={store}&options=-c%20default_transaction_read_only%3Don"));
+    rig.restart(0);
+    deliver(&rig.api_server_at(0), &[event("default", "ann", "pod")]).await.refused(503, "cannot be written");
+    rig.proxied_to(0, "auditor").get(SPACES).await.ok();
 }
 
 pub(super) async fn bodies_of_small_maps_make_short_pages(rig: &Rig) {
