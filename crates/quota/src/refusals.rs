@@ -22,7 +22,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::limits::Limits;
 
 /// How long a refusal waits for the ledger. kube-apiserver gives the relay one second more than a tenant's server.
-const RELEASE_PATIENCE: Duration = Duration::from_millis(700);
+const RELEASE_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Reviewers that have no effects, and the webhook configuration that leads to them.
 pub struct Judges {
@@ -122,7 +122,7 @@ impl Refusals {
     ///
     /// kube-apiserver goes on without one that fails open, if its refusal is late or lost. And one that mutates may
     /// have been given the UID of another request.
-    async fn is_decisive(&self, route: &[&str]) -> bool {
+    async fn is_decisive(&self, route: &[String]) -> bool {
         let [space, name, entry] = route else { return false };
         let stored = self.platform.cluster.get(&path::item(&path::within::<SpaceWebhook>(space), name));
         let Ok(text) = stored.text().await else { return false };
@@ -158,11 +158,13 @@ impl Reviewer for Releasing {
         let verdict = self.reviewer.review(review).await;
         if let Err(refusal) = &verdict {
             attempt.refusal.get_or_init(|| refusal.clone());
-            let release = async {
-                let certain =
-                    self.calling == Calling::Validation || self.refusals.is_decisive(review.route).await;
-                self.refusals.platform.ledgers.refuse(&account, uid, certain).await;
-            };
+            let (refusals, calling) = (self.refusals.clone(), self.calling);
+            let route: Vec<String> = review.route.iter().map(ToString::to_string).collect();
+            // On its own task, so that a slow ledger delays the refusal only so long, and is written all the same.
+            let release = tokio::spawn(async move {
+                let certain = calling == Calling::Validation || refusals.is_decisive(&route).await;
+                refusals.platform.ledgers.refuse(&account, uid, certain).await;
+            });
             timeout(RELEASE_PATIENCE, release).await.ok();
         }
         verdict

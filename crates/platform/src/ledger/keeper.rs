@@ -221,17 +221,22 @@ impl Reconciler for Keeper {
         };
 
         let is_over = |since: Option<&Instant>| since.is_some_and(|since| now - *since >= LAPSE_AFTER);
-        let mut lapses = Vec::new();
+        let (mut lapses, mut failure) = (Vec::new(), None);
         for reservation in ledger.reservations.iter().filter(|r| is_over(clocks.reservations.get(&r.ticket)))
         {
             // One kind that cannot be read must not keep the rest of the ledger from settling.
             match self.lapse(reservation).await {
                 Ok(lapse) => lapses.extend(lapse),
-                Err(error) => tracing::warn!(account = name, %error, "cannot check an old reservation"),
+                Err(error) => failure = Some(error),
             }
         }
         let (thaw, idle) = (is_over(clocks.frozen.as_ref()), clocks.ended_bursts(now));
         let settled = self.ledgers.submit(name, Job::Settle { lapses, thaw, idle }).await?;
+        if let Some(error) = failure {
+            // The controller's backoff must not delay the lapse of the others.
+            self.ledgers.queue.add_after(name, RECHECK_LAPSED);
+            return Err(error);
+        }
         Ok(if settled.is_ok() { clocks.next(Instant::now()) } else { Next::After(SETTLE_DELAY) })
     }
 

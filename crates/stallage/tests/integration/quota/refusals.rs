@@ -1,6 +1,7 @@
 //! Requests that something else refuses must not use up the quota.
 
 use std::net::Ipv4Addr;
+use std::time::Instant;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -122,9 +123,19 @@ async fn a_tenant_s_webhook_releases_what_it_refuses_if_that_is_certain() {
         webhook["spec"]["webhooks"][0]["failurePolicy"] = policy.into();
         register(&webhook).await;
         let [early, late] = ["early", "late"].map(|when| format!("refuse-{when}-{kept}"));
-        assert!(!is_allowed(&relay, &early).await && !is_allowed("/quota", &early).await, "{policy}");
+        assert!(!is_allowed(&relay, &early).await, "{policy}");
+        eventually("the refusal is noted", async || team.ledger().await.to_string().contains(&early)).await;
+        assert!(!is_allowed("/quota", &early).await, "{policy}");
+
         assert!(is_allowed("/quota", &late).await && !is_allowed(&relay, &late).await, "{policy}");
-        assert_eq!(team.reservations().await, kept, "{policy}");
+        let is_settled = |ledger: &Value| match kept {
+            0 => ledger["reservations"] == json!([]),
+            _ => ledger["refused"].to_string().contains(&late),
+        };
+        let started = Instant::now();
+        let ledger = until("the refusal is written", async || team.ledger().await, is_settled).await;
+        assert!(started.elapsed().as_secs() < 50, "the reservation only lapsed");
+        assert_eq!(ledger["reservations"].as_array().unwrap().len(), kept, "{policy}");
     }
 }
 
