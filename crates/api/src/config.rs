@@ -8,6 +8,7 @@ mod scope;
 mod template;
 mod template_helm;
 mod template_instance;
+mod template_limits;
 mod template_mandatory;
 mod template_parameter;
 
@@ -24,5 +25,6 @@ pub use template_helm::{HelmChart, HelmChartRepository, HelmConfiguration, HelmS
 pub use template_instance::{
     Grantee, InventoryEntry, Membership, TemplateInstance, TemplateInstanceSpec, TemplateInstanceStatus,
 };
+pub use template_limits::{MOST_GRANTEES, MOST_OBJECTS};
 pub use template_mandatory::{AccountTemplateInstance, AccountTemplateInstanceMetadata, Requirement};
 pub use template_parameter::{TemplateInstanceParameter, TemplateParameter};

@@ -8,12 +8,12 @@ use serde::de::DeserializeOwned;
 pub const MAX_PARSED_MIB: usize = 16;
 
 /// The first node of a map, which has room for eleven entries.
-const MAP_BYTES: usize = 640;
-const LIST_BYTES: usize = 144;
+pub(crate) const MAP_BYTES: usize = 640;
+pub(crate) const LIST_BYTES: usize = 144;
 /// An entry or an item after the first, with the room that its map or list keeps spare.
-const ENTRY_BYTES: usize = 96;
+pub(crate) const ENTRY_BYTES: usize = 96;
 /// What the allocator adds to a string.
-const STRING_BYTES: usize = 24;
+pub(crate) const STRING_BYTES: usize = 24;
 
 /// Why a text was not parsed.
 #[derive(Debug, thiserror::Error)]
@@ -48,22 +48,49 @@ pub fn check_size(text: &str) -> Result<(), Error> {
     if mib > MAX_PARSED_MIB { Err(Error::TooLarge { mib }) } else { Ok(()) }
 }
 
-/// At least the bytes that `text` takes as a [`serde_json::Value`]. It allocates nothing, and does not recurse.
+/// At least the bytes that `text` takes as a [`serde_json::Value`].
 pub fn parsed_size(text: &str) -> usize {
-    let (mut size, mut bytes) = (text.len(), text.bytes().peekable());
+    measure(text).bytes
+}
+
+/// How large a text is as a [`serde_json::Value`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    /// At least the memory that it takes.
+    pub bytes: usize,
+    /// How many maps, lists and scalars it has, without the keys.
+    pub values: usize,
+    /// How deep its maps and lists nest.
+    pub depth: usize,
+}
+
+/// Measures `text` without parsing it. It allocates nothing, and does not recurse.
+pub fn measure(text: &str) -> Size {
+    let mut size = Size { bytes: text.len(), values: 1, depth: 0 };
+    let (mut bytes, mut depth) = (text.bytes().peekable(), 0);
     while let Some(byte) = bytes.next() {
-        size += match byte {
-            b'{' if bytes.peek() != Some(&b'}') => MAP_BYTES,
-            b'[' if bytes.peek() != Some(&b']') => LIST_BYTES,
-            b',' => ENTRY_BYTES,
+        match byte {
+            b'{' | b'[' => {
+                depth += 1;
+                size.depth = size.depth.max(depth);
+                if !matches!(bytes.peek(), Some(b'}' | b']')) {
+                    size.bytes += if byte == b'{' { MAP_BYTES } else { LIST_BYTES };
+                    size.values += 1;
+                }
+            }
+            b'}' | b']' => depth = depth.saturating_sub(1),
+            b',' => {
+                size.bytes += ENTRY_BYTES;
+                size.values += 1;
+            }
             b'"' => {
                 while bytes.find(|byte| matches!(byte, b'"' | b'\\')) == Some(b'\\') {
                     bytes.next();
                 }
-                STRING_BYTES
+                size.bytes += STRING_BYTES;
             }
-            _ => 0,
-        };
+            _ => {}
+        }
     }
     size
 }

@@ -15,13 +15,16 @@ pub mod secrets;
 pub mod tenancy;
 pub mod text;
 pub mod webhook;
+pub mod yaml;
 
 mod field;
 mod pattern;
 mod quantity;
+mod regexp;
 mod syntax;
 
 pub use field::{FieldError, Validate, did_you_mean};
 pub use pattern::Pattern;
 pub use quantity::{Amounts, Quantity, QuantityError};
+pub use regexp::RegexpError;
 pub use syntax::Syntax;

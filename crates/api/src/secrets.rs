@@ -48,7 +48,7 @@ pub use self::duration::parse_duration;
 pub use self::external_secret::*;
 pub use self::grant::{AccountSecrets, StoreGrant};
 pub use self::provider::*;
-pub use self::regexp::{MAX_REGEXP_SIZE, compile_regexp};
+pub use self::regexp::{Regexp, Regexps};
 pub use self::rules::{is_secret_key, is_token_type};
 pub use self::store::*;
 use crate::{FieldError, did_you_mean, schema};

@@ -1,5 +1,7 @@
 //! Showing text that someone else wrote.
 
+use std::fmt::Write;
+
 /// Whether a character could steer a terminal, or reorder or hide what a reader sees.
 pub fn is_unprintable(letter: char) -> bool {
     letter.is_control()
@@ -20,6 +22,24 @@ pub fn printable(text: &str) -> String {
         }
     }
     shown
+}
+
+/// Whether `text` has something unprintable other than line feeds and tabs.
+pub fn could_steer(text: &str) -> bool {
+    text.contains(|letter| !matches!(letter, '\n' | '\t') && is_unprintable(letter))
+}
+
+/// `json` with what is unprintable written as an escape. Only its strings can hold any, so it means the same.
+pub fn inert_json(json: &str) -> String {
+    let mut inert = String::with_capacity(json.len());
+    for letter in json.chars() {
+        if letter != '\n' && is_unprintable(letter) {
+            write!(inert, "\\u{:04x}", u32::from(letter)).ok();
+        } else {
+            inert.push(letter);
+        }
+    }
+    inert
 }
 
 /// `count` and `noun`, with an s if that needs one.

@@ -128,7 +128,7 @@ pub fn list_items(manifest: &Value) -> Option<&Vec<Value>> {
 impl Validate for Template {
     fn validate(&self) -> Vec<FieldError> {
         let TemplateContent { resources, parameters, accounts: _, target_namespaces } = &self.content;
-        let mut errors = Vec::new();
+        let mut errors = self.beyond_an_instance();
         if is_default(resources) {
             errors.push(FieldError::new("resources", "Required value: give manifests, helm or copies"));
         }

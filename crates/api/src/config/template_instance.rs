@@ -12,7 +12,7 @@ use super::TemplateInstanceParameter;
 use super::account::is_default;
 use crate::{FieldError, Syntax, Validate, keys};
 
-const MOST_PARAMETERS: usize = 256;
+pub(super) const MOST_PARAMETERS: usize = 256;
 const LONGEST_VALUE_KIB: usize = 64;
 
 /// Which Template to deploy, and how.

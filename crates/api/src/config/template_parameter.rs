@@ -7,7 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Template;
-use crate::{FieldError, did_you_mean};
+use crate::regexp::Cost;
+use crate::{FieldError, RegexpError, did_you_mean};
+
+/// The bytes that a validation pattern may compile to.
+const MAX_PATTERN_SIZE: usize = 10 << 20;
 
 /// Something that an instance can set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -38,13 +42,12 @@ pub struct TemplateInstanceParameter {
 }
 
 impl TemplateParameter {
-    fn pattern(&self) -> Result<Regex, String> {
+    fn pattern(&self) -> Result<(Regex, Cost), RegexpError> {
+        let cost = Cost::of(&self.validation)?;
+        let size = cost.size_limit(MAX_PATTERN_SIZE);
         // As in Go, \d and \w are ASCII. Only a pattern that needs more is read as Unicode.
-        let build = |unicode| RegexBuilder::new(&self.validation).unicode(unicode).build();
-        build(false).or_else(|_| build(true)).map_err(|error| {
-            let text = error.to_string();
-            text.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
-        })
+        let build = |unicode| RegexBuilder::new(&self.validation).unicode(unicode).size_limit(size).build();
+        Ok((build(false).or_else(|_| build(true))?, cost))
     }
 
     pub(super) fn faults(&self, field: &str) -> Vec<FieldError> {
@@ -54,7 +57,8 @@ impl TemplateParameter {
             errors.push(FieldError::new(format!("{field}.name"), message));
         }
         if let Err(cause) = self.pattern() {
-            let message = format!("Invalid value: {:?}: not a regular expression: {cause}", self.validation);
+            let what = if let RegexpError::Syntax(_) = cause { "not a regular expression: " } else { "" };
+            let message = format!("Invalid value: {:?}: {what}{cause}", self.validation);
             errors.push(FieldError::new(format!("{field}.validation"), message));
         }
         errors
@@ -66,9 +70,13 @@ impl TemplateParameter {
             return (self.required)
                 .then(|| format!("parameter {name} is required but was not found in template instance"));
         };
-        match self.pattern() {
-            Ok(pattern) if pattern.is_match(value.as_bytes()) => None,
-            Ok(_) => {
+        let matches = self.pattern().and_then(|(pattern, cost)| {
+            cost.check_search(value).map_err(RegexpError::Limit)?;
+            Ok(pattern.is_match(value.as_bytes()))
+        });
+        match matches {
+            Ok(true) => None,
+            Ok(false) => {
                 Some(format!("parameter {name} value {value} does not match validation pattern {validation}"))
             }
             Err(cause) => Some(format!("the validation pattern of parameter {name} is unusable: {cause}")),

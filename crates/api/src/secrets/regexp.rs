@@ -1,23 +1,55 @@
 //! Regular expressions, read as Go reads them.
 
+use std::ops::Deref;
+
 use regex::{Regex, RegexBuilder};
 
-/// The bytes that a pattern of a spec may compile to.
-pub const MAX_REGEXP_SIZE: usize = 1 << 20;
+use crate::RegexpError;
+use crate::regexp::Cost;
+
+/// The bytes that a pattern may compile to.
+const MAX_SIZE: usize = 1 << 20;
 const MAX_LENGTH: usize = 2048;
 
-/// Compiles `pattern` to at most `size` bytes. As in Go, `\w`, `\d`, `\s`, `\b` and their capitals are ASCII.
-///
-/// # Errors
-///
-/// The cause, in one line that does not quote the pattern.
-pub fn compile_regexp(pattern: &str, size: usize) -> Result<Regex, String> {
-    if pattern.len() > MAX_LENGTH {
-        return Err(format!("a regular expression has at most {MAX_LENGTH} bytes"));
+/// Compiles the patterns of one object, which share a limit on the time that this takes.
+#[derive(Debug, Default)]
+pub struct Regexps {
+    spent: u64,
+}
+
+impl Regexps {
+    /// As in Go, `\w`, `\d`, `\s`, `\b` and their capitals are ASCII.
+    pub fn compile(&mut self, pattern: &str) -> Result<Regexp, RegexpError> {
+        if pattern.len() > MAX_LENGTH {
+            return Err(RegexpError::Limit("a regular expression has at most 2048 bytes: shorten it"));
+        }
+        let pattern = with_ascii_classes(pattern);
+        let cost = Cost::of(&pattern)?;
+        cost.charge(&mut self.spent)?;
+        Ok(Regexp { regex: RegexBuilder::new(&pattern).size_limit(cost.size_limit(MAX_SIZE)).build()?, cost })
     }
-    RegexBuilder::new(&with_ascii_classes(pattern)).size_limit(size).build().map_err(|error| {
-        error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
-    })
+}
+
+/// A compiled pattern.
+#[derive(Debug)]
+pub struct Regexp {
+    regex: Regex,
+    cost: Cost,
+}
+
+impl Regexp {
+    /// Refuses an `input` that one search could take long over. Call it unless the input is known to be short.
+    pub fn check_search(&self, input: &str) -> Result<(), &'static str> {
+        self.cost.check_search(input)
+    }
+}
+
+impl Deref for Regexp {
+    type Target = Regex;
+
+    fn deref(&self) -> &Regex {
+        &self.regex
+    }
 }
 
 /// Classes nest, so each replacement also holds between brackets.
@@ -58,11 +90,20 @@ mod tests {
             (r"^\\w$", r"\w", true),
             (r"^.\pL$", "éé", true),
         ] {
-            assert_eq!(
-                compile_regexp(pattern, MAX_REGEXP_SIZE).unwrap().is_match(text),
-                matches,
-                "{pattern}"
-            );
+            assert_eq!(Regexps::default().compile(pattern).unwrap().is_match(text), matches, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_names_the_limit() {
+        for (pattern, expected) in [
+            ("a".repeat(2049), "at most 2048 bytes"),
+            (format!("a{}", "*".repeat(2000)), "more than 100 deep"),
+            ("(?:a{1000}){1000}".into(), "compiled size"),
+            (format!("{}(?:a{{1000}}){{20}}", "()".repeat(500)), "many groups"),
+        ] {
+            let message = Regexps::default().compile(&pattern).unwrap_err().to_string();
+            assert!(message.contains(expected), "{expected}: {message}");
         }
     }
 }

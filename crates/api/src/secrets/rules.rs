@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use super::{
     AzureAuthType, ClusterSecretStore, CreationPolicy, DeletionPolicy, EntrySet, ExternalSecret,
-    ExternalSecretSpec, MAX_REGEXP_SIZE, Provider, RemoteRef, SecretStore, SecretStoreSpec, SourceRef,
-    compile_regexp, parse_duration,
+    ExternalSecretSpec, Provider, Regexps, RemoteRef, SecretStore, SecretStoreSpec, SourceRef,
+    parse_duration,
 };
-use crate::{FieldError, Syntax, Validate};
+use crate::{FieldError, RegexpError, Syntax, Validate};
 
 const MAX_ENTRIES: usize = 1000;
 const MAX_STEPS: usize = 32;
@@ -49,14 +49,18 @@ impl Faults {
     }
 
     /// Compiles none if there are too many.
-    fn patterns(&mut self, patterns: Vec<(String, &String)>) {
+    fn patterns(&mut self, patterns: Vec<(String, &String)>, is_wanted: &dyn Fn() -> bool) {
         if patterns.len() > MAX_PATTERNS {
             return;
         }
-        for (field, pattern) in patterns {
-            if let Err(cause) = compile_regexp(pattern, MAX_REGEXP_SIZE) {
-                self.0.push(FieldError::new(field, format!("Invalid value: {pattern:?}: {cause}")));
-            }
+        let mut regexps = Regexps::default();
+        for (field, pattern) in patterns.into_iter().take_while(|_| is_wanted()) {
+            let message = match regexps.compile(pattern) {
+                Ok(_) => continue,
+                Err(RegexpError::Syntax(cause)) => format!("Invalid value: {pattern:?}: {cause}"),
+                Err(RegexpError::Limit(limit)) => format!("Invalid value: {limit}"),
+            };
+            self.0.push(FieldError::new(field, message));
         }
     }
 
@@ -88,8 +92,13 @@ impl Faults {
 impl ExternalSecretSpec {
     /// Every fault of this spec.
     pub fn faults(&self) -> Vec<FieldError> {
+        self.faults_while(&|| true)
+    }
+
+    /// The same, but no further regular expression is compiled once `is_wanted` turns false.
+    pub fn faults_while(&self, is_wanted: &dyn Fn() -> bool) -> Vec<FieldError> {
         let mut faults = Faults(self.quick_faults());
-        faults.patterns(self.patterns());
+        faults.patterns(self.patterns(), is_wanted);
         faults.0
     }
 
@@ -337,7 +346,7 @@ impl SecretStoreSpec {
             }
         }
         faults.pattern_count("spec.conditions", patterns.len());
-        faults.patterns(patterns);
+        faults.patterns(patterns, &|| true);
         faults.0
     }
 }
@@ -395,6 +404,19 @@ mod tests {
         let error = decode::<SecretStoreSpec>("spec", &json!({ "provider": { "valut": {} } })).unwrap_err();
         let expected = r#"spec.provider.valut: Stallage does not implement "valut" (did you mean "vault"?)"#;
         assert!(error.to_string().starts_with(expected), "{error}");
+    }
+
+    #[test]
+    fn patterns_share_a_limit_and_are_compiled_only_while_that_is_wanted() {
+        // Each is refused for its unknown class, after it has been paid for and before anything is folded.
+        let pattern = format!(r"(?i)\p{{None}}{}", r"\p{Any}".repeat(7));
+        let sets = vec![json!({ "find": { "name": { "regexp": pattern } } }); 32];
+        let spec: ExternalSecretSpec =
+            decode("", &json!({ "secretStoreRef": { "name": "s" }, "dataFrom": sets })).unwrap();
+        let faults = spec.faults();
+        assert!(faults[3].message.contains("property not found"), "{faults:?}");
+        assert!(faults[4].message.contains("together they cover more than 32 times"), "{faults:?}");
+        assert_eq!(spec.faults_while(&|| false), []);
     }
 
     #[test]

@@ -4,9 +4,11 @@ use k8s_openapi::api::core::v1::Toleration;
 
 use super::{Faults, example, is_registry, numbered};
 use crate::policy::{ContainerDefaults, Mutation, PatchOperation, PatchVerb, PodMutation};
-use crate::{Quantity, Syntax, keys};
+use crate::{Quantity, Syntax, json, keys};
 
 const MAX_POINTER_DEPTH: usize = 32;
+/// With the pointer's levels, it keeps a patched object within the 128 that can be parsed.
+const MAX_VALUE_DEPTH: usize = 64;
 /// What makes an object the one it is, or is kube-apiserver's to write.
 const UNTOUCHABLE: [&str; 9] = [
     "/apiVersion",
@@ -177,7 +179,14 @@ impl Faults {
                 self.add(format!("{field}.value"), "give a value, or use remove");
             }
             (_, Some(value)) => {
-                self.variables(format!("{field}.value"), &value.to_string());
+                let (field, text) = (format!("{field}.value"), value.to_string());
+                if json::measure(&text).depth > MAX_VALUE_DEPTH {
+                    self.add(
+                        &field,
+                        format!("a value may be at most {MAX_VALUE_DEPTH} levels deep: flatten it"),
+                    );
+                }
+                self.variables(field, &text);
             }
             (_, None) => {}
         }

@@ -37,6 +37,7 @@ fn each_fault_names_its_field_and_fix() {
     let named = |name: &str| json!({ "mutate": [{ "resources": [name] }] });
     let mut unowned = on_pods(json!({ "pod": { "priorityClassName": "${ACCOUNT}" } }));
     unowned["includeUnowned"] = true.into();
+    let deep = (0..65).fold(json!(0), |inner, _| json!([inner]));
     let selector = json!({ "matchExpressions": [{ "key": "a", "operator": "in", "values": ["b"] }] });
     for (spec, expected) in [
         (json!({ "accounts": ["a"], "accountSelector": {} }), "not both"),
@@ -57,6 +58,7 @@ fn each_fault_names_its_field_and_fix() {
         (on_pods(json!({ "pod": { "tolerations": [{ "value": "a" }] } })), "tolerations[0].key"),
         (on_pods(json!({ "pod": { "registries": [{ "from": "hub", "to": "a.b" }] } })), "write a registry"),
         (on_pods(json!({ "pod": { "resources": { "limits": { "memroy": 1 } } } })), r#"mean "memory""#),
+        (on_pods(json!({ "jsonPatch": [{ "op": "add", "path": "/a", "value": deep }] })), "64 levels deep"),
         (patch("add", "spec"), "write a JSON pointer"),
         (patch("add", "/a~b"), "write a JSON pointer"),
         (patch("replace", "/metadata/name"), "identity"),
