@@ -1,15 +1,22 @@
 //! From fetched values to what a Secret should hold.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use stallage_api::keys;
 use stallage_api::secrets::{
-    EntrySet, ExternalSecret, MergePolicy, TemplateAs, TemplateTarget, is_secret_key,
+    EntrySet, ExternalSecret, MergePolicy, Regexps, Rewrite, TemplateAs, TemplateTarget, is_secret_key,
 };
 
 use crate::failure::Failure;
-use crate::template::{Engine, read_yaml};
+use crate::sync_limits::SyncLimits;
+use crate::template::{Engine, Fields, read_yaml};
 use crate::values::{self, Values};
+
+/// What the templates of one sync may yield together, and what its rewrites may. A later one can replace an earlier.
+const MAX_MADE: usize = 2 << 20;
+/// A key may be longer than a Secret's while a rewrite or a template is still to come.
+const MAX_KEY: usize = 2048;
 
 /// What the stores returned for one ExternalSecret. Not `Debug`, since it holds values.
 #[derive(Default)]
@@ -19,6 +26,8 @@ pub(crate) struct Fetched {
     pub(crate) singles: Values,
     /// The templates that `templateFrom` leads to, in order.
     pub(crate) templates: Vec<Source>,
+    /// It keeps the sync's turn to hold much memory until the values are dropped.
+    pub(crate) limits: Option<Arc<SyncLimits>>,
 }
 
 pub(crate) struct Source {
@@ -40,6 +49,8 @@ pub(crate) struct Content {
     pub(crate) data: Values,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) annotations: BTreeMap<String, String>,
+    /// That of the [`Fetched`] values.
+    pub(crate) _limits: Option<Arc<SyncLimits>>,
 }
 
 impl Content {
@@ -51,9 +62,11 @@ impl Content {
 
     pub(crate) fn compose(external: &ExternalSecret, fetched: Fetched) -> Result<Self, Failure> {
         let (engine, mut values) = (Engine::default(), Values::new());
+        let mut renamer = Renamer { engine: &engine, regexps: Regexps::default(), made: 0 };
         for (index, (set, found)) in external.spec.data_from.iter().zip(fetched.sets).enumerate() {
             values.extend(
-                rename(&engine, set, found)
+                renamer
+                    .rename(set, found)
                     .map_err(|failure| failure.at(format!("spec.dataFrom[{index}]")))?,
             );
         }
@@ -64,7 +77,7 @@ impl Content {
             let [labels, annotations] = [&metadata.labels, &metadata.annotations].map(|map| {
                 map.clone().into_iter().flatten().filter(|(key, _)| !is_stallage_key(key)).collect()
             });
-            return Self { data: values, labels, annotations }.checked();
+            return Self { data: values, labels, annotations, _limits: fetched.limits }.checked();
         };
         let inline = [
             (TemplateTarget::Data, &template.data),
@@ -80,39 +93,48 @@ impl Content {
             })
         });
         let sources: Vec<Source> = fetched.templates.into_iter().chain(inline).collect();
-        let mut content = Self::default();
+        let mut content = Self { _limits: fetched.limits, ..Self::default() };
         if template.merge_policy == MergePolicy::Merge
             || sources.iter().all(|it| it.target != TemplateTarget::Data)
         {
+            if values.values().map(Vec::len).sum::<usize>() > MAX_MADE {
+                return Err(too_large());
+            }
             content.data.clone_from(&values);
         }
+        let (fields, mut made) = (engine.fields(values)?, 0);
         for source in sources {
-            content
-                .add(&engine, &source, &values)
+            made += content
+                .add(&engine, &source, &fields)
                 .map_err(|failure| failure.at(format!("template {:?}", source.key)))?;
+            if made > MAX_MADE {
+                return Err(too_large());
+            }
         }
         content.checked()
     }
 
-    fn add(&mut self, engine: &Engine, source: &Source, values: &Values) -> Result<(), Failure> {
-        let output = engine.render(&source.text, values)?;
-        let entries = match source.yields {
-            TemplateAs::Values => vec![(source.key.clone(), output)],
+    /// Returns the memory that the template's entries take.
+    fn add(&mut self, engine: &Engine, source: &Source, fields: &Fields) -> Result<usize, Failure> {
+        let output = engine.render(&source.text, fields)?;
+        let entries: Values = match source.yields {
+            TemplateAs::Values => [(source.key.clone(), output)].into(),
             TemplateAs::KeysAndValues => {
                 let map: Option<BTreeMap<String, String>> = std::str::from_utf8(&output)
-                    .ok()
-                    .and_then(read_yaml)
+                    .map_or(Ok(None), read_yaml)
+                    .map_err(Failure::invalid)?
                     .ok_or_else(|| Failure::invalid("it does not yield a YAML map of strings"))?;
                 map.into_iter().flatten().map(|(key, value)| (key, value.into())).collect()
             }
         };
+        let made = values::size(&entries);
         let as_text = |(key, value): (String, Vec<u8>)| (key, String::from_utf8_lossy(&value).into_owned());
         match source.target {
             TemplateTarget::Data => self.data.extend(entries),
             TemplateTarget::Labels => self.labels.extend(entries.into_iter().map(as_text)),
             TemplateTarget::Annotations => self.annotations.extend(entries.into_iter().map(as_text)),
         }
-        Ok(())
+        Ok(made)
     }
 
     fn checked(self) -> Result<Self, Failure> {
@@ -130,10 +152,18 @@ impl Content {
             ));
         }
         if self.data.values().map(Vec::len).sum::<usize>() > 1 << 20 {
-            return Err(Failure::invalid("the values are over the 1 MiB that a Secret can hold"));
+            return Err(too_large());
         }
         Ok(self)
     }
+}
+
+fn too_large() -> Failure {
+    Failure::invalid("the values are over the 1 MiB that a Secret can hold: split the ExternalSecret")
+}
+
+fn too_long() -> Failure {
+    Failure::invalid(format!("a key or a rewrite's target is over {MAX_KEY} bytes: shorten it"))
 }
 
 fn is_stallage_key(key: &str) -> bool {
@@ -143,45 +173,73 @@ fn is_stallage_key(key: &str) -> bool {
         .any(|own| domain.strip_suffix(own).is_some_and(|sub| sub.is_empty() || sub.ends_with('.')))
 }
 
-/// Applies the set's rewrites to its keys, or else its conversion.
-fn rename(engine: &Engine, set: &EntrySet, found: Values) -> Result<Values, Failure> {
-    let mut keys: Vec<String> = found.keys().cloned().collect();
-    for step in &set.rewrite {
-        let regexp = step
-            .regexp
+/// Names the keys of one ExternalSecret's sets.
+struct Renamer<'a> {
+    engine: &'a Engine,
+    regexps: Regexps,
+    /// The bytes by which rewrites and conversions have lengthened the keys.
+    made: usize,
+}
+
+impl Renamer<'_> {
+    /// Applies the set's rewrites to its keys, or else its conversion.
+    fn rename(&mut self, set: &EntrySet, found: Values) -> Result<Values, Failure> {
+        let mut keys: Vec<String> = found.keys().cloned().collect();
+        for step in &set.rewrite {
+            self.rewrite(step, &mut keys)?;
+        }
+        let conversion = set
+            .extract
             .as_ref()
-            .map(|it| values::regexp(&it.source).map(|source| (source, &it.target)))
-            .transpose()?;
-        for key in &mut keys {
-            if key.len() > 2048 || regexp.as_ref().is_some_and(|(_, target)| target.len() > 2048) {
-                return Err(Failure::invalid("a key or a rewrite's target is too long"));
+            .map(|it| it.conversion_strategy)
+            .or(set.find.as_ref().map(|it| it.conversion_strategy));
+        let mut renamed = Values::new();
+        for (mut key, (original, value)) in keys.into_iter().zip(found) {
+            if set.rewrite.is_empty() {
+                if key.len() > MAX_KEY {
+                    return Err(too_long());
+                }
+                key = values::convert(&key, conversion.unwrap_or_default());
+                self.count(&original, &key)?;
+            }
+            if renamed.insert(key, value).is_some() {
+                return Err(Failure::invalid(format!(
+                    "key {original:?} gets the same name as another: keep them apart with rewrite"
+                )));
+            }
+        }
+        Ok(renamed)
+    }
+
+    fn rewrite(&mut self, step: &Rewrite, keys: &mut [String]) -> Result<(), Failure> {
+        let regexp = match &step.regexp {
+            Some(it) => Some((values::compile(&mut self.regexps, &it.source)?, &it.target)),
+            None => None,
+        };
+        for key in keys {
+            let before = key.clone();
+            if before.len() > MAX_KEY || regexp.as_ref().is_some_and(|(_, target)| target.len() > MAX_KEY) {
+                return Err(too_long());
             }
             if let Some((source, target)) = &regexp {
-                *key = source.replace_all(key, target.as_str()).into_owned();
+                *key = self.engine.replace_all(source, key, target)?;
             } else if let Some(transform) = &step.transform {
-                let output =
-                    engine.render(&transform.template, &[("value".into(), key.clone().into())].into())?;
-                *key = String::from_utf8_lossy(&output).into_owned();
+                let fields = self.engine.fields([("value".into(), before.clone().into())].into())?;
+                *key =
+                    String::from_utf8_lossy(&self.engine.render(&transform.template, &fields)?).into_owned();
             }
-            // So that many keys cannot all swell before one is refused.
-            key.truncate(key.floor_char_boundary(4096));
-            key.shrink_to_fit();
+            self.count(&before, key)?;
         }
+        Ok(())
     }
-    let conversion = set
-        .extract
-        .as_ref()
-        .map(|it| it.conversion_strategy)
-        .or(set.find.as_ref().map(|it| it.conversion_strategy));
-    let mut renamed = Values::new();
-    for (key, (original, value)) in keys.into_iter().zip(found) {
-        let key =
-            if set.rewrite.is_empty() { values::convert(&key, conversion.unwrap_or_default()) } else { key };
-        if renamed.insert(key, value).is_some() {
-            return Err(Failure::invalid(format!(
-                "key {original:?} gets the same name as another: keep them apart with rewrite"
-            )));
+
+    fn count(&mut self, before: &str, after: &str) -> Result<(), Failure> {
+        self.made += after.len().saturating_sub(before.len());
+        if self.made > MAX_MADE {
+            return Err(Failure::invalid(
+                "renaming lengthens the keys by more than 2 MiB in all: choose shorter names",
+            ));
         }
+        Ok(())
     }
-    Ok(renamed)
 }

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
-use stallage_api::secrets::{CaKind, DeletionPolicy, Find, RemoteRef, SourceRef, TemplateAs};
+use stallage_api::secrets::{CaKind, DeletionPolicy, Find, Regexps, RemoteRef, SourceRef, TemplateAs};
 
 use crate::Shared;
 use crate::content::{Fetched, Source};
@@ -11,13 +12,17 @@ use crate::failure::{Failure, Kind};
 use crate::fence::Fence;
 use crate::lanes::Lane;
 use crate::prefixes::Keys;
-use crate::provider::{Calls, Credentials, Search};
+use crate::provider::{Calls, Credentials, MAX_FOUND, Search, too_many_keys};
 use crate::records::{ExternalRecord, StoreRecord, store_title};
-use crate::values::{self, Payload, Values};
+use crate::sync_limits::SyncLimits;
+use crate::values::{self, FIELD_BYTES, Payload, Values};
 
-const MAX_FOUND: usize = 1000;
 /// What one sync may hold in memory. Templates can boil it down to a Secret's 1 MiB.
 const MAX_BYTES: usize = 8 << 20;
+/// What is larger is read on a thread of its own.
+const QUICK_BYTES: usize = 8 << 10;
+/// What a ConfigMap or Secret may hold.
+const OBJECT_BYTES: usize = 1 << 20;
 
 /// One store, as one namespace may use it.
 struct Reader {
@@ -33,6 +38,8 @@ pub(crate) struct Fetch<'a> {
     /// So that properties of one key come from one version of it, in one call.
     read: HashMap<(String, String, String), Option<Arc<Payload>>>,
     bytes: usize,
+    limits: Arc<SyncLimits>,
+    regexps: Regexps,
 }
 
 impl<'a> Fetch<'a> {
@@ -44,12 +51,20 @@ impl<'a> Fetch<'a> {
         lane: &Arc<Lane>,
     ) -> Result<Self, Failure> {
         fence.check_not_departed()?;
-        let mut readers = HashMap::new();
+        let (mut readers, limits) = (HashMap::new(), SyncLimits::new(lane.clone()));
         for key in external.stores() {
-            let reader = open(shared, &key, fence, lane)?;
+            let reader = open(shared, &key, fence, &limits)?;
             readers.insert(key, Arc::new(reader));
         }
-        let fetch = Self { shared, external, readers, read: HashMap::new(), bytes: 0 };
+        let fetch = Self {
+            shared,
+            external,
+            readers,
+            read: HashMap::new(),
+            bytes: 0,
+            limits,
+            regexps: Regexps::default(),
+        };
         let spec = &external.object.spec;
         let singles = spec.data.iter().map(|entry| (&entry.source_ref, &entry.remote_ref));
         let extracts = spec.data_from.iter().filter_map(|set| Some((&set.source_ref, set.extract.as_ref()?)));
@@ -91,24 +106,27 @@ impl<'a> Fetch<'a> {
             fetched.singles.extend(value.map(|value| (entry.secret_key.clone(), value)));
         }
         fetched.templates = self.templates().await.map_err(|failure| failure.at("templateFrom"))?;
+        fetched.limits = Some(self.limits);
         Ok(fetched)
     }
 
     async fn single(&mut self, reader: &Reader, remote: &RemoteRef) -> Result<Option<Vec<u8>>, Failure> {
         let Some(payload) = self.named(reader, remote).await? else { return Ok(None) };
-        let value = match payload.pick(&remote.property) {
+        let property = remote.property.clone();
+        let value = match self.look_into(payload, move |payload| Ok(payload.pick(&property))).await? {
             Some(value) => value,
             None if reader.store.spec.provider.fake.is_some() && self.skips_absent() => return Ok(None),
             None => return Err(values::no_property(&remote.property)),
         };
-        self.count(value.len())?;
+        self.count(value.len()).await?;
         values::decode(value, remote.decoding_strategy, remote.null_byte_policy).map(Some)
     }
 
     async fn extract(&mut self, reader: &Reader, remote: &RemoteRef) -> Result<Values, Failure> {
         let Some(payload) = self.named(reader, remote).await? else { return Ok(Values::new()) };
-        let fields = payload.extract(&remote.property)?;
-        self.count(fields.iter().map(|(key, value)| 64 + key.len() + value.len()).sum())?;
+        let property = remote.property.clone();
+        let fields = self.look_into(payload, move |payload| payload.extract(&property)).await?;
+        self.count(values::size(&fields)).await?;
         let decode = |(key, value): (String, Vec<u8>)| {
             let value = values::decode(value, remote.decoding_strategy, remote.null_byte_policy);
             value.map_err(|failure| failure.at(format!("field {key:?}"))).map(|value| (key, value))
@@ -116,39 +134,54 @@ impl<'a> Fetch<'a> {
         fields.into_iter().map(decode).collect()
     }
 
+    /// Runs `read` where it holds up no other task.
+    async fn look_into<T: Send + 'static>(
+        &self,
+        payload: Arc<Payload>,
+        read: impl FnOnce(&Payload) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        if payload.size() > QUICK_BYTES {
+            return self.limits.compute(move |_| read(&payload)).await;
+        }
+        // A store that needs no call would otherwise never let go of the thread.
+        tokio::task::yield_now().await;
+        read(&payload)
+    }
+
     async fn find(&mut self, reader: &Reader, find: &Find) -> Result<Values, Failure> {
-        let (keys, pattern) = (&reader.keys, values::regexp(&find.name.regexp)?);
-        let mut names = BTreeSet::new();
+        let (mut regexps, source) = (std::mem::take(&mut self.regexps), find.name.regexp.clone());
+        let compile = move |_| Ok((Arc::new(values::compile(&mut regexps, &source)?), regexps));
+        let (pattern, regexps) = self.limits.compute(compile).await?;
+        self.regexps = regexps;
+        let (keys, mut names) = (&reader.keys, BTreeSet::new());
         for root in keys.roots(&find.path)? {
             // A store's own names are not trusted to be plain.
             let is_plain = |key: &str| !key.split('/').any(|part| part == "." || part == "..");
-            let accepts = |key: &str| {
-                keys.keyspace.comparable(key).starts_with(&root)
-                    && is_plain(key)
-                    && keys.covers(key)
-                    && pattern.is_match(key)
+            let allows = |key: &str| {
+                keys.keyspace.comparable(key).starts_with(&root) && is_plain(key) && keys.covers(key)
             };
             let session =
                 self.shared.sessions.get(&reader.store, self.external.namespace(), &reader.calls).await?;
-            names.extend(
-                session
-                    .list(&reader.calls, &Search { root: &root, tags: &find.tags, accepts: &accepts })
-                    .await?,
-            );
-        }
-        if names.len() > MAX_FOUND {
-            return Err(Failure::invalid(format!("more than {MAX_FOUND} keys match: narrow the search")));
+            let search = Search {
+                root: &root,
+                tags: &find.tags,
+                allows: &allows,
+                pattern: pattern.clone(),
+                limits: &self.limits,
+                name_bytes: AtomicUsize::new(0),
+            };
+            names.extend(session.list(&reader.calls, &search).await?);
+            if names.len() > MAX_FOUND {
+                return Err(too_many_keys());
+            }
         }
         let mut found = Values::new();
         for name in names {
             let at = |failure: Failure| failure.at(format!("key {name:?}"));
             // What is listed may be deleted.
-            let Some(value) =
-                self.get(reader, &name, "").await.map_err(at)?.and_then(|payload| payload.pick(""))
-            else {
-                continue;
-            };
-            self.count(value.len())?;
+            let Some(payload) = self.get(reader, &name, "").await.map_err(at)? else { continue };
+            let value = self.look_into(payload, |payload| Ok(payload.pick(""))).await?.unwrap_or_default();
+            self.count(name.len() + value.len()).await?;
             let value = values::decode(value, find.decoding_strategy, find.null_byte_policy).map_err(at)?;
             found.insert(name, value);
         }
@@ -184,18 +217,21 @@ impl<'a> Fetch<'a> {
             Err(failure) if failure.kind == Kind::NotFound => None,
             outcome => Some(Arc::new(outcome?)),
         };
-        self.count(payload.as_deref().map_or(0, Payload::size))?;
+        self.count(key.len() + payload.as_deref().map_or(0, Payload::size)).await?;
         self.read.insert(identity, payload.clone());
         Ok(payload)
     }
 
-    fn count(&mut self, bytes: usize) -> Result<(), Failure> {
-        self.bytes += bytes;
+    /// Counts one more value of this length.
+    async fn count(&mut self, bytes: usize) -> Result<(), Failure> {
+        self.bytes += FIELD_BYTES + bytes;
         if self.bytes > MAX_BYTES {
-            Err(Failure::invalid("the fetched values are over 8 MiB in all"))
-        } else {
-            Ok(())
+            return Err(Failure::invalid(
+                "the fetched values are over 8 MiB in all: fetch fewer, or split the ExternalSecret",
+            ));
         }
+        self.limits.make_room(self.bytes).await;
+        Ok(())
     }
 
     async fn templates(&mut self) -> Result<Vec<Source>, Failure> {
@@ -211,9 +247,11 @@ impl<'a> Fetch<'a> {
             for (kind, object) in
                 objects.chain(from.secret.iter().map(|it| (CaKind::Secret, it))).collect::<Vec<_>>()
             {
+                self.limits.make_room(OBJECT_BYTES).await;
+                let data = own.data(kind, "", &object.name).await?;
                 for item in &object.items {
-                    let text = own.read(kind, "", &object.name, &item.key).await?;
-                    self.count(text.len())?;
+                    let text = data.text(&item.key)?;
+                    self.count(item.key.len() + text.len()).await?;
                     sources.push(Source { target, yields: item.template_as, key: item.key.clone(), text });
                 }
             }
@@ -225,14 +263,18 @@ impl<'a> Fetch<'a> {
     }
 }
 
-fn open(shared: &Shared, key: &str, fence: &Fence, lane: &Arc<Lane>) -> Result<Reader, Failure> {
+fn open(shared: &Shared, key: &str, fence: &Fence, limits: &Arc<SyncLimits>) -> Result<Reader, Failure> {
     let (title, is_own) = (store_title(key), key.contains('/'));
-    let Some(store) = shared.records.store(key) else {
+    let found = if is_own { &shared.records.stores } else { &shared.records.cluster_stores }.read(key);
+    let Ok(Some(store)) = found else {
         // Whether a store exists is no business of an Account that is not granted it.
         if !is_own {
             fence.keys(key, None)?;
         }
-        return Err(Failure::invalid(format!("{title} does not exist: create it")));
+        return Err(match found {
+            Err(unread) => Failure::unavailable(unread.to_string()),
+            Ok(_) => Failure::invalid(format!("{title} does not exist: create it")),
+        });
     };
     let keys =
         if is_own { Keys::all(store.scope.keyspace.clone()) } else { fence.keys(key, Some(&store.scope))? };
@@ -246,5 +288,5 @@ fn open(shared: &Shared, key: &str, fence: &Fence, lane: &Arc<Lane>) -> Result<R
             "the conditions of {title} leave out this namespace: ask an administrator to add it to the store's spec.conditions"
         )));
     }
-    Ok(Reader { calls: Calls::new(lane.clone(), &store.spec.retry_settings), store, keys })
+    Ok(Reader { calls: Calls::within(limits.clone(), &store.spec.retry_settings), store, keys })
 }

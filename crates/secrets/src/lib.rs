@@ -40,6 +40,7 @@ mod scope;
 mod sessions;
 mod spec;
 mod store_guard;
+mod sync_limits;
 mod syncer;
 mod template;
 mod triggers;

@@ -12,6 +12,7 @@ pub use crate::fence::{Fence, Tenure};
 pub use crate::grants::Grants;
 use crate::scope::StoreScope;
 use crate::spec::{self, check_entries, check_store, check_target};
+use crate::template::Engine;
 use crate::withholding;
 
 /// Finds a ClusterSecretStore by name.
@@ -21,7 +22,16 @@ pub type Stores<'a, 'b> = &'b dyn Fn(&str) -> Option<&'a Value>;
 pub fn faults(object: &Value) -> Vec<FieldError> {
     let kind = text(&object["kind"]);
     let namespace = (kind == "SecretStore").then(|| text(&object["metadata"]["namespace"]));
-    spec::faults(kind, &object["spec"], namespace)
+    spec::faults(kind, &object["spec"], namespace, &|| true)
+}
+
+/// What the template `source` makes of `values`, or why it fails.
+pub fn render(source: &str, values: BTreeMap<String, Vec<u8>>) -> Result<Vec<u8>, String> {
+    let engine = Engine::default();
+    engine
+        .fields(values)
+        .and_then(|fields| engine.render(source, &fields))
+        .map_err(|failure| failure.to_string())
 }
 
 /// Why an ExternalSecret or a SecretStore would be refused in a Space of `owner`, where Stallage syncs.

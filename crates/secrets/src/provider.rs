@@ -7,18 +7,18 @@ mod fake;
 mod google;
 mod http;
 pub(crate) mod kubernetes;
+mod search;
 mod vault;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde_json::Value;
 use stallage_api::secrets::Provider;
 
 pub(crate) use self::credentials::Credentials;
 pub(crate) use self::http::{Calls, parse_address};
 use self::kubernetes::Home;
+pub(crate) use self::search::{MAX_FOUND, Search, too_many_keys};
 use crate::failure::Failure;
 use crate::values::Payload;
 
@@ -36,20 +36,6 @@ pub(crate) trait Session: Send + Sync {
     /// Shows that the credentials work, where signing in has not.
     async fn validate(&self, _: &Calls) -> Result<(), Failure> {
         Ok(())
-    }
-}
-
-pub(crate) struct Search<'a> {
-    /// What every match starts with, which spares a store's other parts from being listed.
-    pub(crate) root: &'a str,
-    pub(crate) tags: &'a BTreeMap<String, String>,
-    pub(crate) accepts: &'a (dyn Fn(&str) -> bool + Sync),
-}
-
-impl Search<'_> {
-    /// `tags` is a JSON object.
-    fn is_tagged(&self, tags: &Value) -> bool {
-        self.tags.iter().all(|(key, value)| tags[key] == **value)
     }
 }
 

@@ -7,20 +7,23 @@ use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 use stallage_api::secrets::GROUP;
-use stallage_api::{FieldError, keys};
+use stallage_api::{FieldError, json, keys};
 use stallage_platform::json::{items, text};
 use stallage_platform::{Error, Platform, path};
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Review, Reviewer};
+use tokio::sync::oneshot;
 
 use crate::failure::Failure;
 use crate::fence::Fence;
 use crate::fences::Fences;
+use crate::lanes::Lane;
 use crate::scope::StoreScope;
 use crate::spec::{
     check_entries, check_push, check_store, check_target, cluster_stores, entries, faults, provider,
     store_key, store_of,
 };
+use crate::sync_limits::Turns;
 use crate::{Shared, withholding};
 
 pub(crate) struct SecretsReviewer {
@@ -38,9 +41,10 @@ impl Reviewer for SecretsReviewer {
         };
         let forbidden =
             |failure: Failure| Refusal::forbidden(&review.group_resource(), &review.name, failure);
-        let object: Value = serde_json::from_str(object.get()).map_err(Error::from)?;
-        if let Some(old) = review.old_object.filter(|_| self.builtin.is_none()) {
-            let old: Value = serde_json::from_str(old.get()).map_err(Error::from)?;
+        let object: Value =
+            json::parse(object.get()).map_err(|why| forbidden(Failure::invalid(why.to_string())))?;
+        let old = review.old_object.filter(|_| self.builtin.is_none());
+        if let Some(old) = old.and_then(|old| json::parse::<Value>(old.get()).ok()) {
             let (kind, old, new) = (text(&object["kind"]), &old["spec"], &object["spec"]);
             // Withholding always passes and restoring needs only the grant, even if the object is older than a rule.
             if *new == withholding::withheld(kind, old) {
@@ -50,15 +54,20 @@ impl Reviewer for SecretsReviewer {
                 return objection.map_or_else(|| Ok(Admitted::default()), |failure| Err(forbidden(failure)));
             }
         }
-        let object = withholding::as_written(object);
+        let object = Arc::new(withholding::as_written(object));
         let fence = match review.namespace.as_str() {
             "" => Fence::default(),
             namespace if self.builtin.is_some() => self.fences.current(namespace).await?,
             namespace => self.fences.read(namespace).await?,
         };
-        let faults = self.faults(review, &object, fence.account().is_some()).await;
+        let faults = self.faults(review, &object, &fence).await;
         if !faults.is_empty() {
             return Err(Refusal::invalid(GROUP, text(&object["kind"]), &review.name, &faults));
+        }
+        if let Some(shared) = self.builtin.as_ref().filter(|_| review.resource.resource == "externalsecrets")
+        {
+            let records = &shared.records;
+            records.stores.fresh().and(records.cluster_stores.fresh()).and(records.operators.fresh())?;
         }
         // A sync judges again, so in the builtin mode the caches may admit. They may not refuse: a grant can be new.
         let fence = if self.builtin.is_none() {
@@ -78,19 +87,24 @@ impl SecretsReviewer {
     fn is_last_check(&self, store: &str) -> bool {
         self.builtin.as_ref().is_none_or(|shared| {
             let records = &shared.records;
-            records.operator_runs(&self.platform) || records.store(store).is_some_and(|it| it.is_foreign())
+            let stores = if store.contains('/') { &records.stores } else { &records.cluster_stores };
+            // A store that could not be read may be another controller's.
+            let is_ours = stores.read(store).is_ok_and(|found| found.is_none_or(|it| !it.is_foreign()));
+            !is_ours || records.operator_runs(&self.platform)
         })
     }
 
-    async fn faults(&self, review: &Review<'_>, object: &Value, in_space: bool) -> Vec<FieldError> {
+    async fn faults(&self, review: &Review<'_>, object: &Arc<Value>, fence: &Fence) -> Vec<FieldError> {
         let (kind, spec) = (text(&object["kind"]), &object["spec"]);
         let namespace = Some(review.namespace.as_str()).filter(|namespace| !namespace.is_empty());
-        if self.builtin.is_some() {
-            // Compiling patterns and parsing templates would hold up other requests.
-            let (kind, spec, namespace) = (kind.to_owned(), spec.clone(), namespace.map(str::to_owned));
-            let found = tokio::task::spawn_blocking(move || faults(&kind, &spec, namespace.as_deref())).await;
-            found.unwrap_or_else(|_| vec![FieldError::new("spec", "it could not be checked: try again")])
-        } else if kind == "SecretStore" && in_space {
+        if let Some(shared) = &self.builtin {
+            let (object, namespace) = (object.clone(), namespace.map(str::to_owned));
+            let find = move |is_wanted: &dyn Fn() -> bool| {
+                faults(text(&object["kind"]), &object["spec"], namespace.as_deref(), is_wanted)
+            };
+            let found = in_turn(shared.lanes.of(fence, &review.namespace), find).await;
+            found.unwrap_or_else(|| vec![FieldError::new("spec", "it could not be checked: try again")])
+        } else if kind == "SecretStore" && fence.account().is_some() {
             // What Stallage does not understand, it cannot fence.
             provider(spec).map_or_else(|fault| vec![fault], |provider| provider.faults(namespace))
         } else {
@@ -168,5 +182,51 @@ impl SecretsReviewer {
             return Ok(());
         };
         Err(Failure::invalid(format!("Secret {name} is {what}: choose another spec.target.name")))
+    }
+}
+
+/// Runs `job` on the one thread that the reviews of an Account have, since it would hold up other requests. `job` is
+/// told whether its result is still awaited.
+async fn in_turn<T: Send + 'static>(
+    lane: Arc<Lane>,
+    job: impl FnOnce(&dyn Fn() -> bool) -> T + Send + 'static,
+) -> Option<T> {
+    let turn = Turns::of(&lane).review.acquire_owned().await;
+    let (sender, receiver) = oneshot::channel();
+    tokio::task::spawn_blocking(move || {
+        let result = job(&|| !sender.is_closed());
+        // The turn ends with the work, which may be after the caller has gone.
+        drop((turn, lane));
+        sender.send(result).ok();
+    });
+    receiver.await.ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_account_has_one_thread_and_work_stops_when_the_caller_has_gone() {
+        static ENDED: AtomicBool = AtomicBool::new(false);
+        let (lane, (started, has_started)) = (Arc::<Lane>::default(), oneshot::channel());
+        let endless = tokio::spawn(in_turn(lane.clone(), move |is_wanted| {
+            started.send(()).unwrap();
+            while is_wanted() {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
+            ENDED.store(true, SeqCst);
+        }));
+        has_started.await.unwrap();
+        let next = tokio::spawn(in_turn(lane, |_| ENDED.load(SeqCst)));
+        assert_eq!(
+            in_turn(Arc::default(), |_| ENDED.load(SeqCst)).await,
+            Some(false),
+            "a stranger does not wait"
+        );
+        endless.abort();
+        assert_eq!(next.await.unwrap(), Some(true));
     }
 }

@@ -58,11 +58,17 @@ pub(crate) fn provider(spec: &Value) -> Result<Provider, FieldError> {
     secrets::decode("spec.provider", &provider)
 }
 
-/// What Stallage does not implement, or cannot make sense of. `namespace` is a SecretStore's.
-pub(crate) fn faults(kind: &str, spec: &Value, namespace: Option<&str>) -> Vec<FieldError> {
+/// What Stallage does not implement, or cannot make sense of. `namespace` is a SecretStore's. The search ends
+/// early once `is_wanted` turns false.
+pub(crate) fn faults(
+    kind: &str,
+    spec: &Value,
+    namespace: Option<&str>,
+    is_wanted: &dyn Fn() -> bool,
+) -> Vec<FieldError> {
     let faults = match kind {
         "ExternalSecret" => secrets::decode::<ExternalSecretSpec>("spec", spec)
-            .map(|spec| [spec.faults(), template::faults(&spec)].concat()),
+            .map(|spec| [spec.faults_while(is_wanted), template::faults(&spec, is_wanted)].concat()),
         "SecretStore" | "ClusterSecretStore" => {
             secrets::decode::<SecretStoreSpec>("spec", spec).map(|spec| spec.faults(namespace))
         }

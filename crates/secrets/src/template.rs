@@ -1,32 +1,38 @@
 //! Go templates, with no I/O and with bounds on time, memory and output.
 //!
-//! A template cannot call another, so it runs at most its size times its loops' iterations. Whatever makes a
-//! new value is a function of ours, which pays from a [`Meter`].
+//! Its `shape` is judged before it is parsed. A template cannot call another, so it runs at most its size times its
+//! loops' iterations. Whatever makes a new value is a function of ours, which pays from a [`Meter`].
 
+mod formats;
 mod functions;
+mod held;
 mod meter;
 mod nil;
 mod regexps;
+mod shape;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use gotmpl::parse::{Expr, ListNode, Node, PipeNode};
+use gotmpl::parse::{Expr, ListNode, Node, Parser, PipeNode, TextNode};
 use gotmpl::{MissingKey, Template, TemplateError, Value};
 use stallage_api::FieldError;
-use stallage_api::secrets::ExternalSecretSpec;
+use stallage_api::secrets::{ExternalSecretSpec, Regexp};
 
-use self::meter::Meter;
+pub(crate) use self::formats::read_yaml;
+use self::meter::{Meter, Outcome, affordable};
 use crate::failure::Failure;
 use crate::values::Values;
 
 const NAME: &str = "template";
-const GUARDED: &str = "guarded";
-const MAX_SOURCE: usize = 256 << 10;
 const MAX_OUTPUT: usize = 1 << 20;
 const MAX_ITERATIONS: usize = 10_000;
-const MAX_STEPS: usize = 2_000_000;
+const MAX_STEPS: usize = 6_000_000;
+/// What a token takes once it is parsed.
+const TOKEN_BYTES: usize = 400;
+/// How many faulty templates of one object are named.
+const MAX_FAULTS: usize = 32;
 /// The engine's own functions that make nothing new.
 const FREE: [&str; 5] = ["and", "or", "not", "len", "index"];
 /// Templates work on text, so a byte that is not UTF-8 travels as a private-use character from here on.
@@ -36,9 +42,32 @@ const RAW_BYTES: u32 = 0x10_FF00;
 #[derive(Default)]
 pub(crate) struct Engine(Arc<Meter>);
 
+/// Values as a template's dot.
+pub(crate) struct Fields(Value);
+
 impl Engine {
-    pub(crate) fn render(&self, source: &str, values: &Values) -> Result<Vec<u8>, Failure> {
-        let Parsed { mut template, functions, size } = parse(source)?;
+    pub(crate) fn fields(&self, values: Values) -> Result<Fields, Failure> {
+        let mut held = self.0.held.lock();
+        let field = |(key, value): (String, Vec<u8>)| {
+            let value = text(&value)?;
+            held.add(&value)?;
+            Ok((key.into(), value))
+        };
+        let fields: Outcome<BTreeMap<_, _>> = values.into_iter().map(field).collect();
+        let fields = Value::Map(Arc::new(fields.map_err(Failure::invalid)?));
+        held.add(&fields).map_err(Failure::invalid)?;
+        Ok(Fields(fields))
+    }
+
+    pub(crate) fn render(&self, source: &str, Fields(fields): &Fields) -> Result<Vec<u8>, Failure> {
+        self.check_time()?;
+        let tokens = shape::measure(source)?;
+        self.0.held.lock().set_tree(tokens * TOKEN_BYTES).map_err(Failure::invalid)?;
+        let (mut tree, Survey { functions }) = parse(source)?;
+        if tree.is_empty_tree() {
+            return Ok(Vec::new());
+        }
+        let mut template = Template::new(NAME).func(nil::CHECK, nil::check);
         for name in functions {
             let (meter, function) = (self.0.clone(), name.clone());
             template = template.func(&name, move |arguments| {
@@ -47,27 +76,38 @@ impl Engine {
                     .map_err(|why| TemplateError::Exec(format!("{OURS}{function}: {why}")))
             });
         }
-        let Some(mut tree) = template.lookup(NAME).cloned() else { return Ok(Vec::new()) };
         nil::guard(&mut tree);
-        let template = template.func(nil::CHECK, nil::check).add_parse_tree(GUARDED, tree);
-        let iterations = (MAX_STEPS / size).clamp(1, MAX_ITERATIONS);
-        let template = template.missing_key(MissingKey::Error).max_range_iters(iterations as u64);
-        let fields: BTreeMap<_, _> =
-            values.iter().map(|(key, value)| (key.as_str().into(), text(value))).collect();
-        let mut output = Output(String::new());
-        self.0.check_time().map_err(Failure::invalid)?;
-        template
-            .execute_template_fmt(&mut output, GUARDED, &Value::Map(Arc::new(fields)))
-            .map_err(|error| describe(&error, source))?;
-        self.0.pay(output.0.len()).map_err(Failure::invalid)?;
-        Ok(bytes(&output.0))
+        let iterations = (MAX_STEPS / tokens.max(1)).clamp(1, MAX_ITERATIONS);
+        let template = template
+            .add_parse_tree(NAME, tree)
+            .missing_key(MissingKey::Error)
+            .max_range_iters(iterations as u64);
+        let mut output = Output { text: String::new(), meter: &self.0 };
+        if let Err(error) = template.execute_template_fmt(&mut output, NAME, fields) {
+            self.check_time()?;
+            return Err(describe(&error, source, iterations));
+        }
+        self.0.pay(output.text.len()).map_err(Failure::invalid)?;
+        Ok(bytes(&output.text))
+    }
+
+    /// A rewrite by a regular expression, on the templates' clock.
+    pub(crate) fn replace_all(&self, pattern: &Regexp, input: &str, new: &str) -> Result<String, Failure> {
+        self.check_time()?;
+        let replaced =
+            pattern.check_search(input).and_then(|()| regexps::replace_all(pattern, input, new, &self.0));
+        replaced.map_err(Failure::invalid)
+    }
+
+    fn check_time(&self) -> Result<(), Failure> {
+        self.0.check_time().map_err(Failure::invalid)
     }
 }
 
 /// Marks the errors of our own functions, which quote no value. The engine's own can.
 const OURS: &str = "\0";
 
-fn describe(error: &TemplateError, source: &str) -> Failure {
+fn describe(error: &TemplateError, source: &str, iterations: usize) -> Failure {
     Failure::invalid(match error {
         TemplateError::MissingKey { key } if source.contains(key.as_str()) => {
             format!("the template uses the key {key:?}, which was not fetched")
@@ -76,14 +116,20 @@ fn describe(error: &TemplateError, source: &str) -> Failure {
             format!("the template fails in {}", &message[1..])
         }
         TemplateError::UndefinedVariable(name) => format!("the template does not define {name}"),
-        TemplateError::RangeIterLimit => "the template loops too often".into(),
-        TemplateError::Write => "the template yields more than 1 MiB".into(),
+        TemplateError::RangeIterLimit => {
+            format!(
+                "the template loops too often: one of its size may take {iterations} turns in all; range over less"
+            )
+        }
+        TemplateError::Write => {
+            "the template yields more than 1 MiB, which no Secret can hold: make it yield less".into()
+        }
         _ => "the template applies a function, field or range to the wrong kind of value".into(),
     })
 }
 
-/// The faults of the templates that `spec` holds itself.
-pub(crate) fn faults(spec: &ExternalSecretSpec) -> Vec<FieldError> {
+/// The faults of the templates that `spec` holds itself. No further one is parsed once `is_wanted` turns false.
+pub(crate) fn faults(spec: &ExternalSecretSpec, is_wanted: &dyn Fn() -> bool) -> Vec<FieldError> {
     let mut sources: Vec<(String, &String)> = Vec::new();
     if let Some(template) = &spec.target.template {
         let metadata = &template.metadata;
@@ -103,48 +149,49 @@ pub(crate) fn faults(spec: &ExternalSecretSpec) -> Vec<FieldError> {
         spec.data_from.iter().flat_map(|set| &set.rewrite).filter_map(|step| step.transform.as_ref());
     sources.extend(transforms.map(|transform| ("spec.dataFrom.rewrite".into(), &transform.template)));
     let fault = |(field, source): (String, &String)| {
-        parse(source).err().map(|why| FieldError::new(field, why.to_string()))
+        shape::measure(source)
+            .and_then(|_| parse(source))
+            .err()
+            .map(|why| FieldError::new(field, why.to_string()))
     };
-    sources.into_iter().filter_map(fault).collect()
+    sources.into_iter().take_while(|_| is_wanted()).filter_map(fault).take(MAX_FAULTS).collect()
 }
 
-struct Parsed {
-    template: Template,
-    /// Those that it calls, and that are ours to provide.
-    functions: Vec<String>,
-    /// How many nodes it has.
-    size: usize,
-}
-
-fn parse(source: &str) -> Result<Parsed, Failure> {
-    if source.len() > MAX_SOURCE {
-        return Err(Failure::invalid("the template is over 256 KiB"));
-    }
+/// The shape of `source` must have been judged, since all that follows recurses.
+fn parse(source: &str) -> Result<(ListNode, Survey), Failure> {
     // The parser's message can quote the source, which may come from a Secret.
-    let template = Template::new(NAME).parse(source).map_err(|error| match error {
-        TemplateError::Parse { line, col, .. } | TemplateError::Lex { line, col, .. } => {
-            Failure::invalid(format!("the template has a syntax error at line {line}, column {col}"))
-        }
-        _ => Failure::invalid("the template has a syntax error"),
-    })?;
-    let mut parsed = Parsed { template: Template::new(NAME), functions: Vec::new(), size: 1 };
-    template.lookup(NAME).into_iter().try_for_each(|tree| parsed.survey(tree))?;
-    Ok(Parsed { template, ..parsed })
+    let (mut tree, _) =
+        Parser::new(source, "{{", "}}").and_then(Parser::parse).map_err(|error| match error {
+            TemplateError::Parse { line, col, .. } | TemplateError::Lex { line, col, .. } => {
+                Failure::invalid(format!("the template has a syntax error at line {line}, column {col}"))
+            }
+            _ => Failure::invalid("the template has a syntax error"),
+        })?;
+    let mut survey = Survey::default();
+    survey.survey(&mut tree)?;
+    Ok((tree, survey))
 }
 
-impl Parsed {
-    fn survey(&mut self, list: &ListNode) -> Result<(), Failure> {
-        self.size += list.nodes.len();
-        list.nodes.iter().try_for_each(|node| match node {
+#[derive(Default)]
+struct Survey {
+    /// Those that the template calls, and that are ours to provide.
+    functions: Vec<String>,
+}
+
+impl Survey {
+    /// Also begins each block with an empty text, so that every turn of a loop makes [`Output`] read the clock.
+    fn survey(&mut self, list: &mut ListNode) -> Result<(), Failure> {
+        list.nodes.iter_mut().try_for_each(|node| match node {
             Node::List(list) => self.survey(list),
             Node::Action(action) => self.survey_pipe(&action.pipe),
             Node::If(branch) | Node::Range(branch) | Node::With(branch) => {
                 self.survey_pipe(&branch.pipe)?;
-                std::iter::once(&branch.body).chain(&branch.else_body).try_for_each(|body| self.survey(body))
+                branch.body.nodes.insert(0, Node::Text(TextNode { pos: branch.pos, text: "".into() }));
+                std::iter::once(&mut branch.body)
+                    .chain(&mut branch.else_body)
+                    .try_for_each(|body| self.survey(body))
             }
-            Node::Template(_) | Node::Define(_) => Err(Failure::invalid(
-                "Stallage does not implement the actions define, template and block: write the text in place",
-            )),
+            Node::Template(_) | Node::Define(_) => Err(Failure::invalid(shape::NO_CALLS)),
             Node::Text(_) | Node::Break(_) | Node::Continue(_) => Ok(()),
         })
     }
@@ -157,7 +204,6 @@ impl Parsed {
     }
 
     fn survey_expression(&mut self, expression: &Expr) -> Result<(), Failure> {
-        self.size += 1;
         match expression {
             Expr::Pipe(_, pipe) => self.survey_pipe(pipe),
             Expr::Chain(_, inner, _) => self.survey_expression(inner),
@@ -177,23 +223,23 @@ impl Parsed {
     }
 }
 
-/// Aliases are refused, since a few of them can stand for any amount of text.
-pub(crate) fn read_yaml<T: serde::de::DeserializeOwned>(text: &str) -> Option<T> {
-    let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_aliases: 0 } };
-    serde_saphyr::from_str_with_options(text, options).ok()
+struct Output<'a> {
+    text: String,
+    meter: &'a Meter,
 }
 
-struct Output(String);
-
-impl fmt::Write for Output {
+impl fmt::Write for Output<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.0.push_str(text);
-        if self.0.len() > MAX_OUTPUT { Err(fmt::Error) } else { Ok(()) }
+        if self.text.len() + text.len() > MAX_OUTPUT || self.meter.check_time().is_err() {
+            return Err(fmt::Error);
+        }
+        self.text.push_str(text);
+        Ok(())
     }
 }
 
 /// Any bytes as a template's string. [`bytes`] gives them back exactly.
-fn text(bytes: &[u8]) -> Value {
+fn text(bytes: &[u8]) -> Outcome<Value> {
     let raw = |byte: u8| char::from_u32(RAW_BYTES + u32::from(byte));
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
@@ -202,11 +248,13 @@ fn text(bytes: &[u8]) -> Value {
                 text.push(letter);
             } else {
                 text.extend(letter.to_string().bytes().filter_map(raw));
+                affordable(1, text.len())?;
             }
         }
         text.extend(chunk.invalid().iter().copied().filter_map(raw));
+        affordable(1, text.len())?;
     }
-    Value::String(text.into())
+    Ok(Value::String(text.into()))
 }
 
 fn bytes(text: &str) -> Vec<u8> {
@@ -233,8 +281,8 @@ mod tests {
             ("json", br#"{"a":[1,2],"b":"x"}"#),
             ("bin", BINARY),
         ];
-        Engine::default()
-            .render(source, &values.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+        let engine = Engine::default();
+        engine.render(source, &engine.fields(values.map(|(key, value)| (key.into(), value.into())).into())?)
     }
 
     #[test]
@@ -263,12 +311,31 @@ mod tests {
             (r#"{{ regexSplit "m" .user -1 | join "," }} {{ regexMatch `^\d` .user }}"#, "ad,in false"),
             (r#"{{ regexReplaceAll `\s+` (repeat 40000 "abcd\n") "" | len }}"#, "160000"),
             (r#"{{ kindIs "map" (fromJson .json) }} {{ kindIs "slice" .user }}"#, "true false"),
+            (r#"{{ fromYaml "a: &a [1]\nb: *a" | toJson }}"#, r#"{"a":[1],"b":[1]}"#),
+            (
+                r#"{{ $s := "" }}{{ range 1000 }}{{ $s = print $s (repeat 50 "x") }}{{ end }}{{ len $s }}"#,
+                "50000",
+            ),
+            ("{{ $l := list }}{{ range 1000 }}{{ $l = append $l $.pass }}{{ end }}{{ len $l }}", "1000"),
             ("{{ max 1 (mod 7 4) }}", "3"),
             ("{{ sha256sum .user | substr 0 8 }}", "8c6976e5"),
         ] {
             assert_eq!(render(source).map(String::from_utf8), Ok(Ok(expected.into())), "{source}");
         }
         assert_eq!(render("{{ .bin }}{{ .bin | b64enc | b64dec }}").unwrap(), BINARY.repeat(2));
+    }
+
+    #[test]
+    fn a_part_of_a_value_counts_for_as_long_as_it_is_kept() {
+        for keep in [
+            "{{ $NAME := repeat 150000 .pass }}",
+            "{{ $NAME := first (list (repeat 150000 .pass)) }}",
+            "{{ $NAME := 0 }}{{ range $key, $_ := dict (repeat 150000 .pass) 0 }}{{ $NAME = $key }}{{ end }}",
+        ] {
+            let apart: Vec<_> = (0..9).map(|index| keep.replace("NAME", &format!("v{index}"))).collect();
+            assert!(render(&apart.concat()).unwrap_err().to_string().contains("8 MiB of memory"), "{keep}");
+            assert_eq!(render(&keep.repeat(9)), Ok(Vec::new()), "{keep}");
+        }
     }
 
     #[test]
@@ -295,6 +362,11 @@ mod tests {
             ("{{ repeat 999999999999 .pass }}", "too large"),
             (r#"{{ printf (repeat 9999 "%60000[1]s") .pass }}"#, "too large"),
             ("{{ $x := repeat 9999 .pass }}{{ range 99 }}{{ $x }}{{ end }}", "more than 1 MiB"),
+            (r#"{{ printf (repeat 9999 "%-[1]*[2]s") 60000 .pass }}"#, "too large"),
+            ("{{ $x := list }}{{ range 99 }}{{ $x = list $x }}{{ end }}", "more than 64 levels deep"),
+            (r#"{{ fromJson (print (repeat 999 "[") (repeat 999 "]")) }}"#, "more than 64 levels deep"),
+            (r#"{{ fromYaml (repeat 999 "- ") }}"#, "more than 64 levels deep"),
+            (r#"{{ fromJson (print "[" (repeat 9999 `{"a":0},`) "0]") }}"#, "more than 6 MiB"),
             ("{{ mustFromJson .pass }}", "fails in mustFromJson"),
             ("{{ range .pass }}{{ end }}{{ .pass.x }}", "wrong kind of value"),
         ] {

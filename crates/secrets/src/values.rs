@@ -1,18 +1,30 @@
 //! What is done to a fetched value: picking from it, splitting it, decoding it and naming it.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
-use regex::Regex;
+use serde::Deserializer;
+use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use stallage_api::secrets::{Conversion, Decoding, MAX_REGEXP_SIZE, NullBytes, compile_regexp};
+use stallage_api::secrets::{Conversion, Decoding, NullBytes, Regexp, Regexps};
 
 use crate::failure::Failure;
 
 pub(crate) type Values = BTreeMap<String, Vec<u8>>;
+
+/// What a field takes beside its key and its value.
+pub(crate) const FIELD_BYTES: usize = 128;
+const MAX_FIELDS: usize = 10_000;
+/// Each step of a path reads what is below it.
+const MAX_STEPS: usize = 32;
+
+/// The memory that `values` take.
+pub(crate) fn size(values: &Values) -> usize {
+    values.iter().map(|(key, value)| FIELD_BYTES + key.len() + value.len()).sum()
+}
 
 /// What a store holds under one key. Not `Debug`, since it is a secret.
 pub(crate) enum Payload {
@@ -25,7 +37,7 @@ impl Payload {
     pub(crate) fn size(&self) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.len(),
-            Self::Fields(fields) => fields.values().map(Vec::len).sum(),
+            Self::Fields(fields) => size(fields),
         }
     }
 
@@ -60,16 +72,31 @@ impl Payload {
             return Ok(fields.clone());
         }
         let json = self.pick(property).ok_or_else(|| no_property(property))?;
-        let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(&json).map_err(|_| {
+        let object =
+            serde_json::from_slice::<&RawValue>(&json).ok().filter(|json| json.get().starts_with('{'));
+        let mut fields = Values::new();
+        let keep = |key: Option<String>, value: &RawValue| {
+            if fields.len() <= MAX_FIELDS {
+                fields.extend(key.map(|key| (key, unquote(value))));
+            }
+        };
+        object.and_then(|object| each_child(object, keep)).ok_or_else(|| {
             Failure::invalid("the value is not a JSON object: fetch it with data, not with extract")
         })?;
-        Ok(fields.into_iter().map(|(key, value)| (key, unquote(value))).collect())
+        if fields.len() > MAX_FIELDS {
+            return Err(Failure::invalid(format!(
+                "the value has more than {MAX_FIELDS} fields: extract a property of it, or fetch it with data"
+            )));
+        }
+        Ok(fields)
     }
 }
 
 pub(crate) fn no_property(property: &str) -> Failure {
     let hint = if property.contains(['*', '?', '|', '@', '(']) {
         " (Stallage does not implement gjson's wildcards, queries and modifiers)"
+    } else if property.matches('.').count() >= MAX_STEPS {
+        " (a path has at most 32 steps: fetch a part of it, and go on in a template with fromJson)"
     } else {
         ""
     };
@@ -92,25 +119,57 @@ fn split_path(path: &str) -> (String, Option<&str>) {
 /// A key that has dots in it wins over a path.
 fn descend(json: &[u8], path: &str) -> Option<Vec<u8>> {
     let (mut node, mut path): (&RawValue, _) = (serde_json::from_slice(json).ok()?, path);
-    // Each step parses what is below it, so their number is bounded.
-    for _ in 0..32 {
+    for _ in 0..MAX_STEPS {
         let (first, rest) = split_path(path);
-        node = if let Ok(fields) = serde_json::from_str::<BTreeMap<String, &RawValue>>(node.get()) {
-            if let Some(value) = fields.get(path) {
-                return Some(unquote(value));
+        let (index, mut count, mut whole, mut next) = (first.parse().ok(), 0_usize, None, None);
+        each_child(node, |key, child| {
+            match key {
+                Some(key) if key == path => whole = Some(child),
+                Some(key) if key == first => next = Some(child),
+                None if index == Some(count) => next = Some(child),
+                _ => {}
             }
-            fields.get(&first).copied()?
-        } else {
-            let items: Vec<&RawValue> = serde_json::from_str(node.get()).ok()?;
-            if path == "#" {
-                return Some(items.len().to_string().into());
-            }
-            items.get(first.parse::<usize>().ok()?).copied()?
-        };
+            count += 1;
+        })?;
+        if let Some(value) = whole {
+            return Some(unquote(value));
+        } else if path == "#" && node.get().starts_with('[') {
+            return Some(count.to_string().into());
+        }
+        node = next?;
         let Some(rest) = rest else { return Some(unquote(node)) };
         path = rest;
     }
     None
+}
+
+/// Visits each field of an object with its key, or each item of a list, and holds none. `None` if `json` is neither.
+fn each_child<'a>(json: &'a RawValue, visit: impl FnMut(Option<String>, &'a RawValue)) -> Option<()> {
+    struct Children<F>(F);
+
+    impl<'de, F: FnMut(Option<String>, &'de RawValue)> Visitor<'de> for Children<F> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object or a list")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<(), A::Error> {
+            while let Some((key, value)) = fields.next_entry()? {
+                self.0(Some(key), value);
+            }
+            Ok(())
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
+            while let Some(item) = items.next_element()? {
+                self.0(None, item);
+            }
+            Ok(())
+        }
+    }
+
+    serde_json::Deserializer::from_str(json.get()).deserialize_any(Children(visit)).ok()
 }
 
 /// A string's text, and any other value's JSON.
@@ -148,9 +207,17 @@ pub(crate) fn convert(key: &str, conversion: Conversion) -> String {
     key.chars().map(replace).collect()
 }
 
-pub(crate) fn regexp(pattern: &str) -> Result<Regex, Failure> {
-    compile_regexp(pattern, MAX_REGEXP_SIZE)
-        .map_err(|cause| Failure::invalid(format!("regular expression {pattern:?}: {cause}")))
+/// Compiles a pattern that shares its limits with no other.
+pub(crate) fn regexp(pattern: &str) -> Result<Regexp, Failure> {
+    compile(&mut Regexps::default(), pattern)
+}
+
+pub(crate) fn compile(regexps: &mut Regexps, pattern: &str) -> Result<Regexp, Failure> {
+    // A status is cut short, and must keep the cause.
+    let start = &pattern[..pattern.floor_char_boundary(100)];
+    regexps
+        .compile(pattern)
+        .map_err(|cause| Failure::invalid(format!("regular expression {start:?}: {cause}")))
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
@@ -189,6 +256,17 @@ mod tests {
         assert_eq!(fields, [("b".into(), "nested".into()), ("c".into(), r#"[1,{"d":true}]"#.into())].into());
         let error = Payload::Bytes(r#""hunter2""#.into()).extract("").unwrap_err().to_string();
         assert!(error.contains("not a JSON object") && !error.contains("hunter2"), "{error}");
+    }
+
+    #[test]
+    fn a_deep_or_wide_value_names_the_limit() {
+        let deep = Payload::Bytes(format!("{}1{}", "[".repeat(50_000), "]".repeat(50_000)).into());
+        assert!(deep.pick(&["0"; 32].join(".")).is_some());
+        assert!(deep.extract(&["0"; 33].join(".")).unwrap_err().to_string().contains("at most 32 steps"));
+        let wide: Value = (0..=MAX_FIELDS).map(|key| (key.to_string(), 0)).collect();
+        let wide = Payload::Bytes(wide.to_string().into());
+        assert_eq!(wide.pick("77"), Some("0".into()));
+        assert!(wide.extract("").unwrap_err().to_string().contains("more than 10000 fields"));
     }
 
     #[test]

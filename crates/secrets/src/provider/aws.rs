@@ -115,6 +115,7 @@ impl Session for Store {
         let mut keys = Vec::new();
         for _ in 0..MAX_PAGES {
             let reply = self.call(calls, operation, &request).await?.success()?;
+            let mut names = Vec::new();
             for entry in reply.list(entries)? {
                 // Parameter Store filters by tags exactly. Secrets Manager does not, but lists them.
                 let tag =
@@ -122,12 +123,14 @@ impl Session for Store {
                 let tagged = self.service == AwsService::ParameterStore
                     || search.is_tagged(&items(&entry["Tags"]).iter().map(tag).collect());
                 let key = entry["Name"].as_str().and_then(|name| name.strip_prefix(&self.prefix));
-                keys.extend(key.filter(|key| tagged && (search.accepts)(key)).map(str::to_owned));
+                names.extend(key.filter(|_| tagged).map(str::to_owned));
             }
-            match reply.text("/NextToken") {
-                Ok(next) if !next.is_empty() => request["NextToken"] = next.into(),
-                _ => return Ok(keys),
+            let next = reply.into_link("/NextToken");
+            keys.extend(search.select(names).await?);
+            if next.is_empty() {
+                return Ok(keys);
             }
+            request["NextToken"] = next.into();
         }
         Err(too_many_pages())
     }

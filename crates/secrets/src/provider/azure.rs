@@ -122,13 +122,13 @@ impl Session for KeyVault {
         let origin = |url: &str| Url::parse(url).ok().map(|url| url.origin());
         for _ in 0..MAX_PAGES {
             let reply = calls.send(self.client.get(&url).bearer_auth(&self.token)).await?.success()?;
+            let mut names = Vec::new();
             for item in reply.list("/value")?.iter().filter(|item| item["attributes"]["enabled"] != false) {
                 let name = item["id"].as_str().and_then(|id| id.rsplit('/').next()).unwrap_or_default();
-                keys.extend(
-                    ((search.accepts)(name) && search.is_tagged(&item["tags"])).then(|| name.to_owned()),
-                );
+                names.extend(search.is_tagged(&item["tags"]).then(|| name.to_owned()));
             }
-            url = reply.text("/nextLink").unwrap_or_default();
+            url = reply.into_link("/nextLink");
+            keys.extend(search.select(names).await?);
             if url.is_empty() {
                 return Ok(keys);
             } else if origin(&url) != origin(&self.address) {

@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
 use reqwest::Certificate;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use stallage_api::secrets::{CaKind, CaProvider, SecretKeyRef, ServiceAccountRef};
 use stallage_platform::{Cluster, path};
@@ -41,19 +42,25 @@ impl Credentials<'_> {
         name: &str,
         key: &str,
     ) -> Result<String, Failure> {
+        self.data(kind, namespace, name).await?.text(key)
+    }
+
+    pub(crate) async fn data(&self, kind: CaKind, namespace: &str, name: &str) -> Result<Data, Failure> {
+        /// The metadata is left out, since it can take a hundred times its text.
+        #[derive(Deserialize)]
+        struct Object {
+            #[serde(default)]
+            data: BTreeMap<String, String>,
+        }
         let namespace = self.locate(namespace, name)?;
         let collection = match kind {
             CaKind::ConfigMap => path::within::<ConfigMap>(namespace),
             CaKind::Secret => path::within::<Secret>(namespace),
         };
-        let object: Option<Value> = self.cluster.get(&path::item(&collection, name)).optional().await?;
+        let object: Option<Object> = self.cluster.get(&path::item(&collection, name)).optional().await?;
         let object =
             object.ok_or_else(|| Failure::invalid(format!("{kind:?} {name} does not exist: create it")))?;
-        let text = object["data"][key].as_str().and_then(|text| match kind {
-            CaKind::ConfigMap => Some(text.to_owned()),
-            CaKind::Secret => String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok(),
-        });
-        text.ok_or_else(|| Failure::invalid(format!("{kind:?} {name} has no text under the key {key:?}")))
+        Ok(Data { kind, name: name.into(), entries: object.data })
     }
 
     pub(super) async fn secret(&self, reference: &SecretKeyRef) -> Result<String, Failure> {
@@ -70,8 +77,17 @@ impl Credentials<'_> {
         &self,
         account: &ServiceAccountRef,
     ) -> Result<BTreeMap<String, String>, Failure> {
-        let account: ServiceAccount = self.cluster.get(&self.account_path(account)?).send().await?;
-        Ok(account.metadata.annotations.unwrap_or_default())
+        #[derive(Deserialize)]
+        struct Account {
+            metadata: Metadata,
+        }
+        #[derive(Deserialize)]
+        struct Metadata {
+            #[serde(default)]
+            annotations: BTreeMap<String, String>,
+        }
+        let account: Account = self.cluster.get(&self.account_path(account)?).send().await?;
+        Ok(account.metadata.annotations)
     }
 
     /// A token of `account` that lives ten minutes.
@@ -114,6 +130,24 @@ impl Credentials<'_> {
         } else {
             Err(Failure::invalid("a SecretStore needs credentials of its own"))
         }
+    }
+}
+
+/// What a ConfigMap or Secret holds.
+pub(crate) struct Data {
+    kind: CaKind,
+    name: String,
+    entries: BTreeMap<String, String>,
+}
+
+impl Data {
+    pub(crate) fn text(&self, key: &str) -> Result<String, Failure> {
+        let Self { kind, name, entries } = self;
+        let text = entries.get(key).and_then(|text| match kind {
+            CaKind::ConfigMap => Some(text.clone()),
+            CaKind::Secret => String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok(),
+        });
+        text.ok_or_else(|| Failure::invalid(format!("{kind:?} {name} has no text under the key {key:?}")))
     }
 }
 

@@ -6,17 +6,20 @@ use stallage_api::secrets::Fake;
 
 use super::{Calls, Search, Session};
 use crate::failure::Failure;
-use crate::values::Payload;
+use crate::values::{FIELD_BYTES, Payload};
 
 #[async_trait]
 impl Session for Fake {
-    async fn get(&self, _: &Calls, key: &str, version: &str) -> Result<Payload, Failure> {
+    async fn get(&self, calls: &Calls, key: &str, version: &str) -> Result<Payload, Failure> {
         let found = self.data.iter().find(|entry| entry.key == key && entry.version == version);
-        found.map(|entry| Payload::Bytes(entry.value.clone().into())).ok_or_else(Failure::not_found)
+        let value = &found.ok_or_else(Failure::not_found)?.value;
+        calls.limits.make_room(value.len()).await;
+        Ok(Payload::Bytes(value.clone().into()))
     }
 
-    async fn list(&self, _: &Calls, search: &Search<'_>) -> Result<Vec<String>, Failure> {
-        let keys = self.data.iter().map(|entry| entry.key.clone());
-        Ok(keys.filter(|key| (search.accepts)(key) && search.is_tagged(&Value::Null)).collect())
+    async fn list(&self, calls: &Calls, search: &Search<'_>) -> Result<Vec<String>, Failure> {
+        let keys = self.data.iter().map(|entry| &entry.key).filter(|_| search.is_tagged(&Value::Null));
+        calls.limits.make_room(keys.clone().map(|key| FIELD_BYTES + key.len()).sum()).await;
+        search.select(keys.cloned().collect()).await
     }
 }

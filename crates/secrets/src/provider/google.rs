@@ -70,7 +70,9 @@ pub(super) async fn sign_in(
 }
 
 fn parse_key(text: &str) -> Value {
-    serde_json::from_str(text).unwrap_or_default()
+    // A key is a few strings, so a larger text is none.
+    let is_small = stallage_api::json::parsed_size(text) <= 64 << 10;
+    is_small.then(|| serde_json::from_str(text).ok()).flatten().unwrap_or_default()
 }
 
 struct Login<'a> {
@@ -197,14 +199,14 @@ impl Session for SecretManager {
                 self.call(calls, &format!("?pageSize=1000&pageToken={}", escape(&next))).await?.success()?;
             // An empty list is left out of the reply.
             reply.json.as_object().ok_or_else(|| http::unexpected("secrets"))?;
+            let mut names = Vec::new();
             for secret in items(&reply.json["secrets"]) {
                 let name =
                     secret["name"].as_str().and_then(|name| name.rsplit('/').next()).unwrap_or_default();
-                keys.extend(
-                    ((search.accepts)(name) && search.is_tagged(&secret["labels"])).then(|| name.to_owned()),
-                );
+                names.extend(search.is_tagged(&secret["labels"]).then(|| name.to_owned()));
             }
-            next = reply.text("/nextPageToken").unwrap_or_default();
+            next = reply.into_link("/nextPageToken");
+            keys.extend(search.select(names).await?);
             if next.is_empty() {
                 return Ok(keys);
             }

@@ -10,14 +10,19 @@ use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, Request, RequestBuilder, Url};
 use serde_json::Value;
+use stallage_api::json::parsed_size;
 use stallage_api::secrets::{RetrySettings, parse_duration};
 use stallage_platform::root_cause;
 
 use crate::failure::{Failure, Kind};
 use crate::lanes::Lane;
+use crate::sync_limits::SyncLimits;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// How long a connection is silent before it is probed, and between the probes.
+const KEEPALIVE: Duration = Duration::from_secs(5);
+/// For its text, and for that text once it is parsed.
 const MAX_REPLY_MIB: usize = 8;
 const MAX_REDIRECTS: usize = 3;
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -66,6 +71,9 @@ pub(super) fn client(roots: Vec<Certificate>) -> Result<Client, Failure> {
         Client::builder()
             .redirect(same_origin)
             .timeout(TIMEOUT)
+            .tcp_keepalive(KEEPALIVE)
+            .tcp_keepalive_interval(KEEPALIVE)
+            .tcp_keepalive_retries(2)
             .user_agent(concat!("stallage/", env!("CARGO_PKG_VERSION")))
     };
     if !roots.is_empty() {
@@ -80,16 +88,21 @@ pub(super) fn client(roots: Vec<Certificate>) -> Result<Client, Failure> {
 
 /// How one sync calls one store.
 pub(crate) struct Calls {
-    lane: Arc<Lane>,
+    pub(super) limits: Arc<SyncLimits>,
     retries: i32,
     first_pause: Duration,
 }
 
 impl Calls {
+    /// For work that calls one store alone.
     pub(crate) fn new(lane: Arc<Lane>, settings: &RetrySettings) -> Self {
+        Self::within(SyncLimits::new(lane), settings)
+    }
+
+    pub(crate) fn within(limits: Arc<SyncLimits>, settings: &RetrySettings) -> Self {
         let pause = settings.retry_interval.as_deref().and_then(parse_duration);
         Self {
-            lane,
+            limits,
             retries: settings.max_retries.unwrap_or(2),
             first_pause: pause.unwrap_or(Duration::from_millis(200)),
         }
@@ -105,33 +118,44 @@ impl Calls {
             if !reply.is_transient() {
                 return Ok(reply);
             }
-            tokio::time::sleep(reply.retry_after.unwrap_or(pause).min(LONGEST_PAUSE)).await;
+            let wait = reply.retry_after.unwrap_or(pause).min(LONGEST_PAUSE);
+            drop(reply);
+            tokio::time::sleep(wait).await;
             pause *= 2;
         }
         self.exchange(&client, request).await
     }
 
     async fn exchange(&self, client: &Client, request: Request) -> Result<Reply, Failure> {
-        self.lane.spend().await;
+        self.limits.lane.spend().await;
         let mut response = client.execute(request).await.map_err(describe)?;
         let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(describe)? {
             body.extend_from_slice(&chunk);
             if body.len() > MAX_REPLY_MIB << 20 {
-                return Err(Failure::unavailable(format!("the store's reply is over {MAX_REPLY_MIB} MiB")));
+                return Err(too_large(&format!("is over {MAX_REPLY_MIB} MiB")));
             }
+            self.limits.make_room(body.len()).await;
+        }
+        let text = std::str::from_utf8(&body).unwrap_or_default();
+        if parsed_size(text) > MAX_REPLY_MIB << 20 {
+            return Err(too_large(&format!("would take more than {MAX_REPLY_MIB} MiB once parsed")));
         }
         Ok(Reply {
             status: response.status().as_u16(),
-            json: serde_json::from_slice(&body).unwrap_or_default(),
+            json: serde_json::from_str(text).unwrap_or_default(),
             retry_after: seconds.map(Duration::from_secs),
             body,
         })
     }
 }
 
-/// Not `Debug`, since it holds values.
+fn too_large(how: &str) -> Failure {
+    Failure::unavailable(format!("the store's reply {how}: split the secret, or narrow the search"))
+}
+
+/// Not `Debug`, since it holds values. Parsed, it can be a hundred times its text, so drop it before waiting.
 pub(super) struct Reply {
     pub(super) status: u16,
     pub(super) body: Vec<u8>,
@@ -185,6 +209,11 @@ impl Reply {
             .and_then(Value::as_str)
             .map(str::to_owned)
             .ok_or_else(|| unexpected(pointer))
+    }
+
+    /// What leads to the next page, at this JSON pointer. It is empty after the last.
+    pub(super) fn into_link(self, pointer: &str) -> String {
+        self.text(pointer).unwrap_or_default()
     }
 
     /// The base64 at this JSON pointer, decoded.

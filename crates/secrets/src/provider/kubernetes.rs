@@ -112,14 +112,13 @@ impl Session for Remote {
                 request.header("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
             let reply = calls.send(request.bearer_auth(&self.token)).await?.success()?;
             reply.text("/metadata/resourceVersion")?;
+            let mut names = Vec::new();
             for metadata in items(&reply.json["items"]).iter().map(|item| &item["metadata"]) {
                 let name = metadata["name"].as_str().unwrap_or_default();
-                keys.extend(
-                    ((search.accepts)(name) && search.is_tagged(&metadata["labels"]))
-                        .then(|| name.to_owned()),
-                );
+                names.extend(search.is_tagged(&metadata["labels"]).then(|| name.to_owned()));
             }
-            next = reply.text("/metadata/continue").unwrap_or_default();
+            next = reply.into_link("/metadata/continue");
+            keys.extend(search.select(names).await?);
             if next.is_empty() {
                 return Ok(keys);
             }

@@ -10,11 +10,12 @@ use serde_json::{Value, json};
 use stallage_api::secrets::{CaKind, KvVersion, Vault};
 
 use super::http::{self, Reply, escape};
-use super::{Calls, Credentials, MAX_PAGES, Search, Session, or, too_many_pages};
+use super::{Calls, Credentials, MAX_PAGES, Search, Session, or, too_many_keys, too_many_pages};
 use crate::failure::Failure;
 use crate::values::Payload;
 
 const POD_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
+const MAX_FOLDER_BYTES: usize = 4 << 20;
 
 struct Kv {
     client: Client,
@@ -123,7 +124,9 @@ impl Kv {
         }
         // A 404 also comes for a missing mount, for the wrong version of the engine, and from proxies.
         let is_deleted = reply.json["data"]["metadata"].is_object();
-        if is_deleted || (reply.json["errors"] == json!([]) && !self.mistakes_version(calls, mount).await?) {
+        let is_silent = reply.json["errors"] == json!([]);
+        drop(reply);
+        if is_deleted || (is_silent && !self.mistakes_version(calls, mount).await?) {
             return Ok(None);
         }
         Err(Failure::invalid(format!(
@@ -160,15 +163,22 @@ impl Session for Kv {
             let Some(folder) = folders.pop() else { return Ok(keys) };
             let Some(reply) = self.read(calls, "metadata", &folder, "?list=true").await? else { continue };
             let names = reply.list("/data/keys")?.iter().filter_map(Value::as_str);
-            for key in names.map(|name| format!("{folder}{name}")).collect::<Vec<_>>() {
-                if key.ends_with('/') {
-                    folders.extend(Some(key).filter(|folder| folder.starts_with(search.root)));
-                } else if (search.accepts)(&key) {
-                    let tagged = search.tags.is_empty()
-                        || (self.read(calls, "metadata", &key, "").await?)
-                            .is_some_and(|reply| search.is_tagged(&reply.json["data"]["custom_metadata"]));
-                    keys.extend(tagged.then_some(key));
-                }
+            // Each name gets a copy of its folder's.
+            if names.clone().count() * folder.len() > MAX_FOLDER_BYTES {
+                return Err(too_many_keys());
+            }
+            let (inner, names): (Vec<_>, Vec<_>) =
+                names.map(|name| format!("{folder}{name}")).partition(|key| key.ends_with('/'));
+            drop(reply);
+            folders.extend(inner.into_iter().filter(|folder| folder.starts_with(search.root)));
+            if folders.len() > MAX_PAGES {
+                break;
+            }
+            for key in search.select(names).await? {
+                let tagged = search.tags.is_empty()
+                    || (self.read(calls, "metadata", &key, "").await?)
+                        .is_some_and(|reply| search.is_tagged(&reply.json["data"]["custom_metadata"]));
+                keys.extend(tagged.then_some(key));
             }
         }
         Err(too_many_pages())

@@ -9,8 +9,8 @@ use gotmpl::Value;
 use ring::digest::{self, Algorithm};
 use serde_json::Value as Json;
 
-use super::meter::{Meter, Outcome, affordable, weight};
-use super::{bytes, nil, regexps, text};
+use super::meter::{ITEM, Meter, Outcome, affordable, escaped_weight, weight};
+use super::{bytes, formats, nil, regexps, text};
 use crate::values::hex;
 
 /// The engine's own, which are called through the meter.
@@ -22,6 +22,9 @@ const SPRIG: &str = "\
     toYaml toString quote squote cat default empty coalesce ternary fail list dict get hasKey keys first last append \
     has join sortAlpha int int64 atoi add sub mul div mod max min values dig pick omit rest compact concat \
     regexFindAll regexReplaceAllLiteral kindIs";
+/// Those whose result can be several times their input.
+const ESCAPING: [&str; 7] = ["html", "js", "urlquery", "quote", "upper", "lower", "title"];
+const MAX_GO_ARGUMENTS: usize = 1000;
 pub(super) const ARGUMENTS: &str = "wrong number or kind of arguments";
 
 pub(super) fn exists(name: &str) -> bool {
@@ -29,6 +32,9 @@ pub(super) fn exists(name: &str) -> bool {
 }
 
 pub(super) fn call(name: &str, arguments: &[Value], meter: &Meter) -> Outcome<Value> {
+    if ESCAPING.contains(&name) {
+        escaped_weight(arguments)?;
+    }
     if nil::PRINTERS.contains(&name) && arguments.contains(&Value::Nil) {
         return Err(nil::MESSAGE);
     } else if name.starts_with("regex") {
@@ -52,10 +58,8 @@ pub(super) fn call(name: &str, arguments: &[Value], meter: &Meter) -> Outcome<Va
         ("coalesce", _) => arguments.iter().find(|it| it.is_truthy()).cloned().unwrap_or(Value::Nil),
         ("ternary", [yes, no, Value::Bool(holds)]) => if *holds { yes } else { no }.clone(),
         ("fail", _) => return Err("its message is withheld, since it could hold a value"),
-        ("toJson" | "mustToJson" | "toRawJson", [value]) => string(to_json(value).to_string()),
-        ("toPrettyJson", [value]) => string(format!("{:#}", to_json(value))),
-        ("toYaml", [value]) => {
-            string(serde_saphyr::to_string(&to_json(value)).map_err(|_| ARGUMENTS)?.trim_end())
+        ("toJson" | "mustToJson" | "toRawJson" | "toPrettyJson" | "toYaml", [value]) => {
+            formats::write(name, value)?
         }
         ("list", _) => Value::List(arguments.into()),
         ("dict", _) => map(arguments
@@ -162,7 +166,7 @@ fn textual(name: &str, arguments: &[&str]) -> Outcome<Value> {
             string(input.replace(*old, new))
         }
         ("split" | "splitList", [separator, input]) => {
-            affordable(input.matches(*separator).count(), 16)?;
+            affordable(input.matches(*separator).count(), if name == "split" { 3 * ITEM } else { ITEM })?;
             let parts = input.split(*separator).filter(|part| !(part.is_empty() && separator.is_empty()));
             if name == "split" {
                 map(parts.enumerate().map(|(index, part)| (format!("_{index}"), string(part))))
@@ -172,20 +176,19 @@ fn textual(name: &str, arguments: &[&str]) -> Outcome<Value> {
         }
         ("b64enc", [input]) => string(BASE64_STANDARD.encode(bytes(input))),
         ("b64dec", [input]) => {
-            text(&BASE64_STANDARD.decode(input.replace(['\r', '\n'], "")).map_err(|_| "not base64")?)
+            text(&BASE64_STANDARD.decode(input.replace(['\r', '\n'], "")).map_err(|_| "not base64")?)?
         }
         ("sha1sum", [input]) => sum(&digest::SHA1_FOR_LEGACY_USE_ONLY, input),
         ("sha256sum", [input]) => sum(&digest::SHA256, input),
         ("sha512sum", [input]) => sum(&digest::SHA512, input),
         ("filterPEM", [kind, input]) => {
+            affordable(kind.len(), ITEM)?;
             let kind = kind.to_uppercase();
             let (begin, end) = (format!("-----BEGIN {kind}-----"), format!("-----END {kind}-----"));
             let bodies = input.split(&begin).skip(1).filter_map(|block| block.split_once(&end));
             string(bodies.map(|(body, _)| [&begin, body, &end, "\n"].concat()).collect::<String>())
         }
-        ("fromJson", [input]) => from_json(serde_json::from_str(input).unwrap_or_default()),
-        ("mustFromJson", [input]) => from_json(serde_json::from_str(input).map_err(|_| "not JSON")?),
-        ("fromYaml", [input]) => from_json(super::read_yaml(input).ok_or("not YAML")?),
+        ("fromJson" | "mustFromJson" | "fromYaml", [input]) => formats::read(name, input)?,
         _ => return Err(ARGUMENTS),
     })
 }
@@ -205,12 +208,12 @@ fn counted(name: &str, numbers: &[i64], input: &str) -> Outcome<Value> {
             string(&format!("\n{input}").replace('\n', &start)[usize::from(name == "indent")..])
         }
         ("trunc", &[count @ ..0]) => {
-            text(&input_bytes[input_bytes.len() - within(count.saturating_neg())?..])
+            text(&input_bytes[input_bytes.len() - within(count.saturating_neg())?..])?
         }
-        ("trunc", &[count]) => text(&input_bytes[..within(count)?]),
+        ("trunc", &[count]) => text(&input_bytes[..within(count)?])?,
         ("substr", &[start, end]) => {
             let range = within(start).unwrap_or(0)..within(end).unwrap_or(input_bytes.len());
-            text(input_bytes.get(range).ok_or("the start is after the end")?)
+            text(input_bytes.get(range).ok_or("the start is after the end")?)?
         }
         _ => return Err(ARGUMENTS),
     })
@@ -218,16 +221,10 @@ fn counted(name: &str, numbers: &[i64], input: &str) -> Outcome<Value> {
 
 /// The engine does not export its functions, so each is run as a template of its own.
 fn of_go(name: &str, arguments: &[Value]) -> Outcome<Value> {
-    if let ("printf", [Value::String(format), rest @ ..]) = (name, arguments) {
-        // Each verb can repeat any argument, and pad it.
-        let is_wide = |verb: &&str| {
-            verb.bytes().take_while(|it| !it.is_ascii_alphabetic()).filter(u8::is_ascii_digit).count() > 2
-        };
-        let verbs = || format.split('%').skip(1);
-        let repeats = if format.contains('[') { verbs().count() } else { 1 };
-        affordable(repeats, weight(rest)?)?;
-        affordable(verbs().filter(|verb| is_wide(verb) || verb.starts_with(['*', '.'])).count(), 1 << 16)?;
-        affordable(verbs().count(), 100)?;
+    if arguments.len() > MAX_GO_ARGUMENTS {
+        return Err("it takes at most 1000 arguments: use join");
+    } else if let ("printf", [Value::String(format), rest @ ..]) = (name, arguments) {
+        afford_printf(format, rest)?;
     }
     let operands: Vec<String> = (0..arguments.len()).map(|index| format!("(index . {index})")).collect();
     let result = Arc::new(parking_lot::Mutex::new(Value::Nil));
@@ -242,6 +239,28 @@ fn of_go(name: &str, arguments: &[Value]) -> Outcome<Value> {
         .map_err(|_| ARGUMENTS)?;
     let result = result.lock().clone();
     Ok(result)
+}
+
+/// Each verb can repeat any argument, escape it and pad it.
+fn afford_printf(format: &str, arguments: &[Value]) -> Outcome<()> {
+    let verbs = || {
+        format.split('%').skip(1).map(|verb| {
+            let (flags, rest) =
+                verb.split_at(verb.find(|it: char| it.is_ascii_alphabetic()).unwrap_or(verb.len()));
+            (flags, rest.chars().next())
+        })
+    };
+    let written = if verbs().any(|(_, verb)| matches!(verb, Some('x' | 'X'))) {
+        5 * weight(arguments)?
+    } else if verbs().any(|(flags, verb)| verb == Some('q') || flags.contains('#')) {
+        escaped_weight(arguments)?
+    } else {
+        weight(arguments)?
+    };
+    affordable(if format.contains('[') { verbs().count() } else { 1 }, written)?;
+    let is_wide = |flags: &str| flags.contains('*') || flags.bytes().filter(u8::is_ascii_digit).count() > 2;
+    affordable(verbs().filter(|(flags, _)| is_wide(flags)).count(), 1 << 16)?;
+    affordable(verbs().count(), 100)
 }
 
 /// Go's names for the kind of `value`. A whole number has several, since Go reads those of JSON as `float64`.
@@ -265,38 +284,12 @@ fn strings(items: impl IntoIterator<Item = impl AsRef<str>>) -> Value {
     Value::List(items.into_iter().map(string).collect())
 }
 
-fn map(fields: impl Iterator<Item = (String, Value)>) -> Value {
+pub(super) fn map(fields: impl Iterator<Item = (String, Value)>) -> Value {
     Value::Map(Arc::new(fields.map(|(key, value)| (key.into(), value)).collect::<BTreeMap<_, _>>()))
 }
 
 fn number(value: &Value) -> i64 {
     value.as_int().or_else(|| value.as_str()?.parse().ok()).unwrap_or(0)
-}
-
-fn from_json(json: Json) -> Value {
-    match json {
-        Json::Null => Value::Nil,
-        Json::Bool(holds) => Value::Bool(holds),
-        Json::Number(number) => {
-            number.as_i64().map_or_else(|| Value::Float(number.as_f64().unwrap_or(0.0)), Value::Int)
-        }
-        Json::String(text) => string(text),
-        Json::Array(items) => Value::List(items.into_iter().map(from_json).collect()),
-        Json::Object(fields) => map(fields.into_iter().map(|(key, value)| (key, from_json(value)))),
-    }
-}
-
-fn to_json(value: &Value) -> Json {
-    match value {
-        Value::Bool(holds) => (*holds).into(),
-        Value::Int(number) => (*number).into(),
-        Value::Uint(number) => (*number).into(),
-        Value::Float(number) => (*number).into(),
-        Value::String(text) => (**text).into(),
-        Value::List(items) => items.iter().map(to_json).collect(),
-        Value::Map(fields) => fields.iter().map(|(key, value)| (key.to_string(), to_json(value))).collect(),
-        _ => Json::Null,
-    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ mod failures;
 mod fence;
 mod kubernetes;
 mod leaving;
+mod limits;
 mod modes;
 mod operator;
 mod policies;

@@ -1,0 +1,129 @@
+//! What one sync may take of memory and of a processor, beside the other syncs of its Account.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+
+use crate::failure::Failure;
+use crate::lanes::Lane;
+
+/// What every sync may hold at once. Only one sync of an Account holds more.
+const SMALL_BYTES: usize = 256 << 10;
+const TIME: Duration = Duration::from_secs(5);
+
+/// What an Account has one of.
+#[derive(Clone)]
+pub(crate) struct Turns {
+    /// The thread on which its reviews compile patterns and parse templates.
+    pub(crate) review: Arc<Semaphore>,
+    large_sync: Arc<Semaphore>,
+}
+
+impl Turns {
+    /// They last as long as `lane` does.
+    pub(crate) fn of(lane: &Arc<Lane>) -> Self {
+        static BY_LANE: Mutex<BTreeMap<usize, (Weak<Lane>, Turns)>> = Mutex::new(BTreeMap::new());
+        let (mut by_lane, address) = (BY_LANE.lock(), Arc::as_ptr(lane).addr());
+        if !by_lane.contains_key(&address) {
+            by_lane.retain(|_, (lane, _)| lane.strong_count() > 0);
+        }
+        let one = || Arc::new(Semaphore::new(1));
+        let new = || (Arc::downgrade(lane), Self { review: one(), large_sync: one() });
+        by_lane.entry(address).or_insert_with(new).1.clone()
+    }
+}
+
+pub(crate) struct SyncLimits {
+    pub(crate) lane: Arc<Lane>,
+    large: OnceCell<Option<OwnedSemaphorePermit>>,
+    computed: Mutex<Duration>,
+}
+
+impl SyncLimits {
+    pub(crate) fn new(lane: Arc<Lane>) -> Arc<Self> {
+        Arc::new(Self { lane, large: OnceCell::new(), computed: Mutex::default() })
+    }
+
+    /// Waits until the sync may hold `bytes`. A sync that has had to wait keeps its turn to the end.
+    pub(crate) async fn make_room(&self, bytes: usize) {
+        if bytes > SMALL_BYTES {
+            self.large
+                .get_or_init(async || Turns::of(&self.lane).large_sync.acquire_owned().await.ok())
+                .await;
+        }
+    }
+
+    /// Runs `job` on the Account's thread for syncs. A job of many steps checks the clock between them.
+    pub(crate) async fn compute<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(Clock) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let _turn = self.lane.rendering.acquire().await;
+        let earlier = *self.computed.lock();
+        let timed = move || {
+            let clock = Clock { earlier, started: Instant::now() };
+            (clock.check().and_then(|()| job(clock)), clock.elapsed())
+        };
+        let finished = tokio::task::spawn_blocking(timed).await;
+        let (outcome, elapsed) =
+            finished.map_err(|_| Failure::unavailable("the values could not be read"))?;
+        *self.computed.lock() = elapsed;
+        outcome
+    }
+}
+
+/// The time that the jobs of one sync have taken, without the waits between them.
+#[derive(Clone, Copy)]
+pub(crate) struct Clock {
+    earlier: Duration,
+    started: Instant,
+}
+
+impl Clock {
+    fn elapsed(self) -> Duration {
+        self.earlier + self.started.elapsed()
+    }
+
+    pub(crate) fn check(self) -> Result<(), Failure> {
+        if self.elapsed() > TIME {
+            return Err(Failure::invalid(format!(
+                "matching keys and picking properties takes over {TIME:?}: simplify the regular expressions, or use \
+                 extract in place of many properties of one large value"
+            )));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+    use std::task::{Context, Waker};
+
+    use super::*;
+
+    fn has_room(limits: &SyncLimits, bytes: usize) -> bool {
+        pin!(limits.make_room(bytes)).poll(&mut Context::from_waker(Waker::noop())).is_ready()
+    }
+
+    #[test]
+    fn one_sync_of_an_account_is_large_at_a_time() {
+        let lane = Arc::<Lane>::default();
+        let [first, second, stranger] = [lane.clone(), lane, Arc::default()].map(SyncLimits::new);
+        assert!(has_room(&first, 1 << 20) && has_room(&first, 2 << 20) && has_room(&stranger, 1 << 20));
+        assert!(has_room(&second, SMALL_BYTES) && !has_room(&second, 1 << 20));
+        drop(first);
+        assert!(has_room(&second, 1 << 20));
+    }
+
+    #[tokio::test]
+    async fn no_job_starts_once_the_time_is_used_up() {
+        let limits = SyncLimits::new(Arc::default());
+        assert_eq!(limits.compute(|_| Ok(1)).await, Ok(1));
+        *limits.computed.lock() += TIME;
+        assert!(limits.compute(|_| Ok(1)).await.unwrap_err().to_string().contains("takes over 5s"));
+    }
+}
