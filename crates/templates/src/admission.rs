@@ -52,7 +52,7 @@ impl Reviewer for References {
 impl References {
     async fn check_template(&self, template: &Template) -> Result<Findings, Refusal> {
         let (resources, mut findings) = (&template.content.resources, Findings::default());
-        findings.errors.extend(offline::values_fault(template));
+        findings.errors.extend(offline::faults(template));
         let manifests = resources.each_manifest();
         let defines =
             |kind: &str| manifests.iter().any(|(_, manifest)| manifest["spec"]["names"]["kind"] == kind);

@@ -8,10 +8,13 @@ use crate::admission::not_offered;
 use crate::render;
 pub use crate::render::Inputs;
 
-/// Why the values for the Template's chart are unusable, if they are.
-pub fn values_fault(template: &Template) -> Option<FieldError> {
-    let cause = render::helm_values(template.content.resources.helm.as_ref()?).err()?;
-    Some(FieldError::new("resources.helm.values", format!("Invalid value: {cause}")))
+/// The faults of a Template that only rendering shows: unusable values for its chart, and defaults that are too large.
+pub fn faults(template: &Template) -> Vec<FieldError> {
+    let values = template.content.resources.helm.as_ref().and_then(|helm| render::helm_values(helm).err());
+    [("resources.helm.values", values), ("parameters", render::excess_of_defaults(template))]
+        .into_iter()
+        .filter_map(|(field, cause)| Some(FieldError::new(field, format!("Invalid value: {}", cause?))))
+        .collect()
 }
 
 /// Why the members of `account` may not deploy the Template, if they may not.

@@ -54,6 +54,17 @@ pub(crate) fn draft(template: &Template, inputs: &Inputs<'_>) -> Result<Draft, F
     Ok(Draft { rendering, release: release.transpose()? })
 }
 
+/// Why the defaults of the Template's parameters are too large for an instance, if they are.
+pub(crate) fn excess_of_defaults(template: &Template) -> Option<String> {
+    let (content, inputs) = (&template.content, Inputs { account: Some(""), ..Inputs::default() });
+    let mut substitution = Substitution::new(&content.parameters, &inputs);
+    let values = content.resources.helm.as_ref().and_then(|helm| helm_values(helm).ok());
+    content.resources.manifests.iter().cloned().chain(values).find_map(|mut tree| {
+        // Any other failure may come from what only an instance brings.
+        substitution.apply(&mut tree, Target::Manifest).err().filter(|_| substitution.is_exhausted())
+    })
+}
+
 /// No value decides what kind of object is made, or where.
 fn restore_identity(manifest: &mut Value, written: &Value, namespace: &str) {
     if !written["metadata"].is_object() {
@@ -90,7 +101,7 @@ fn release(
 
 /// The values as written, before any substitution.
 pub(crate) fn helm_values(helm: &HelmConfiguration) -> Result<Value, String> {
-    match yaml::value(&helm.values)? {
+    match yaml::value(&helm.values).map_err(|error| error.to_string())?.0 {
         Value::Null => Ok(Value::Object(serde_json::Map::new())),
         Value::String(whole) if whole.starts_with("${{") => Ok(whole.into()),
         values if values.is_object() => Ok(values),
@@ -148,11 +159,11 @@ mod tests {
             match drafted(&json!({ "manifests": [manifest] }), &value) {
                 Ok(Draft { rendering, .. }) => {
                     let mut expected = manifest.clone();
-                    expected["data"] = json!({ "text": value, "tree": yaml::value(&value).unwrap() });
+                    expected["data"] = json!({ "text": value, "tree": yaml::value(&value).unwrap().0 });
                     assert_eq!(rendering.manifests, [expected]);
                     accepted += 1;
                 }
-                Err(failure) => assert!(failure.message.contains("is not YAML"), "{value:?}: {failure:?}"),
+                Err(failure) => assert!(failure.message.contains("not valid YAML"), "{value:?}: {failure:?}"),
             }
         }
         assert!(accepted > 200, "{accepted}");

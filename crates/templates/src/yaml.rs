@@ -3,33 +3,34 @@
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Options};
 use stallage_api::config::list_items;
+use stallage_api::yaml::{self, MAX_DEPTH};
 
-/// The most that one instance may render.
+/// The most text that one instance may render.
 pub(crate) const MOST_BYTES: usize = 16 << 20;
+/// The most memory that the values of one instance may take, once they are parsed and put in their places.
+pub(crate) const MOST_VALUES_MIB: usize = 8;
+/// The most memory that a chart's objects may take. Operators' charts bring megabytes of CRDs.
+const MOST_OBJECTS_MIB: usize = 32;
 
 fn options() -> Options {
-    serde_saphyr::options! {
-        legacy_octal_numbers: true,
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        // The text may be a Secret's.
-        with_snippet: false,
-    }
+    serde_saphyr::options! { legacy_octal_numbers: true, duplicate_keys: DuplicateKeyPolicy::LastWins }
 }
 
-/// One document. An empty one is null.
-pub(crate) fn value(text: &str) -> Result<Value, String> {
-    serde_saphyr::from_str_with_options(text, options()).map_err(|error| error.to_string())
+/// One document, with the memory that it takes. An empty one is null.
+pub(crate) fn value(text: &str) -> Result<(Value, usize), yaml::Error> {
+    let measured = yaml::measure(text, MAX_DEPTH, MOST_VALUES_MIB)?;
+    Ok((measured.parse(options())?, measured.size().bytes))
 }
 
 /// The objects in a stream of documents. A `List` stands for its items.
 pub(crate) fn objects(text: &str) -> Result<Vec<Value>, String> {
-    let mut options = options();
-    // Operators' charts bring megabytes of CRDs.
-    options.budget =
-        serde_saphyr::budget! { max_nodes: 2_000_000, max_events: 4_000_000, max_documents: 10_000 };
-    let documents: Vec<Value> =
-        serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| error.to_string())?;
-    let each = |document: Value| list_items(&document).cloned().unwrap_or_else(|| vec![document]);
+    let documents =
+        yaml::measure(text, MAX_DEPTH, MOST_OBJECTS_MIB).and_then(|text| text.parse_all(options()));
+    let documents: Vec<Value> = documents.map_err(|error| error.to_string())?;
+    let each = |mut document: Value| match list_items(&document) {
+        Some(_) => document["items"].as_array_mut().map(std::mem::take).unwrap_or_default(),
+        None => vec![document],
+    };
     Ok(documents.into_iter().filter(|document| !document.is_null()).flat_map(each).collect())
 }
 

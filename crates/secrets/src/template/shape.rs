@@ -92,7 +92,7 @@ impl Scan<'_> {
                 letters.find(|letter| *letter == '\'');
             }
             _ if matches!(first, '.' | '$') || is_in_word(first) => {
-                letters = split_word(letters.as_str()).1.chars()
+                letters = split_word(letters.as_str()).1.chars();
             }
             _ => {}
         }
@@ -145,7 +145,7 @@ mod tests {
             r#"{{else if "\"}}{{end}}\\"}}"#,
             "{{else if `}}{{end}}\\`}}",
             r#"{{else if '"'}}"#,
-            r#"{{else if eq ''' '\'' '`'}}"#,
+            r"{{else if eq ''' '\'' '`'}}",
             r#"{{else if .a}}{{/*/ }}{{end}} " */}}"#,
             "{{else if .a}}{{- /* {{end}} */ -}}\"{{end_}}{{ .end }}",
             "{{else if .a}}{{if .a}}{{end}}",

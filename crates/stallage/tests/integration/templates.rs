@@ -3,6 +3,7 @@
 mod helm;
 mod leaving;
 mod lifecycle;
+mod limits;
 mod mandatory;
 mod optional;
 mod repository;

@@ -31,20 +31,35 @@ pub(super) enum Target {
     Chart,
 }
 
+#[derive(Clone, Copy)]
 struct Found<'a> {
     text: &'a str,
     from_tenant: bool,
 }
 
 pub(super) struct Substitution<'a> {
-    declared: &'a [TemplateParameter],
+    /// The value of each declared parameter.
+    parameters: BTreeMap<&'a str, Found<'a>>,
     inputs: &'a Inputs<'a>,
-    bytes_left: usize,
+    spent: usize,
 }
 
 impl<'a> Substitution<'a> {
     pub(super) fn new(declared: &'a [TemplateParameter], inputs: &'a Inputs<'a>) -> Self {
-        Self { declared, inputs, bytes_left: yaml::MOST_BYTES }
+        let value_of = |declared: &'a TemplateParameter| {
+            let found = match inputs.values.iter().find(|given| given.name == declared.name) {
+                Some(given) => Found { text: &given.value, from_tenant: !inputs.values_are_trusted },
+                None => Found { text: &declared.value, from_tenant: false },
+            };
+            (declared.name.as_str(), found)
+        };
+        // Of two declarations of one name, the first counts.
+        Self { parameters: declared.iter().rev().map(value_of).collect(), inputs, spent: 0 }
+    }
+
+    /// Whether the values have added up to more than they may.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.spent > yaml::MOST_VALUES_MIB << 20
     }
 
     /// Replaces the placeholders in every string of `tree`, but not in keys.
@@ -69,10 +84,10 @@ impl<'a> Substitution<'a> {
 
     fn parsed(&mut self, name: &str, target: Target) -> Result<Value, String> {
         let Some(found) = self.find(name)? else { return Ok(format!("${{{name}}}").into()) };
-        let value =
-            yaml::value(found.text).map_err(|cause| format!("the value of {name} is not YAML: {cause}"))?;
-        // Aliases can make it larger than its text.
-        self.spend(value.to_string().len())?;
+        let (value, bytes) =
+            yaml::value(found.text).map_err(|cause| format!("the value of {name} is unusable: {cause}"))?;
+        // A text of comments takes no memory, but takes time to read.
+        self.spend(bytes.max(found.text.len()))?;
         if target == Target::Chart && found.from_tenant && !is_inert(&value) {
             return Err(not_for_charts(name));
         }
@@ -107,8 +122,14 @@ impl<'a> Substitution<'a> {
     }
 
     fn spend(&mut self, bytes: usize) -> Result<(), String> {
-        let too_large = || format!("the values add up to more than {} MiB", yaml::MOST_BYTES >> 20);
-        self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or_else(too_large)?;
+        self.spent += bytes;
+        if self.is_exhausted() {
+            return Err(format!(
+                "the values add up to more than {} MiB, counted wherever they are used: make them smaller, or use \
+                 them in fewer places",
+                yaml::MOST_VALUES_MIB
+            ));
+        }
         Ok(())
     }
 
@@ -144,13 +165,7 @@ impl<'a> Substitution<'a> {
                 )),
             };
         }
-        let Some(declared) = self.declared.iter().find(|declared| declared.name == name) else {
-            return Ok(None);
-        };
-        match inputs.values.iter().find(|given| given.name == name) {
-            Some(given) => found(&given.value, !inputs.values_are_trusted),
-            None => found(&declared.value, false),
-        }
+        Ok(self.parameters.get(name).copied())
     }
 }
 
@@ -237,7 +252,7 @@ mod tests {
                 "k not found on namespace own, however ${namespace.",
             ),
             ("${account}".to_owned(), "namespace own has no account"),
-            ("${LARGE}".repeat(17), "the values add up to more than 16 MiB"),
+            ("${LARGE}".repeat(9), "the values add up to more than 8 MiB"),
         ] {
             assert!(substituted(text.into(), None).unwrap_err().starts_with(expected), "{expected}");
         }
