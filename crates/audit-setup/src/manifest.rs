@@ -28,8 +28,7 @@ pub(crate) struct Manifest<'a> {
 
 impl<'a> Manifest<'a> {
     pub(crate) fn parse(source: &'a str) -> Result<Self, Error> {
-        let pod =
-            yaml::parse(source).map_err(|cause| Error::Manifest(format!("it is not valid YAML: {cause}")))?;
+        let pod = yaml::parse(source).map_err(Error::Manifest)?;
         let containers = items(&pod["spec"]["containers"]);
         // No kube-apiserver runs without this flag. Inside a shell's command line, it cannot be found.
         let container = containers.iter().position(|container| flag(container, "etcd-servers").is_some());
@@ -54,11 +53,7 @@ impl<'a> Manifest<'a> {
     }
 
     pub(crate) fn is_defined_by(&self, other: &str) -> bool {
-        // The kubelet takes a file's first document, and lets a key stand twice.
-        let options = serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
-        let other = yaml::first_document(other.trim_start_matches('\u{feff}')).0;
-        serde_saphyr::from_str_with_options::<Value>(other, options)
-            .is_ok_and(|pod| identity(&pod) == self.identity())
+        yaml::as_the_kubelet_reads(other).is_some_and(|pod| identity(&pod) == self.identity())
     }
 
     /// Where this machine's server answers, which the kubeconfig's load balancer would hide.

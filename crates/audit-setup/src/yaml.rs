@@ -1,12 +1,19 @@
 //! YAML as Kubernetes reads it.
 
 use serde_json::Value;
+use stallage_api::json::MAX_PARSED_MIB;
+use stallage_api::yaml;
 
 /// One document. A key that stands twice is an error.
 pub(crate) fn parse(text: &str) -> Result<Value, String> {
-    let text = text.trim_start_matches('\u{feff}');
-    let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| error.to_string())
+    let options = serde_saphyr::options! { legacy_octal_numbers: true };
+    yaml::parse(text, options, MAX_PARSED_MIB).map_err(|error| error.to_string())
+}
+
+/// What the kubelet reads of a file: its first document, in which a key may stand twice.
+pub(crate) fn as_the_kubelet_reads(text: &str) -> Option<Value> {
+    let options = serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
+    yaml::parse(first_document(text.trim_start_matches('\u{feff}')).0, options, MAX_PARSED_MIB).ok()
 }
 
 /// Splits `stream` where its first document ends, even an empty one.

@@ -14,10 +14,12 @@ mod rendering;
 mod report;
 mod sources;
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use serde_json::Value;
 
 use self::inventory::{Assumptions, Inventory};
 use self::manifest::Manifest;
@@ -71,11 +73,11 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
 }
 
 /// Returns the valid objects, and those that Templates add, as the policies leave them.
-fn examine(
-    manifests: &mut Vec<Manifest>,
-    assumptions: &Assumptions,
+fn examine<'a>(
+    manifests: &'a mut Vec<Manifest>,
+    assumptions: &'a Assumptions,
     report: &mut Report,
-) -> Vec<serde_json::Value> {
+) -> Vec<Cow<'a, Value>> {
     manifests.iter_mut().for_each(|manifest| kinds::validate(manifest, report));
     let mut rendered = rendering::deploy(&Inventory::of(manifests, assumptions), report);
     rendered.iter_mut().for_each(|manifest| kinds::validate(manifest, report));
@@ -88,7 +90,7 @@ fn examine(
     outcomes.into_iter().map(|outcome| outcome.object).collect()
 }
 
-fn print_objects(objects: &[serde_json::Value]) -> anyhow::Result<()> {
+fn print_objects(objects: &[Cow<'_, Value>]) -> anyhow::Result<()> {
     objects.iter().try_for_each(|object| {
         writeln!(io::stdout(), "---")?;
         Format::Yaml.print(object)

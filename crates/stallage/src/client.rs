@@ -7,6 +7,7 @@ use anyhow::{Context, anyhow};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::Serialize;
 use serde_json::Value;
+use stallage_api::text::{could_steer, inert_json};
 use stallage_doctor::Destination;
 use stallage_platform::{Call, Cluster, Error};
 
@@ -100,10 +101,36 @@ pub(crate) enum Format {
 
 impl Format {
     pub(crate) fn print(self, value: &impl Serialize) -> anyhow::Result<()> {
-        let text = match self {
-            Self::Json => serde_json::to_string_pretty(value)? + "\n",
-            Self::Yaml => serde_saphyr::to_string(value)?,
-        };
-        Ok(io::stdout().write_all(text.as_bytes())?)
+        Ok(io::stdout().write_all(self.text(value)?.as_bytes())?)
+    }
+
+    /// `value` as a text that reads back equal, and cannot steer a terminal.
+    pub(crate) fn text(self, value: &impl Serialize) -> anyhow::Result<String> {
+        if let Self::Yaml = self {
+            let yaml = serde_saphyr::to_string(value)?;
+            // YAML has escapes only within double quotes. So what needs any is written as JSON, which is YAML too.
+            if !could_steer(&yaml) {
+                return Ok(yaml);
+            }
+        }
+        Ok(inert_json(&serde_json::to_string_pretty(value)?) + "\n")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn output_reads_back_the_same_and_cannot_steer_a_terminal() {
+        for text in
+            ["plain", "a:\n\tb", "a\u{202e}b", "\u{1b}[2J\nb", "\u{9b}2J", "a\u{85}\u{2028}\r\u{feff}"]
+        {
+            let value = serde_json::json!({ "text": text, text: 1 });
+            for printed in [Format::Json, Format::Yaml].map(|format| format.text(&value).unwrap()) {
+                assert!(!could_steer(&printed), "{printed:?}");
+                assert_eq!(serde_saphyr::from_str::<Value>(&printed).unwrap(), value);
+            }
+        }
     }
 }

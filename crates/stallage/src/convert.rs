@@ -6,9 +6,11 @@ use std::io::{self, Write};
 
 use anyhow::Context;
 use serde_json::Value;
+use stallage_api::text::{could_steer, printable};
 
 use self::rewrite::{Choices, is_configuration, rewrite};
-use crate::input::{self, Document};
+use crate::client::Format;
+use crate::input::{self, Document, Memory};
 
 #[derive(clap::Args)]
 #[command(
@@ -23,14 +25,15 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     let stream = input::read(io::stdin().lock()).context("cannot read standard input")?;
-    let documents = input::documents(&stream);
+    let documents =
+        input::documents(&stream, &mut Memory::default()).context("cannot read standard input")?;
     let parsed: Vec<Vec<Value>> = documents.iter().map(Document::objects).collect::<Result<_, _>>()?;
     let all: Vec<&Value> = parsed.iter().flatten().collect();
 
     // Nothing is written until all has been converted, so that a failure cannot install half a chart.
     let mut output = Vec::new();
     for (document, objects) in documents.iter().zip(&parsed) {
-        if !objects.iter().any(is_configuration) {
+        if !objects.iter().any(is_configuration) && !could_steer(document.text) {
             let end = if document.text.ends_with('\n') { "" } else { "\n" };
             write!(output, "---\n{}{end}", document.text)?;
             continue;
@@ -42,9 +45,11 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
             } else {
                 (Some(object.clone()), Vec::new())
             };
-            losses.iter().for_each(|loss| eprintln!("not kept: {}: {loss}", object["metadata"]["name"]));
+            for loss in losses {
+                eprintln!("{}", printable(&format!("not kept: {}: {loss}", object["metadata"]["name"])));
+            }
             if let Some(converted) = converted {
-                write!(output, "---\n{}", serde_saphyr::to_string(&converted)?)?;
+                write!(output, "---\n{}", Format::Yaml.text(&converted)?)?;
             }
         }
     }

@@ -1,26 +1,26 @@
 //! Reading manifests as people save them: in UTF-8 or UTF-16, with any line ends, as YAML or JSON.
 
+mod limits;
 mod outline;
 
 use std::fmt;
 use std::io::Read;
 
 use anyhow::{Context, bail, ensure};
+use serde::de::IgnoredAny;
 use serde_json::Value;
+use stallage_api::json::{self, Size};
+use stallage_api::yaml;
 
+pub(crate) use self::limits::Memory;
 pub(crate) use self::outline::Outline;
 
 const MAX_MIB: usize = 64;
-const MAX_DEPTH: usize = 128;
-/// How many times its own length a document may become through aliases. It keeps the work in step with the input.
-const MAX_EXPANSION: usize = 20;
-/// What even the shortest document may expand to, and what the longest may, in values.
-const NODES: [usize; 2] = [10_000, 2_000_000];
 
 pub(crate) const NOT_AN_OBJECT: &str = "not a Kubernetes object: it must be a map with apiVersion and kind";
 
 /// Why a document cannot be read.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Unreadable {
     pub(crate) line: usize,
     pub(crate) cause: String,
@@ -40,6 +40,14 @@ pub(crate) struct Document<'a> {
     pub(crate) text: &'a str,
     /// The number of its first line in the stream.
     pub(crate) line: usize,
+    form: Result<Form<'a>, Unreadable>,
+}
+
+/// A text that is within the limits on one document.
+enum Form<'a> {
+    /// `kubectl` also takes JSON objects that simply follow one another, which YAML does not.
+    Json(Size),
+    Yaml(yaml::Measured<'a>),
 }
 
 /// All of `source` as text with Unix line ends.
@@ -74,14 +82,29 @@ pub(crate) fn read(source: impl Read) -> anyhow::Result<String> {
         .to_owned())
 }
 
-pub(crate) fn documents(stream: &str) -> Vec<Document<'_>> {
+/// The documents of `stream`, unless together they would take more than is left of `memory`. None is parsed yet.
+pub(crate) fn documents<'a>(stream: &'a str, memory: &mut Memory) -> anyhow::Result<Vec<Document<'a>>> {
+    let mut left = memory.with_room_for(stream);
+    let mut documents = Vec::new();
+    for (text, line) in split(stream) {
+        let form = Form::of(text, line);
+        left.take(size_of::<Document<'_>>() + form.as_ref().map_or(0, |form| form.size().bytes))?;
+        documents.push(Document { text, line, form });
+    }
+    *memory = left;
+    Ok(documents)
+}
+
+/// Each document's text and first line.
+fn split<'a>(stream: &'a str) -> Vec<(&'a str, usize)> {
     let (mut documents, mut start, mut first_line, mut offset) = (Vec::new(), 0, 1, 0);
+    let mut keep = |text: &'a str, line| documents.extend((!text.trim().is_empty()).then_some((text, line)));
     for (index, line) in stream.split_inclusive('\n').enumerate() {
         if line
             .strip_prefix("---")
             .is_some_and(|rest| rest.chars().next().is_none_or(|next| next.is_whitespace() || next == '#'))
         {
-            documents.push(Document { text: &stream[start..offset], line: first_line });
+            keep(&stream[start..offset], first_line);
             (start, first_line) = if line.trim_end() == "---" {
                 (offset + line.len(), index + 2)
             } else {
@@ -90,9 +113,40 @@ pub(crate) fn documents(stream: &str) -> Vec<Document<'_>> {
         }
         offset += line.len();
     }
-    documents.push(Document { text: &stream[start..], line: first_line });
-    documents.retain(|document| !document.text.trim().is_empty());
+    keep(&stream[start..], first_line);
     documents
+}
+
+impl<'a> Form<'a> {
+    fn of(text: &'a str, line: usize) -> Result<Self, Unreadable> {
+        let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+        let form = if values.all(|value| value.is_ok()) {
+            Self::Json(json::measure(text))
+        } else {
+            Self::Yaml(limits::measure_yaml(text).map_err(|error| Unreadable::of_yaml(error, line))?)
+        };
+        limits::check_document(form.size(), text.len()).map_err(|cause| Unreadable { line, cause })?;
+        Ok(form)
+    }
+
+    fn size(&self) -> Size {
+        match self {
+            Self::Json(size) => *size,
+            Self::Yaml(measured) => measured.size(),
+        }
+    }
+}
+
+impl Unreadable {
+    fn of_yaml(error: yaml::Error, first_line: usize) -> Self {
+        match error {
+            // The parser counts from the start of the document.
+            yaml::Error::Invalid { cause, line, .. } => {
+                Self { line: first_line + line.saturating_sub(1), cause: format!("not valid YAML: {cause}") }
+            }
+            limit => Self { line: first_line, cause: limits::too_large(limit) },
+        }
+    }
 }
 
 impl Document<'_> {
@@ -108,9 +162,9 @@ impl Document<'_> {
 
     /// The same with the lines of their fields, and with whatever else stands there in place of an object.
     pub(crate) fn located(&self) -> Result<Vec<(Value, Outline)>, Unreadable> {
-        let values = match self.json_values() {
-            Some(values) => values,
-            None => vec![(self.yaml_value()?, Outline::of(self.text, self.line))],
+        let values = match self.form.as_ref().map_err(Clone::clone)? {
+            Form::Json(_) => self.json_values()?,
+            Form::Yaml(measured) => vec![(self.yaml_value(measured)?, Outline::of(self.text, self.line))],
         };
         let mut located = Vec::new();
         for (mut value, outline) in values {
@@ -133,47 +187,31 @@ impl Document<'_> {
         Ok(located)
     }
 
-    /// `kubectl` also takes JSON objects that simply follow one another, which YAML does not.
-    fn json_values(&self) -> Option<Vec<(Value, Outline)>> {
+    fn json_values(&self) -> Result<Vec<(Value, Outline)>, Unreadable> {
         let mut stream = serde_json::Deserializer::from_str(self.text).into_iter::<Value>();
         let (mut values, mut start, mut line) = (Vec::new(), 0, self.line);
         while let Some(value) = stream.next() {
-            let (value, text) = (value.ok()?, &self.text[start..stream.byte_offset()]);
+            let value = value.map_err(|error| Unreadable {
+                line: self.line + error.line().saturating_sub(1),
+                cause: format!(
+                    "not valid JSON: {}",
+                    error.to_string().split(" at line ").next().unwrap_or_default()
+                ),
+            })?;
+            let text = &self.text[start..stream.byte_offset()];
             values.push((value, Outline::of(text, line)));
             (start, line) = (stream.byte_offset(), line + text.matches('\n').count());
         }
-        Some(values)
+        Ok(values)
     }
 
-    fn yaml_value(&self) -> Result<Value, Unreadable> {
+    fn yaml_value(&self, measured: &yaml::Measured<'_>) -> Result<Value, Unreadable> {
         // Helm and kubectl let the last of two equal keys win, and some charts rely on it.
-        let mut options = serde_saphyr::options! {
+        let options = serde_saphyr::options! {
             legacy_octal_numbers: true,
-            with_snippet: false,
             duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         };
-        let room = MAX_EXPANSION * self.text.len();
-        let nodes = room.clamp(NODES[0], NODES[1]);
-        options.budget = serde_saphyr::budget! {
-            max_depth: MAX_DEPTH, max_nodes: nodes, max_events: 2 * nodes, max_total_scalar_bytes: room.max(1 << 20),
-            enforce_alias_anchor_ratio: false,
-        };
-        serde_saphyr::from_str_with_options(self.text, options).map_err(|error| {
-            let within = error.location().and_then(|at| usize::try_from(at.line()).ok()).unwrap_or(1);
-            let message = error.to_string();
-            // The parser counts from the start of the document.
-            let cause = message.split(" at line ").next().unwrap_or_default();
-            let cause = if ["budget", "limit"].iter().any(|word| cause.contains(word)) {
-                format!(
-                    "the document is too large: it may have {MAX_DEPTH} levels and {} values, and its aliases may \
-                     expand it {MAX_EXPANSION}-fold",
-                    NODES[1]
-                )
-            } else {
-                format!("not valid YAML: {cause}")
-            };
-            Unreadable { line: self.line + within.saturating_sub(1), cause }
-        })
+        measured.parse(options).map_err(|error| Unreadable::of_yaml(error, self.line))
     }
 }
 
@@ -199,7 +237,8 @@ mod tests {
 
     fn objects(bytes: &[u8]) -> anyhow::Result<Vec<Value>> {
         let text = read(bytes)?;
-        Ok(documents(&text).iter().map(Document::objects).collect::<Result<Vec<_>, _>>()?.concat())
+        let documents = documents(&text, &mut Memory::default())?;
+        Ok(documents.iter().map(Document::objects).collect::<Result<Vec<_>, _>>()?.concat())
     }
 
     #[test]
@@ -245,7 +284,15 @@ mod tests {
             (b"kind: A\n---\n\tb: [".to_vec(), "line 3: not valid YAML"),
             (b"just words".to_vec(), "not a Kubernetes object"),
             (format!("a0: &a0 x\n{bomb}").into_bytes(), "the document is too large"),
-            ("[".repeat(100_000).into_bytes(), "the document is too large"),
+            ("[".repeat(100_000).into_bytes(), "more than 127 levels deep"),
+            (
+                ["[", "]"].map(|bracket| bracket.repeat(100_000)).concat().into_bytes(),
+                "more than 127 levels deep",
+            ),
+            (
+                format!("a: &a [{}]\nb: [{}]", "0,".repeat(200), "*a,".repeat(200)).into_bytes(),
+                "20 values for",
+            ),
         ] {
             assert!(objects(&bytes).unwrap_err().to_string().contains(expected), "{expected}");
         }

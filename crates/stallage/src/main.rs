@@ -24,6 +24,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use stallage_api::text::printable;
 
 /// More threads than this would only hold memory: the work is waiting on kube-apiserver.
 const MAX_THREADS: usize = 4;
@@ -78,7 +79,8 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("error: {error:#}");
+            // An error can quote a file, or what a tenant wrote.
+            format!("error: {error:#}").split('\n').for_each(|line| eprintln!("{}", printable(line)));
             ExitCode::FAILURE
         }
     }

@@ -53,7 +53,7 @@ fn document(text: &str) -> Result<(Value, Vec<usize>), String> {
             "kube-apiserver ignores all that follows line {line}: keep to one YAML document"
         ));
     }
-    let document = yaml::parse(first).map_err(|cause| format!("it is not valid YAML: {cause}"))?;
+    let document = yaml::parse(first)?;
     if !document.is_object() {
         return Err("it is not a policy; `stallage audit policy` prints one to start from".into());
     }

@@ -18,7 +18,7 @@ fn errors_name_the_line_the_field_and_the_fix() {
         ("- {level: None, resources: [pods]}", "resources[0]: must be a mapping with the fields group,"),
         ("- level: None\n---\nrules: []", "ignores all that follows line 5"),
         (&"- level: None\n".repeat(1001), "from 1 to 1000 rules"),
-        (&"[".repeat(100_000), "not valid YAML"),
+        (&"[".repeat(100_000), "more than 64 levels deep"),
     ] {
         assert!(findings(rules).contains(expected), "{expected}: {}", findings(rules));
     }

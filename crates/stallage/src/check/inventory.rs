@@ -58,6 +58,8 @@ pub(super) struct Inventory<'a> {
     accounts: BTreeMap<String, Rc<AccountRecord>>,
     /// The Spaces and Namespaces.
     sites: BTreeMap<String, Rc<Site>>,
+    /// The same, by Account.
+    spaces: HashMap<String, Vec<Rc<Site>>>,
     default_namespace: String,
     installation: Installation,
 }
@@ -71,12 +73,25 @@ impl<'a> Inventory<'a> {
         let accounts = manifests.iter().filter(|manifest| manifest.is_valid && manifest.is::<Account>());
         let accounts =
             accounts.filter_map(|manifest| Some((manifest.name(), record(&manifest.object)?))).collect();
-        let (sites, default_namespace) = Default::default();
+        let (sites, spaces, default_namespace) = Default::default();
         let installation = installation::standard();
-        let mut inventory =
-            Self { manifests, assumptions, by_kind, accounts, sites, default_namespace, installation };
+        let mut inventory = Self {
+            manifests,
+            assumptions,
+            by_kind,
+            accounts,
+            sites,
+            spaces,
+            default_namespace,
+            installation,
+        };
         let sites = manifests.iter().filter_map(|manifest| inventory.site_defined_by(manifest));
         inventory.sites = sites.map(|site| (site.namespace.clone(), Rc::new(site))).collect();
+        for site in inventory.sites.values() {
+            if let Some(account) = site.account_name() {
+                inventory.spaces.entry(account.into()).or_default().push(site.clone());
+            }
+        }
         let owned = inventory.sites.values().filter(|site| site.account.is_some());
         let only_space = only(owned).map(|site| site.namespace.clone());
         inventory.default_namespace =
@@ -110,8 +125,7 @@ impl<'a> Inventory<'a> {
     }
 
     pub(super) fn spaces_of(&self, account: &str) -> Vec<Rc<Site>> {
-        let owned = |site: &&Rc<Site>| site.account.as_ref().is_some_and(|owner| owner.name == account);
-        self.sites.values().filter(owned).cloned().collect()
+        self.spaces.get(account).cloned().unwrap_or_default()
     }
 
     /// The namespace that a namespaced object would be created in.

@@ -52,5 +52,5 @@ fn as_stored(Outcome { resource, object, .. }: &Outcome<'_>) -> Option<(&'static
         return Some(("podtemplates", json!({ "metadata": {}, "template": object })));
     }
     let (resource, _) = RESOURCES.into_iter().find(|(known, _)| known == resource)?;
-    (object["metadata"].is_object()).then(|| (resource, object.clone()))
+    (object["metadata"].is_object()).then(|| (resource, Value::clone(object)))
 }

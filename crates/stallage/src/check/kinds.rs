@@ -71,8 +71,9 @@ fn template_rules(object: &Value) -> Vec<FieldError> {
     if let Err(fault) = schema::decode::<stallage_api::config::TemplateContent>(object) {
         return vec![fault];
     }
-    let values = schema::decode(object).ok().as_ref().and_then(stallage_templates::offline::values_fault);
-    rules::<Template>(object).into_iter().chain(values).collect()
+    let all =
+        |template: Template| [template.validate(), stallage_templates::offline::faults(&template)].concat();
+    schema::decode(object).map_or_else(|fault| vec![fault], all)
 }
 
 /// Reports the manifest's faults, and leaves it as kube-apiserver would store it.

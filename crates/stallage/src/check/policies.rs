@@ -24,7 +24,7 @@ const LONGEST_SHOWN_VALUE: usize = 120;
 pub(super) struct Outcome<'a> {
     pub(super) manifest: &'a Manifest,
     pub(super) resource: String,
-    pub(super) object: Value,
+    pub(super) object: Cow<'a, Value>,
 }
 
 pub(super) fn try_all<'a>(inventory: &Inventory<'a>, report: &mut Report) -> Vec<Outcome<'a>> {
@@ -52,11 +52,14 @@ pub(super) fn try_all<'a>(inventory: &Inventory<'a>, report: &mut Report) -> Vec
         }
         let mut trial = Trial { manifest, proviso: site.proviso(), report };
         let outcome = match site.basis {
-            Basis::Imagined => Ok(manifest.object.clone()),
+            Basis::Imagined => Ok(None),
             Basis::Stated | Basis::Assumed => trial.run(&rules, &request),
         };
         match outcome {
-            Ok(object) => outcomes.push(Outcome { manifest, resource, object }),
+            Ok(changed) => {
+                let object = changed.map_or(Cow::Borrowed(&manifest.object), Cow::Owned);
+                outcomes.push(Outcome { manifest, resource, object });
+            }
             Err(why) => trial.say(Severity::Error, "", &why.to_string()),
         }
     }
@@ -115,7 +118,8 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    fn run(&mut self, rules: &Rules<'_>, request: &Request<'_>) -> Result<Value, Undecided> {
+    /// Returns the object if the policies change it.
+    fn run(&mut self, rules: &Rules<'_>, request: &Request<'_>) -> Result<Option<Value>, Undecided> {
         let mutated = rules.mutate(request)?;
         self.show_changes("", "a policy", request.object, &mutated);
         if let Some((field, pod)) = pod_of(request.resource, &mutated)
@@ -133,7 +137,7 @@ impl Trial<'_> {
             let value = value.map(|value| shown(&value.into()) + " ").unwrap_or_default();
             self.say(severity, &field, &format!("{policy} {verb}: {value}{problem}"));
         }
-        Ok(mutated.into_owned())
+        Ok(if let Cow::Owned(changed) = mutated { Some(changed) } else { None })
     }
 
     fn show_changes(&mut self, within: &str, who: &str, before: &Value, after: &Value) {

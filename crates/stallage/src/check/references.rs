@@ -2,8 +2,8 @@
 //!
 //! A name that leads nowhere is only a warning, since the cluster may have what the input lacks.
 
-use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
@@ -13,13 +13,19 @@ use stallage_api::secrets::{ExternalSecret, SecretStore};
 use stallage_api::tenancy::Space;
 use stallage_api::webhook::SpaceWebhook;
 use stallage_api::{did_you_mean, keys};
+use stallage_platform::AccountRecord;
 use stallage_platform::json::text;
+use stallage_secrets::offline::Grants;
 use stallage_tenancy::offline::{name_fault, name_warning};
 
 use super::inventory::{Basis, Inventory};
 use super::manifest::Manifest;
 use super::report::{Report, Severity};
 use crate::capabilities;
+
+/// How many pairs of letters are compared in search of misspellings. Each unknown name is compared with every known
+/// one, so without this limit the work would be quadratic.
+const MAX_COMPARED: usize = 40_000_000;
 
 /// The ClusterRoles that every cluster with Stallage has.
 static STANDARD_ROLES: LazyLock<Vec<String>> = LazyLock::new(|| {
@@ -39,15 +45,16 @@ struct Reference {
 }
 
 pub(super) fn follow(inventory: &Inventory<'_>, report: &mut Report) {
+    let (mut resolver, grants) = (Resolver::new(inventory), Arc::new(Grants::of(inventory.accounts())));
     let mut first: HashMap<_, &Manifest> = HashMap::new();
     for manifest in inventory.manifests.iter().filter(|manifest| manifest.is_valid) {
         if manifest.origin.as_ref().is_some_and(|origin| origin.site.basis == Basis::Imagined) {
             continue;
         }
         for reference in references(manifest) {
-            resolve(inventory, manifest, &reference, report);
+            resolver.resolve(manifest, &reference, report);
         }
-        hold_to_grants(inventory, manifest, report);
+        hold_to_grants(inventory, &grants, manifest, report);
 
         let name = manifest.text("/metadata/name");
         let group = if manifest.is::<Account>() { "" } else { manifest.api().0 };
@@ -128,28 +135,100 @@ fn references(manifest: &Manifest) -> Vec<Reference> {
     all
 }
 
-fn resolve(inventory: &Inventory<'_>, manifest: &Manifest, reference: &Reference, report: &mut Report) {
-    let Reference { field, kind, name } = reference;
-    let standard = if kind == "ClusterRole" { &STANDARD_ROLES[..] } else { &[] };
-    let in_reach = |found: &&Manifest| {
-        kind != "SecretStore" || inventory.namespace_of(found) == inventory.namespace_of(manifest)
-    };
-    if inventory.named(kind, name).iter().any(in_reach) || standard.contains(name) {
-        return;
-    }
-    let mut hint = did_you_mean(
-        name,
-        inventory.names(kind).filter(|other| other != name).chain(standard.iter().map(String::as_str)),
-    );
-    if kind == "SecretStore" && !inventory.named("ClusterSecretStore", name).is_empty() {
-        hint = " (did you mean to add kind: ClusterSecretStore?)".into();
-    }
-    let place = if kind == "SecretStore" { " in this namespace" } else { "" };
-    let message = format!("the input has no {kind} {name}{place}{hint}: it must exist in the cluster");
-    report.add(Severity::Warning, manifest, field, message);
+struct Resolver<'a> {
+    inventory: &'a Inventory<'a>,
+    /// The namespace and name of each SecretStore.
+    stores: HashSet<(&'a str, &'a str)>,
+    /// By kind and unknown name.
+    hints: HashMap<(String, String), String>,
+    compared: usize,
 }
 
-fn hold_to_grants(inventory: &Inventory<'_>, manifest: &Manifest, report: &mut Report) {
+impl<'a> Resolver<'a> {
+    fn new(inventory: &'a Inventory<'a>) -> Self {
+        let places = |name| {
+            inventory
+                .named("SecretStore", name)
+                .iter()
+                .map(move |store| (inventory.namespace_of(store), name))
+        };
+        let stores = inventory.names("SecretStore").flat_map(places).collect();
+        Self { inventory, stores, hints: HashMap::new(), compared: 0 }
+    }
+
+    fn resolve(
+        &mut self,
+        manifest: &Manifest,
+        Reference { field, kind, name }: &Reference,
+        report: &mut Report,
+    ) {
+        let inventory = self.inventory;
+        let is_known = match kind.as_str() {
+            "SecretStore" => self.stores.contains(&(inventory.namespace_of(manifest), name.as_str())),
+            _ => !inventory.named(kind, name).is_empty() || standard_names(kind).contains(name),
+        };
+        if is_known {
+            return;
+        }
+        let hint = if kind == "SecretStore" && !inventory.named("ClusterSecretStore", name).is_empty() {
+            " (did you mean to add kind: ClusterSecretStore?)"
+        } else {
+            self.hint(kind, name)
+        };
+        let place = if kind == "SecretStore" { " in this namespace" } else { "" };
+        let message = format!("the input has no {kind} {name}{place}{hint}: it must exist in the cluster");
+        report.add(Severity::Warning, manifest, field, message);
+    }
+
+    fn hint(&mut self, kind: &str, name: &str) -> &str {
+        self.hints.entry((kind.into(), name.into())).or_insert_with(|| {
+            if self.compared > MAX_COMPARED {
+                return String::new();
+            }
+            let known = self.inventory.names(kind).chain(standard_names(kind).iter().map(String::as_str));
+            let known: Vec<&str> = known.filter(|other| *other != name).collect();
+            // Even a short name takes as long as ten letters do.
+            self.compared += known.len() * name.len().clamp(10, 128).pow(2);
+            did_you_mean(name, known)
+        })
+    }
+}
+
+fn standard_names(kind: &str) -> &'static [String] {
+    if kind == "ClusterRole" { &STANDARD_ROLES } else { &[] }
+}
+
+/// The Accounts that could keep another's Space from a name, so that not all are asked about each Space.
+#[derive(Default)]
+struct Rivals<'a> {
+    by_prefix: HashMap<&'a str, Vec<&'a AccountRecord>>,
+    /// By each namespace of which they name a ServiceAccount.
+    by_namespace: HashMap<String, Vec<&'a AccountRecord>>,
+}
+
+impl<'a> Rivals<'a> {
+    fn of(inventory: &'a Inventory<'_>) -> Self {
+        let mut rivals = Self::default();
+        for account in inventory.accounts() {
+            rivals.by_prefix.entry(&account.spec.space.name_prefix).or_default().push(account);
+            let people = account.members.iter().cloned().chain(account.guests());
+            let namespaces: HashSet<String> =
+                people.filter_map(|person| person.service_account_namespace().map(str::to_owned)).collect();
+            for namespace in namespaces {
+                rivals.by_namespace.entry(namespace).or_default().push(account);
+            }
+        }
+        rivals
+    }
+
+    fn for_name(&self, name: &str, owner: &AccountRecord) -> impl Iterator<Item = &'a AccountRecord> {
+        let longer = (owner.spec.space.name_prefix.len() + 1..=name.len()).filter_map(|end| name.get(..end));
+        let by_prefix = longer.filter_map(|prefix| self.by_prefix.get(prefix));
+        by_prefix.chain(self.by_namespace.get(name)).flatten().copied()
+    }
+}
+
+fn hold_to_grants(inventory: &Inventory<'_>, grants: &Arc<Grants>, manifest: &Manifest, report: &mut Report) {
     let is_webhook = manifest.is::<SpaceWebhook>();
     if !(is_webhook || manifest.is::<ExternalSecret>() || manifest.is::<SecretStore>()) {
         return;
@@ -165,9 +244,9 @@ fn hold_to_grants(inventory: &Inventory<'_>, manifest: &Manifest, report: &mut R
     } else {
         let store =
             |name: &str| inventory.named("ClusterSecretStore", name).last().map(|store| &store.object);
-        let grants = || stallage_secrets::offline::Grants::of(inventory.accounts()).into();
-        owner
-            .and_then(|owner| stallage_secrets::offline::objection(&manifest.object, owner, grants(), &store))
+        owner.and_then(|owner| {
+            stallage_secrets::offline::objection(&manifest.object, owner, grants.clone(), &store)
+        })
     };
     if let Some(why) = objection {
         // The fence starts with the field that it objects to.
@@ -178,6 +257,7 @@ fn hold_to_grants(inventory: &Inventory<'_>, manifest: &Manifest, report: &mut R
 }
 
 fn check_spaces(inventory: &Inventory<'_>, report: &mut Report) {
+    let rivals = Rivals::of(inventory);
     for (manifest, space) in inventory.all::<Space>() {
         let (site, preview) = inventory.preview_space(manifest, &space);
         if let Some(fault) = preview.fault {
@@ -187,7 +267,7 @@ fn check_spaces(inventory: &Inventory<'_>, report: &mut Report) {
             report.add(Severity::Warning, manifest, "metadata.name", why);
         }
         if let Some(owner) = site.account_name().and_then(|name| inventory.account(name)) {
-            if let Some(why) = name_fault(&site.namespace, owner, inventory.accounts()) {
+            if let Some(why) = name_fault(&site.namespace, owner, rivals.for_name(&site.namespace, owner)) {
                 report.add(Severity::Error, manifest, "metadata.name", why);
             }
             preview

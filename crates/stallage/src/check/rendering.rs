@@ -6,6 +6,7 @@ use std::rc::Rc;
 use kube::ResourceExt;
 use serde_json::Value;
 use stallage_api::config::{Account, Template, TemplateInstance, TemplateInstanceParameter};
+use stallage_api::json::parsed_size;
 use stallage_api::keys;
 use stallage_templates::offline::{self, Inputs};
 
@@ -16,6 +17,7 @@ use crate::input::Outline;
 
 /// Rendering stops here, so that many Spaces times large Templates cannot exhaust the memory.
 const MAX_RENDERED: usize = 200_000;
+const MAX_RENDERED_MIB: usize = 1024;
 
 /// One wish to have a Template deployed.
 struct Order<'a> {
@@ -23,7 +25,7 @@ struct Order<'a> {
     /// The field of `asker` that holds the instance's spec.
     field: String,
     template: &'a Template,
-    values: Vec<TemplateInstanceParameter>,
+    values: Rc<[TemplateInstanceParameter]>,
     mandatory: bool,
     site: Rc<Site>,
 }
@@ -48,9 +50,11 @@ pub(super) fn deploy(inventory: &Inventory<'_>, report: &mut Report) -> Vec<Mani
         }
         for (index, entry) in rules.template_instances.iter().enumerate() {
             let Some((_, template)) = templates.get(&entry.spec.template) else { continue };
-            orders.extend(spaces.iter().cloned().map(|site| {
-                let (field, values) =
-                    (format!("spec.space.templateInstances[{index}].spec"), entry.spec.parameters.clone());
+            let values: Rc<[_]> = entry.spec.parameters.as_slice().into();
+            // One order beyond the limit is enough to report it.
+            let room = (MAX_RENDERED + 1).saturating_sub(orders.len());
+            orders.extend(spaces.iter().take(room).cloned().map(|site| {
+                let (field, values) = (format!("spec.space.templateInstances[{index}].spec"), values.clone());
                 Order { asker, field, template, values, mandatory: true, site }
             }));
         }
@@ -62,7 +66,7 @@ pub(super) fn deploy(inventory: &Inventory<'_>, report: &mut Report) -> Vec<Mani
             asker,
             field: "spec".into(),
             template,
-            values: spec.parameters,
+            values: spec.parameters.into(),
             mandatory: false,
             site,
         });
@@ -74,21 +78,29 @@ pub(super) fn deploy(inventory: &Inventory<'_>, report: &mut Report) -> Vec<Mani
             asker,
             field: String::new(),
             template,
-            values: Vec::new(),
+            values: Rc::default(),
             mandatory: false,
             site,
         });
     }
 
-    let mut rendered = Vec::new();
-    for order in &orders {
-        if rendered.len() > MAX_RENDERED {
-            let message =
-                format!("the Templates make more than {MAX_RENDERED} objects: check fewer Spaces at once");
+    fulfil_all(&orders, inventory, report)
+}
+
+fn fulfil_all(orders: &[Order<'_>], inventory: &Inventory<'_>, report: &mut Report) -> Vec<Manifest> {
+    let (mut rendered, mut bytes) = (Vec::new(), 0);
+    for (index, order) in orders.iter().enumerate() {
+        if index >= MAX_RENDERED || rendered.len() > MAX_RENDERED || bytes > MAX_RENDERED_MIB << 20 {
+            let message = format!(
+                "the Templates make more than {MAX_RENDERED} instances or objects, or {MAX_RENDERED_MIB} MiB: check \
+                 fewer Spaces at once"
+            );
             report.add(Severity::Error, order.asker, &order.field, message);
             break;
         }
-        rendered.extend(order.fulfil(inventory, report));
+        let made = order.fulfil(inventory, report);
+        bytes += made.iter().map(|manifest| parsed_size(&manifest.object.to_string())).sum::<usize>();
+        rendered.extend(made);
     }
     rendered
 }

@@ -1,29 +1,37 @@
 //! The line on which each field of a document stands.
 
-use std::collections::HashSet;
-
 use serde_saphyr::granit_parser::{Event, Parser};
 
 /// The shape of a value as it was written. What an alias stands for is not repeated.
 #[derive(Debug, Default)]
 pub(crate) struct Outline {
     pub(crate) line: usize,
-    /// By key, or by index in a list.
-    children: Vec<(String, Outline)>,
+    /// Those of a map in the order of their keys, and those of a list as they stand, with no key.
+    children: Box<[(Box<str>, Outline)]>,
+    is_map: bool,
 }
 
 /// A map or list that has not ended yet.
 struct Open {
-    outline: Outline,
+    line: usize,
     is_map: bool,
+    children: Vec<(Box<str>, Outline)>,
     /// The key whose value comes next, with its line.
     key: Option<(String, usize)>,
+}
+
+impl From<Open> for Outline {
+    fn from(Open { line, is_map, mut children, .. }: Open) -> Self {
+        // Equal keys keep their order.
+        children.sort_by(|(this, _), (that, _)| this.cmp(that));
+        Self { line, children: children.into(), is_map }
+    }
 }
 
 impl Outline {
     /// For something that stands on one line, or has no text of its own.
     pub(crate) fn at(line: usize) -> Self {
-        Self { line, children: Vec::new() }
+        Self { line, ..Self::default() }
     }
 
     /// `text` must have been parsed within the limits already, which bounds the depth here.
@@ -34,23 +42,23 @@ impl Outline {
             let (outline, word) = match event {
                 Event::MappingStart(..) | Event::SequenceStart(..) => {
                     let is_map = matches!(event, Event::MappingStart(..));
-                    open.push(Open { outline: Self::at(line), is_map, key: None });
+                    open.push(Open { line, is_map, children: Vec::new(), key: None });
                     continue;
                 }
                 Event::MappingEnd | Event::SequenceEnd => {
-                    (open.pop().map(|ended| ended.outline).unwrap_or_default(), String::new())
+                    (open.pop().map(Self::from).unwrap_or_default(), String::new())
                 }
                 Event::Scalar(word, ..) => (Self::at(line), word.into_owned()),
                 Event::Alias(_) => (Self::at(line), String::new()),
                 _ => continue,
             };
-            let Some(Open { outline: Self { children, .. }, is_map, key }) = open.last_mut() else {
+            let Some(Open { children, is_map, key, .. }) = open.last_mut() else {
                 return outline;
             };
             match key.take() {
-                Some((name, line)) => children.push((name, Self { line, ..outline })),
+                Some((name, line)) => children.push((name.into(), Self { line, ..outline })),
                 None if *is_map => *key = Some((word, outline.line)),
-                None => children.push((children.len().to_string(), outline)),
+                None => children.push((Box::default(), outline)),
             }
         }
         Self::at(first_line)
@@ -59,7 +67,7 @@ impl Outline {
     /// The outlines of a List's items, and its own line for any that an alias brought.
     pub(super) fn into_items(self) -> impl Iterator<Item = Self> {
         let line = self.line;
-        let items = self.children.into_iter().rfind(|(key, _)| key == "items");
+        let items = self.children.into_iter().rfind(|(key, _)| &**key == "items");
         let written = items.into_iter().flat_map(|(_, items)| items.children).map(|(_, item)| item);
         written.chain(std::iter::repeat_with(move || Self::at(line)))
     }
@@ -68,24 +76,32 @@ impl Outline {
     pub(crate) fn line_of(&self, field: &str) -> usize {
         let field = field.strip_prefix(['.', '[']).unwrap_or(field);
         // Keys may have dots in them, so the longest one that fits is meant.
-        let fitting = self.children.iter().filter_map(|(key, child)| {
-            let rest = field.strip_prefix(key)?;
-            (rest.is_empty() || rest.starts_with(['.', '[', ']'])).then_some((key.len(), rest, child))
-        });
-        match fitting.max_by_key(|(length, ..)| *length) {
-            Some((_, rest, child)) => child.line_of(rest.strip_prefix(']').unwrap_or(rest)),
+        let mut ends =
+            std::iter::once(field.len()).chain(field.rmatch_indices(['.', '[', ']']).map(|(at, _)| at));
+        match ends.find_map(|end| Some((self.child(&field[..end])?, &field[end..]))) {
+            Some((child, rest)) => child.line_of(rest.strip_prefix(']').unwrap_or(rest)),
             None => self.line,
         }
     }
 
+    /// By its key, of which the last counts, or by its index.
+    fn child(&self, name: &str) -> Option<&Self> {
+        if !self.is_map {
+            return self.children.get(name.parse::<usize>().ok()?).map(|(_, child)| child);
+        }
+        let (key, child) =
+            self.children[..self.children.partition_point(|(key, _)| **key <= *name)].last()?;
+        (**key == *name).then_some(child)
+    }
+
     /// The keys that a map has more than once, each with the line that repeats it.
     pub(crate) fn repeated_keys(&self) -> Vec<(&str, usize)> {
-        let (mut seen, mut repeated) = (HashSet::new(), Vec::new());
-        for (key, child) in &self.children {
-            if !seen.insert(key) && key != "<<" && !key.is_empty() {
-                repeated.push((key.as_str(), child.line));
-            }
-            repeated.extend(child.repeated_keys());
+        let twins = self.children.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+        let own =
+            twins.map(|pair| (&*pair[1].0, pair[1].1.line)).filter(|(key, _)| !matches!(*key, "" | "<<"));
+        let mut repeated: Vec<_> = own.collect();
+        for (_, child) in &self.children {
+            repeated.append(&mut child.repeated_keys());
         }
         repeated
     }

@@ -2,18 +2,20 @@
 
 use std::io::{Read, Write};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::Value;
+use stallage_api::json::{MAX_PARSED_MIB, parsed_size};
+use stallage_api::yaml;
 use stallage_platform::json::text;
 
 pub(super) const POLICY: &str = "helm.sh/resource-policy";
 const SEPARATOR: &str = "\n---\n";
-const MAX_RECORD_BYTES: u64 = 64 << 20;
+const MAX_RECORD_BYTES: usize = 64 << 20;
 /// What kiosk's chart installs, and Stallage goes on using.
 const SHARED: [(&str, &str); 4] = [
     ("ClusterRole", "kiosk-edit"),
@@ -29,9 +31,14 @@ pub(super) fn is_shared(kind: &str, name: &str) -> bool {
 /// The record with the shared objects marked as kept, unless they are already.
 pub(super) fn keeping_shared_objects(record: &str) -> anyhow::Result<Option<String>> {
     let compressed = BASE64_STANDARD.decode(BASE64_STANDARD.decode(record)?)?;
-    let mut json = Vec::new();
-    GzDecoder::new(&compressed[..]).take(MAX_RECORD_BYTES).read_to_end(&mut json)?;
-    let mut release: Value = serde_json::from_slice(&json)?;
+    let mut json = String::new();
+    GzDecoder::new(&compressed[..]).take(MAX_RECORD_BYTES as u64).read_to_string(&mut json)?;
+    ensure!(
+        parsed_size(&json) < MAX_RECORD_BYTES,
+        "it takes more than {} MiB unpacked, which no release of kiosk does: check that it is kiosk's",
+        MAX_RECORD_BYTES >> 20
+    );
+    let mut release: Value = serde_json::from_str(&json)?;
     let manifest = release["manifest"].as_str().context("it has no manifest")?;
     let kept = manifest.split(SEPARATOR).map(keep_if_shared).collect::<Vec<_>>().join(SEPARATOR);
     if kept == manifest {
@@ -44,7 +51,8 @@ pub(super) fn keeping_shared_objects(record: &str) -> anyhow::Result<Option<Stri
 }
 
 fn keep_if_shared(document: &str) -> String {
-    let mut object: Value = serde_saphyr::from_str(document).unwrap_or_default();
+    let mut object: Value =
+        yaml::parse(document, serde_saphyr::Options::default(), MAX_PARSED_MIB).unwrap_or_default();
     let annotations = &object["metadata"]["annotations"];
     let is_shared = is_shared(text(&object["kind"]), text(&object["metadata"]["name"]));
     if !is_shared || annotations[POLICY] == "keep" || !(annotations.is_null() || annotations.is_object()) {

@@ -1,5 +1,7 @@
 //! `stallage check`, which needs no cluster, and whose verdicts must be the cluster's.
 
+mod limits;
+
 use std::process::Command;
 
 use stallage_testkit::{Outcome, Run};

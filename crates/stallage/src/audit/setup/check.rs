@@ -52,7 +52,7 @@ pub(crate) struct Options {
 pub(super) fn run(options: &Options) -> anyhow::Result<()> {
     let report = stallage_audit_setup::check(&read_file(&options.file)?);
     let hit = report.policy.as_ref().and_then(|policy| options.look_up(policy));
-    let (file, valid) = (options.file.display(), report.policy.is_some());
+    let (file, valid) = (printable(&options.file.display().to_string()), report.policy.is_some());
     for finding in report.findings.iter().filter(|_| options.output.is_none()) {
         writeln!(io::stderr(), "{}", printable(&finding.to_string())).ok();
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use stallage_audit::import::{Entry, Record, Source};
 use stallage_audit::{IMPORTS, Receipt, report};
-use stallage_platform::Cluster;
+use stallage_platform::{Cluster, printable};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -145,19 +145,24 @@ impl Tally {
 
 /// A file, or the files under a folder in order of name, which puts rotated logs before the current one.
 fn expand(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    let unreadable = || format!("cannot read {}", path.display());
-    if path == "-" || !path.metadata().with_context(unreadable)?.is_dir() {
-        return Ok(vec![path.into()]);
+    let (mut files, mut pending) = (Vec::new(), vec![path.to_owned()]);
+    while let Some(path) = pending.pop() {
+        let unreadable = || format!("cannot read {}", path.display());
+        if path == Path::new("-") || !path.metadata().with_context(unreadable)?.is_dir() {
+            files.push(path);
+            continue;
+        }
+        let mut entries =
+            path.read_dir().and_then(Iterator::collect::<io::Result<Vec<_>>>).with_context(unreadable)?;
+        entries.sort_by_key(std::fs::DirEntry::file_name);
+        // A link to a folder could lead in a circle.
+        entries.retain(|entry| {
+            !entry.file_name().as_encoded_bytes().starts_with(b".")
+                && (entry.path().is_file() || entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        });
+        pending.extend(entries.iter().rev().map(std::fs::DirEntry::path));
     }
-    let mut entries =
-        path.read_dir().and_then(Iterator::collect::<io::Result<Vec<_>>>).with_context(unreadable)?;
-    entries.sort_by_key(std::fs::DirEntry::file_name);
-    // A link to a folder could lead in a circle.
-    entries.retain(|entry| {
-        !entry.file_name().as_encoded_bytes().starts_with(b".")
-            && (entry.path().is_file() || entry.file_type().is_ok_and(|kind| kind.is_dir()))
-    });
-    Ok(entries.iter().map(|entry| expand(&entry.path())).collect::<anyhow::Result<Vec<_>>>()?.concat())
+    Ok(files)
 }
 
 /// Reads each file to its end, and then the followed ones again and again, until nobody listens.
@@ -205,7 +210,7 @@ async fn send(cluster: &Cluster, batch: &Value, follow: bool) -> anyhow::Result<
                     && (follow || (error.code().is_some() && started.elapsed() < PATIENCE)) =>
             {
                 if !std::mem::replace(&mut told, true) {
-                    eprintln!("warning: {error}; retrying");
+                    eprintln!("warning: {}; retrying", printable(&error.to_string()));
                 }
                 sleep(Duration::from_secs(1)).await;
             }

@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use stallage_api::audit::{EVENTS, GROUP, MAX_PAGE, VERSION};
 use stallage_api::config::GroupResource;
+use stallage_api::text::{inert_json, printable};
 use stallage_audit::report::{self, Table};
 use stallage_platform::json::{items, text};
 use stallage_platform::{Cluster, Error, path};
@@ -204,7 +205,7 @@ impl Pages {
 
     fn warn(&mut self, warning: String) {
         if !self.warned.contains(&warning) {
-            eprintln!("warning: {warning}");
+            eprintln!("warning: {}", printable(&warning));
             self.warned.push(warning);
         }
     }
@@ -228,7 +229,7 @@ impl Printer {
             Format::Csv => report::write_csv(&mut output, events, self.printed.is_none())?,
             Format::Json => {
                 for (event, index) in events.iter().zip(before..) {
-                    let json = report::inert_json(&event.to_string());
+                    let json = inert_json(&event.to_string());
                     match (self.streaming, index) {
                         (true, _) => writeln!(output, "{json}")?,
                         (false, 0) => write!(output, "[\n{json}")?,
@@ -238,7 +239,7 @@ impl Printer {
             }
             Format::Yaml => {
                 for event in events {
-                    write!(output, "---\n{}", inert_yaml(event)?)?;
+                    write!(output, "---\n{}", client::Format::Yaml.text(event)?)?;
                 }
             }
         }
@@ -254,26 +255,5 @@ impl Printer {
             _ => {}
         }
         Ok(())
-    }
-}
-
-/// YAML has escapes only within double quotes. So an event that needs any is written as JSON, which is YAML too.
-fn inert_yaml(event: &Value) -> anyhow::Result<String> {
-    let yaml = serde_saphyr::to_string(event)?;
-    Ok(if report::inert_json(&yaml) == yaml { yaml } else { report::inert_json(&format!("{event:#}\n")) })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn yaml_reads_back_the_same_and_cannot_steer_a_terminal() {
-        for text in ["plain", "a:\n\tb", "a\u{202e}b", "\u{1b}[2J\nb"] {
-            let event = serde_json::json!({ "text": text });
-            let yaml = inert_yaml(&event).unwrap();
-            assert!(!yaml.contains(['\t', '\u{202e}', '\u{1b}']), "{yaml}");
-            assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), event);
-        }
     }
 }
