@@ -3,18 +3,67 @@
 //! Internal to Stallage: nothing here is a stable interface.
 #![allow(clippy::unwrap_used, reason = "a panic is how a breach is reported")]
 
+#[cfg(test)]
+mod chains;
+mod harness;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::value::to_raw_value;
 use serde_json::{Value, from_value, json};
-use stallage_api::Quantity;
 use stallage_api::policy::AccountPolicy;
+use stallage_api::secrets::Regexps;
+use stallage_api::{Quantity, json, yaml};
 use stallage_audit::import::parse_line;
 use stallage_platform::AccountRecord;
 use stallage_policy::decide::{PODS, Place, Policy, PolicySet, Request, Taken};
 use stallage_serving::rest::{Patch, Selection};
 use stallage_templates::offline::{Inputs, render};
+
+pub use self::harness::run;
+use self::harness::within_mib;
+
+/// Admission and a sync agree on a template, and neither takes much memory or quotes a value.
+pub fn template(source: &str) {
+    let spec = json!({
+        "secretStoreRef": { "name": "s" }, "dataFrom": [{ "extract": { "key": "k" } }],
+        "target": { "template": { "data": { "a": source } } },
+    });
+    let external = json!({ "kind": "ExternalSecret", "spec": spec });
+    let faults = within_mib(16, || stallage_secrets::offline::faults(&external));
+    let values = [("a", ""), ("b", "hunter2"), ("json", r#"{"c":[1,{"d":"hunter2"}]}"#)];
+    let values = values.map(|(key, value)| (key.to_owned(), Vec::from(value))).into();
+    match within_mib(24, || stallage_secrets::offline::render(source, values)) {
+        Ok(output) => assert!(faults.is_empty() && output.len() <= 1 << 20),
+        Err(why) => {
+            assert!(faults.iter().all(|fault| fault.message == why), "{why}");
+            assert!(
+                !why.contains("line 0") && (!why.contains("hunter2") || source.contains("hunter2")),
+                "{why}"
+            );
+        }
+    }
+}
+
+/// A regular expression is compiled and searched with in little memory, or else is refused.
+pub fn regexp(pattern: &str) {
+    within_mib(16, || {
+        let (Ok(regexp), input) = (Regexps::default().compile(pattern), "app/aaaé/db") else { return };
+        if regexp.check_search(input).is_ok() {
+            assert_eq!(regexp.captures(input).is_some(), regexp.is_match(input));
+        }
+    });
+}
+
+/// What is parsed is no deeper than it was measured to be, and takes about as much memory.
+pub fn yaml(text: &str) {
+    let Ok(measured) = within_mib(16, || yaml::measure(text, yaml::MAX_DEPTH, 8)) else { return };
+    let options = serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
+    let Ok(value) = within_mib(24, || measured.parse::<Value>(options)) else { return };
+    let (found, size) = (json::measure(&value.to_string()), measured.size());
+    assert!(found.depth <= size.depth && found.values <= size.values.max(1), "{found:?} {size:?}");
+}
 
 /// What is printed reads back as the same amount.
 pub fn quantity(text: &str) {
@@ -145,6 +194,9 @@ mod tests {
             ("policy_patch", super::policy_patch),
             ("key_path", super::key_path),
             ("audit_line", super::audit_line),
+            ("template", super::template),
+            ("regexp", super::regexp),
+            ("yaml", super::yaml),
         ];
         let mut random = fastrand::Rng::with_seed(11);
         for (name, target) in targets {
@@ -153,14 +205,14 @@ mod tests {
             paths.sort();
             assert!(!paths.is_empty(), "{name} has no seed");
             for seed in paths.iter().map(|path| std::fs::read_to_string(path).unwrap()) {
-                target(&seed);
+                super::run(target, &seed);
                 for _ in 0..200 {
                     let mut letters: Vec<char> = seed.chars().collect();
                     for _ in 0..random.usize(1..4) {
                         let (to, from) = (random.usize(..letters.len()), random.usize(..letters.len()));
                         letters[to] = letters[from];
                     }
-                    target(&String::from_iter(letters));
+                    super::run(target, &String::from_iter(letters));
                 }
             }
         }

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|text: &str| stallage_fuzz::selector(text));
+libfuzzer_sys::fuzz_target!(|text: &str| stallage_fuzz::run(stallage_fuzz::selector, text));
