@@ -16,6 +16,8 @@ pub(crate) use self::limits::Memory;
 pub(crate) use self::outline::Outline;
 
 const MAX_MIB: usize = 64;
+/// The longest group, version and kind together.
+const MAX_TYPE_BYTES: usize = 380;
 
 pub(crate) const NOT_AN_OBJECT: &str = "not a Kubernetes object: it must be a map with apiVersion and kind";
 
@@ -120,8 +122,12 @@ fn split<'a>(stream: &'a str) -> Vec<(&'a str, usize)> {
 impl<'a> Form<'a> {
     fn of(text: &'a str, line: usize) -> Result<Self, Unreadable> {
         let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-        let form = if values.all(|value| value.is_ok()) {
-            Self::Json(json::measure(text))
+        let form = if let Ok(count) = values.try_fold(0_usize, |count, value| value.map(|_| count + 1)) {
+            let mut size = json::measure(text);
+            // No comma stands between the values that follow one another.
+            size.values += count.saturating_sub(1);
+            size.bytes += count * 2 * size_of::<(Value, Outline)>();
+            Self::Json(size)
         } else {
             Self::Yaml(limits::measure_yaml(text).map_err(|error| Unreadable::of_yaml(error, line))?)
         };
@@ -174,8 +180,12 @@ impl Document<'_> {
             if let Some(kind) = listed
                 && let Some(Value::Array(items)) = value.get_mut("items")
             {
-                // The items of an AccountList need not say that they are Accounts.
-                for item in items.iter_mut().filter_map(Value::as_object_mut).filter(|_| !kind.is_empty()) {
+                // The items of an AccountList need not say that they are Accounts. Each gets a copy, so what could
+                // be no kind is not passed on, and an empty item gets nothing.
+                let is_short =
+                    api_version.as_str().is_some_and(|text| text.len() + kind.len() <= MAX_TYPE_BYTES);
+                let maps = items.iter_mut().filter_map(Value::as_object_mut);
+                for item in maps.filter(|item| is_short && !kind.is_empty() && !item.is_empty()) {
                     item.entry("kind").or_insert_with(|| kind.as_str().into());
                     item.entry("apiVersion").or_insert_with(|| api_version.clone());
                 }
@@ -267,7 +277,10 @@ mod tests {
         assert_eq!(objects(aliased.as_bytes()).unwrap()[0]["d"][499], json!({ "b": "c" }));
         for (text, expected) in [
             ("a: 2.0\nb: 0.5\n---# comment\nc: 1", json!([{ "a": 2, "b": 0.5 }, { "c": 1 }])),
-            ("{apiVersion: v1, kind: PodList, items: [{}]}", json!([{ "apiVersion": "v1", "kind": "Pod" }])),
+            (
+                "{apiVersion: v1, kind: PodList, items: [{spec: 1}, {}]}",
+                json!([{ "apiVersion": "v1", "kind": "Pod", "spec": 1 }, {}]),
+            ),
         ] {
             assert_eq!(json!(objects(text.as_bytes()).unwrap()), expected, "{text}");
         }

@@ -62,7 +62,8 @@ impl Manifest {
 
     /// What findings call it.
     pub(super) fn title(&self) -> String {
-        let title = format!("{} {}", self.kind(), self.name());
+        // Each finding has a copy, and no valid name is longer.
+        let title = format!("{:.253} {:.253}", self.kind(), self.name());
         match &self.origin {
             Some(origin) => format!("{} from Template {}", title.trim(), origin.template),
             None => title.trim().to_owned(),

@@ -8,7 +8,7 @@ use stallage_api::yaml;
 
 /// What the parser of JSON takes.
 const MAX_DEPTH: usize = 127;
-/// How many times its own length a text may become. Real manifests take up to about 13 times theirs.
+/// How many times its own length a text may become. Only a text of little but tiny maps and values comes near it.
 const MAX_EXPANSION: usize = 20;
 /// How many values even the shortest document may have, and the longest.
 const VALUES: [usize; 2] = [10_000, 2_000_000];

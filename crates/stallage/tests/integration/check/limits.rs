@@ -37,6 +37,7 @@ fn the_limits_on_values_hold_for_json_and_across_documents() {
         |item: &str, count| format!(r#"{{"apiVersion":"v1","kind":"A","a":[{}0]}}"#, item.repeat(count));
     assert_finds(&holding("0,", 2_000_000), 1, "more than 2000000 values");
     assert_finds(&holding(r#"{"a":0},"#, 1000).repeat(300), 1, "too many maps, lists and values");
+    assert_finds(&"{}".repeat(2_000_001), 1, "more than 2000000 values");
 
     let container =
         json!({ "name": "a", "image": "b", "env": vec![json!({ "name": "A", "value": "b" }); 200] });
