@@ -24,13 +24,33 @@ groups:
     for: 1m
     labels: {severity: critical}
     annotations:
-      summary: The {{ $labels.controller }} controller has work waiting and finishes none.
+      summary: The {{ $labels.controller }} controller has work waiting, and none of its work moves.
   - alert: StallageReconcileErrors
-    expr: sum by (controller) (rate(stallage_reconcile_errors_total[10m])) > 0
+    expr: >-
+      sum by (controller) (rate(stallage_reconcile_errors_total[10m])) > 0
+      and max by (controller) (max_over_time(stallage_failing_objects{reason="stallage"}[10m])) > 0
     for: 30m
     labels: {severity: warning}
     annotations:
       summary: The {{ $labels.controller }} controller keeps failing. Its log names the object and the cause.
+  - alert: StallageSharedObjectsFailing
+    expr: max by (controller) (stallage_failing_objects{reason="administrator"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: A ClusterSecretStore, a mandatory instance or a Template's copy fails in the {{ $labels.controller }} controller. The log names the object, and its status the cause.
+  - alert: StallageTenantObjectsFailing
+    expr: max by (controller) (stallage_failing_objects{reason="tenant"}) > 0
+    for: 1h
+    labels: {severity: info}
+    annotations:
+      summary: Tenants' own ExternalSecrets, stores or instances fail in the {{ $labels.controller }} controller. Their status tells the tenants why.
+  - alert: StallageObjectSkipped
+    expr: max by (controller) (stallage_skipped_objects) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Leaders have died while the {{ $labels.controller }} controller worked on an object, so it is skipped. ConfigMap stallage-skipped names it.
   - alert: StallageRequestErrors
     expr: sum(rate(stallage_requests_total{code=~"5.."}[5m])) / sum(rate(stallage_requests_total[5m])) > 0.05
     for: 10m

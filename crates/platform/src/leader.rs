@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::ResourceExt;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use serde_json::{Value, json};
@@ -13,9 +14,11 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::attempts::SkippedList;
 use crate::controller::Controllers;
 use crate::lease::{self, Leases};
-use crate::{Cluster, Error, Revision, path, revision_of};
+use crate::queue::AccountOf;
+use crate::{Attempts, Cluster, Error, Platform, Revision, account_of_key, path, revision_of, tasks};
 
 const NAME: &str = "stallage";
 /// As the Lease's holder, this keeps every replica that is running from ever leading again.
@@ -24,12 +27,17 @@ const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// A leader stops this long after it began its last successful renewal, well before others take over.
 const RENEW_DEADLINE: Duration = Duration::from_secs(9);
 const RETRY: Duration = Duration::from_millis(500);
+/// The least time between two writes of the Lease, so that a burst of attempts shares them.
+const WRITE_PAUSE: Duration = Duration::from_millis(5);
+/// The annotation in which the leader writes its [`Attempts`] ahead.
+const ATTEMPTS: &str = "stallage.dev/attempts";
 
 /// One unbroken period of leadership.
 #[derive(Clone)]
 pub struct Term {
     /// Greater than that of every earlier term.
     pub epoch: Revision,
+    pub attempts: Attempts,
     deadline: Arc<Mutex<Instant>>,
     over: CancellationToken,
 }
@@ -47,28 +55,43 @@ impl Term {
 
 /// Stands for election until `shutdown`, running `controllers` during each term, then hands over.
 pub(crate) async fn campaign(
+    platform: &Platform,
     leases: Leases,
     controllers: Controllers,
     leading: Gauge,
     shutdown: CancellationToken,
 ) {
-    while let Some((mut revision, since)) = shutdown.run_until_cancelled(acquire(&leases)).await {
-        let deadline = Arc::new(Mutex::new(since + RENEW_DEADLINE));
-        let term = Term { epoch: revision, deadline, over: CancellationToken::new() };
+    while let Some(term) = shutdown.run_until_cancelled(acquire(&leases)).await {
         tracing::info!(identity = leases.identity, epoch = term.epoch, "leading");
         leading.set(1);
-        let running: JoinSet<()> = controllers.0.lock().iter().map(|c| c.clone().run(term.clone())).collect();
-
-        if let Some(reason) = shutdown.run_until_cancelled(hold(&leases, &term, &mut revision)).await {
-            tracing::warn!(reason, "no longer leading");
-        }
-        term.over.cancel();
-        running.join_all().await;
+        let holding = async {
+            if let Some(reason) = shutdown.run_until_cancelled(hold(&leases, &term)).await {
+                tracing::warn!(reason, "no longer leading");
+            }
+            term.over.cancel();
+        };
+        tokio::join!(holding, Box::pin(work(platform, &controllers, &term)));
         leading.set(0);
         if shutdown.is_cancelled() && !matches!(timeout(RENEW_EVERY, release(&leases)).await, Ok(Ok(()))) {
             tracing::warn!("cannot hand over the leader's Lease; the next leader waits for it to expire");
         }
     }
+}
+
+/// Runs `controllers` until `term` is over.
+async fn work(platform: &Platform, controllers: &Controllers, term: &Term) {
+    let namespace = &platform.installation.namespace;
+    let opening = SkippedList::open(&platform.cluster, namespace, controllers, &term.attempts);
+    let Some(skipped) = term.over.run_until_cancelled(opening).await else { return };
+    let namespaces = platform.namespaces.clone();
+    let account_of: AccountOf = Arc::new(move |key| account_of_key(&namespaces, key));
+    let mut running = JoinSet::new();
+    for controller in controllers.all() {
+        let name = format!("the {} controller", controller.name);
+        running.spawn(tasks::supervised(&name, controller.run(term.clone(), account_of.clone())));
+    }
+    term.over.run_until_cancelled(skipped.keep()).await;
+    running.join_all().await;
 }
 
 /// Stops the controllers of the replicas that run in `namespace`, so that nothing removed is put back.
@@ -86,8 +109,7 @@ pub async fn retire(cluster: &Cluster, namespace: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// Returns the Lease's revision, and when the write that won it began.
-async fn acquire(leases: &Leases) -> (Revision, Instant) {
+async fn acquire(leases: &Leases) -> Term {
     let mut changes = leases.cache.positions();
     let mut observed = (None, Instant::now());
     loop {
@@ -105,8 +127,14 @@ async fn acquire(leases: &Leases) -> (Revision, Instant) {
             next_try = Instant::now() + lease::DURATION;
         } else if ["", RETIRED, &leases.identity].contains(&holder) || Instant::now() >= next_try {
             let started = Instant::now();
-            match write(leases, leases.held(NAME), version).await {
-                Ok(revision) => return (revision, started),
+            let note = lease.as_deref().and_then(|lease| lease.annotations().get(ATTEMPTS));
+            let attempts =
+                Attempts::after(note.filter(|_| holder != RETIRED).map(String::as_str), &leases.identity);
+            match write_attempts(leases, &attempts, version).await {
+                Ok(epoch) => {
+                    let deadline = Arc::new(Mutex::new(started + RENEW_DEADLINE));
+                    return Term { epoch, attempts, deadline, over: CancellationToken::new() };
+                }
                 Err(error) => tracing::debug!(%error, "did not win the leader's Lease"),
             }
             next_try = Instant::now() + RETRY;
@@ -116,12 +144,14 @@ async fn acquire(leases: &Leases) -> (Revision, Instant) {
 }
 
 /// Renews until that is no longer possible, and says why.
-async fn hold(leases: &Leases, term: &Term, revision: &mut Revision) -> &'static str {
+async fn hold(leases: &Leases, term: &Term) -> &'static str {
+    let mut revision = term.epoch;
     loop {
         let deadline = *term.deadline.lock();
         let renewal = async {
-            sleep(RENEW_EVERY).await;
-            renew(leases, revision).await
+            sleep(WRITE_PAUSE).await;
+            timeout(RENEW_EVERY, term.attempts.changed()).await.ok();
+            renew(leases, &term.attempts, &mut revision).await
         };
         match timeout_at(deadline, renewal).await {
             Ok(Some(started)) if term.holds() => *term.deadline.lock() = started + RENEW_DEADLINE,
@@ -132,10 +162,10 @@ async fn hold(leases: &Leases, term: &Term, revision: &mut Revision) -> &'static
 }
 
 /// Returns when the successful write began, or `None` if the Lease is no longer ours.
-async fn renew(leases: &Leases, revision: &mut Revision) -> Option<Instant> {
+async fn renew(leases: &Leases, attempts: &Attempts, revision: &mut Revision) -> Option<Instant> {
     loop {
         let started = Instant::now();
-        match write(leases, leases.held(NAME), Some(revision.to_string())).await {
+        match write_attempts(leases, attempts, Some(revision.to_string())).await {
             Ok(renewed) => {
                 *revision = renewed;
                 return Some(started);
@@ -152,6 +182,7 @@ async fn renew(leases: &Leases, revision: &mut Revision) -> Option<Instant> {
     }
 }
 
+/// The Lease loses its note of attempts, so the next leader knows that this one has not died.
 async fn release(leases: &Leases) -> Result<(), Error> {
     if let Some(version) = own_version(leases).await? {
         let mut lease = leases.held(NAME);
@@ -166,6 +197,19 @@ async fn own_version(leases: &Leases) -> Result<Option<String>, Error> {
     Ok(lease
         .filter(|lease| lease::holder(lease) == leases.identity)
         .and_then(|lease| lease.metadata.resource_version))
+}
+
+/// Holds the Lease, with a note of the `attempts` that are under way.
+async fn write_attempts(
+    leases: &Leases,
+    attempts: &Attempts,
+    version: Option<String>,
+) -> Result<Revision, Error> {
+    let (mut lease, (note, number)) = (leases.held(NAME), attempts.note(&leases.identity));
+    lease["metadata"]["annotations"][ATTEMPTS] = note.into();
+    let revision = write(leases, lease, version).await?;
+    attempts.confirm(number);
+    Ok(revision)
 }
 
 async fn write(leases: &Leases, mut lease: Value, version: Option<String>) -> Result<Revision, Error> {
@@ -183,6 +227,7 @@ impl Term {
     pub(crate) fn lasting(duration: Duration) -> Self {
         Self {
             epoch: 1,
+            attempts: Attempts::default(),
             deadline: Arc::new(Mutex::new(Instant::now() + duration)),
             over: CancellationToken::new(),
         }

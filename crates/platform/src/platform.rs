@@ -148,8 +148,9 @@ impl Platform {
         let leading = Gauge::default();
         self.metrics.lock().register("leader", "1 while this replica runs the controllers", leading.clone());
         // A leader that lacks one watch can still renew its Lease, and would never act on what it cannot see.
-        let campaign =
-            |until| leader::campaign(self.leases.clone(), self.controllers.clone(), leading.clone(), until);
+        let campaign = |until| {
+            leader::campaign(self, self.leases.clone(), self.controllers.clone(), leading.clone(), until)
+        };
         self.replicas.while_ready(shutdown, campaign).await;
     }
 

@@ -1,6 +1,7 @@
 //! The keys that a controller has yet to reconcile.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+mod schedule;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-/// Holds each key once, at its earliest due time, and never hands out a key that is being worked on.
+pub(crate) use self::schedule::AccountOf;
+use self::schedule::Schedule;
+use crate::{Cache, NamespaceRecord};
+
+/// Holds each key once, at its earliest due time, and never hands out a key that is being worked on. Accounts are
+/// served in turn, and each has only so many keys out at once.
 ///
 /// It ignores keys while this replica does not lead: a new leader starts from all keys anyway.
 #[derive(Clone, Default)]
@@ -20,12 +26,14 @@ struct Shared {
     changed: Notify,
 }
 
-#[derive(Default)]
-struct Schedule {
-    due: HashMap<String, Instant>,
-    /// The entries of `due` that are not in `running`, by time.
-    waiting: BTreeSet<(Instant, String)>,
-    running: HashSet<String>,
+/// The Account that work on `key` counts against: that of the namespace which the key is, or begins with.
+///
+/// A namespace that is no Account's counts as an Account of its own, and so does a key that names no namespace.
+pub fn account_of_key(namespaces: &Cache<NamespaceRecord>, key: &str) -> String {
+    let name = key.split_once('/').map_or(key, |(namespace, _)| namespace);
+    let namespace = namespaces.get(name);
+    // No Account has a slash in its name.
+    namespace.as_ref().and_then(|it| it.bound_by()).map_or_else(|| format!("/{name}"), str::to_owned)
 }
 
 impl Queue {
@@ -40,11 +48,16 @@ impl Queue {
         }
     }
 
-    pub(crate) fn set_open(&self, open: bool) {
-        *self.0.schedule.lock() = open.then(Schedule::default);
+    /// `share` is how many keys of one Account may be out at once.
+    pub(crate) fn open(&self, share: usize, account_of: AccountOf) {
+        *self.0.schedule.lock() = Some(Schedule::new(share, account_of));
     }
 
-    /// Waits for a key to come due. The caller must [`Self::finish`] it.
+    pub(crate) fn close(&self) {
+        *self.0.schedule.lock() = None;
+    }
+
+    /// Waits for a key that is due, and whose Account's turn it is. The caller must [`Self::finish`] it.
     pub(crate) async fn take(&self) -> String {
         loop {
             let next =
@@ -62,68 +75,8 @@ impl Queue {
         self.0.changed.notify_one();
     }
 
-    /// How many keys are overdue, and for how long the oldest has been.
+    /// How many keys are overdue, and for how long the oldest has been. That includes those waiting for a turn.
     pub(crate) fn backlog(&self) -> (usize, Duration) {
-        let now = Instant::now();
-        let schedule = self.0.schedule.lock();
-        let overdue = schedule.iter().flat_map(|schedule| schedule.due.values()).filter(|due| **due <= now);
-        overdue.fold((0, Duration::ZERO), |(count, oldest), due| (count + 1, oldest.max(now - *due)))
-    }
-}
-
-impl Schedule {
-    /// Returns whether the key is now due sooner than it was.
-    fn add(&mut self, key: &str, at: Instant) -> bool {
-        if self.due.get(key).is_some_and(|due| *due <= at) {
-            return false;
-        }
-        if let Some(later) = self.due.insert(key.to_owned(), at) {
-            self.waiting.remove(&(later, key.to_owned()));
-        }
-        !self.running.contains(key) && self.waiting.insert((at, key.to_owned()))
-    }
-
-    /// The key that is due, or else when one will be.
-    fn take(&mut self, now: Instant) -> Result<String, Option<Instant>> {
-        if let Some((due, _)) = self.waiting.first().filter(|(due, _)| *due > now) {
-            return Err(Some(*due));
-        }
-        let (_, key) = self.waiting.pop_first().ok_or(None)?;
-        self.due.remove(&key);
-        self.running.insert(key.clone());
-        Ok(key)
-    }
-
-    fn finish(&mut self, key: &str) {
-        self.running.remove(key);
-        self.waiting.extend(self.due.get(key).map(|due| (*due, key.to_owned())));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_key_waits_once_at_its_earliest_time() {
-        let (now, mut schedule) = (Instant::now(), Schedule::default());
-        let [soon, late] = [1, 2].map(|seconds| now + Duration::from_secs(seconds));
-        for at in [late, soon, late] {
-            schedule.add("a", at);
-        }
-        assert_eq!(schedule.take(now), Err(Some(soon)));
-        assert_eq!(schedule.take(late), Ok("a".into()));
-        assert_eq!(schedule.take(late), Err(None));
-    }
-
-    #[test]
-    fn a_key_added_while_it_runs_comes_back_afterwards() {
-        let (now, mut schedule) = (Instant::now(), Schedule::default());
-        schedule.add("a", now);
-        assert_eq!(schedule.take(now), Ok("a".into()));
-        schedule.add("a", now);
-        assert_eq!(schedule.take(now), Err(None));
-        schedule.finish("a");
-        assert_eq!(schedule.take(now), Ok("a".into()));
+        self.0.schedule.lock().as_ref().map(|schedule| schedule.backlog(Instant::now())).unwrap_or_default()
     }
 }

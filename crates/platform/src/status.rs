@@ -1,14 +1,19 @@
 //! Conditions, status and Events.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{Resource, ResourceExt};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use tokio::sync::Semaphore;
 
 use crate::json::text;
-use crate::{Cluster, Error, path};
+use crate::{Cluster, Error, Fault, Next, Unread, path};
+
+const NOT_LOADED: &str = "NotLoaded";
 
 /// What a controller has found out about one aspect of an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,6 +74,53 @@ where
     let mut reference = object.object_ref(&());
     reference.resource_version = object.resource_version();
     write(cluster, &path, json!(reference), json!(old), json!(new)).await
+}
+
+/// Says in the status of the `K` at `key` that it is not Ready, since it has no record. Returns what to do next.
+pub async fn report_unread<K>(cluster: &Cluster, key: &str, unread: &Unread) -> Result<Next, Error>
+where
+    K: Resource<DynamicType = ()>,
+{
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Object {
+        metadata: Metadata,
+        status: Status,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Metadata {
+        uid: String,
+        resource_version: String,
+        generation: Option<i64>,
+    }
+    #[derive(Default, Deserialize, Serialize)]
+    #[serde(default)]
+    struct Status {
+        conditions: Vec<Condition>,
+    }
+    /// Such objects tend to be large, and many.
+    static READS: Semaphore = Semaphore::const_new(2);
+
+    let (namespace, name) = key.split_once('/').map_or((None, key), |(it, name)| (Some(it), name));
+    let path = path::item(&namespace.map_or_else(path::all::<K>, path::within::<K>), name);
+    let turn = READS.acquire().await;
+    let Some(Object { metadata, status: old }) = cluster.get(&path).optional().await? else {
+        return Ok(Next::OnChange);
+    };
+    drop(turn);
+    // Each write brings the key back, so only another reason calls for one.
+    if old.conditions.iter().all(|condition| condition.reason != NOT_LOADED) {
+        let finding = Finding::not_ready(NOT_LOADED, unread.to_string());
+        let conditions = conditions(&old.conditions, vec![finding], metadata.generation, Timestamp::now());
+        let reference = json!({
+            "apiVersion": K::api_version(&()), "kind": K::kind(&()), "namespace": namespace, "name": name,
+            "uid": metadata.uid, "resourceVersion": metadata.resource_version,
+        });
+        write(cluster, &path, reference, json!(old), json!(Status { conditions })).await?;
+    }
+    let fault = if namespace.is_some() { Fault::Tenant } else { Fault::Administrator };
+    Ok(Next::Failed { fault, reason: NOT_LOADED, retry: Duration::from_hours(1) })
 }
 
 async fn write(cluster: &Cluster, path: &str, reference: Value, old: Value, new: Value) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 //! Each writer leaves an annotation that lists its keys, with a digest of their values. So drift shows in the
 //! Secret alone, also to a new leader, and several ExternalSecrets can merge into one Secret.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -48,7 +48,16 @@ pub(crate) struct Claim {
 impl Claim {
     fn all_on(secret: &Secret) -> Vec<Self> {
         let claims = secret.annotations().iter().filter(|(key, _)| key.starts_with(ANNOTATION_PREFIX));
-        claims.filter_map(|(_, claim)| serde_json::from_str(claim).ok()).collect()
+        let parse = |(key, text): (&String, &String)| {
+            serde_json::from_str(text).ok().filter(|claim: &Self| claim.annotation() == *key)
+        };
+        claims.filter_map(parse).collect()
+    }
+
+    /// All that it lists, each name with the number of its list.
+    fn names(&self) -> impl Iterator<Item = (usize, &String)> {
+        let lists = [&self.keys, &self.labels, &self.annotations].into_iter().enumerate();
+        lists.flat_map(|(list, names)| names.iter().map(move |name| (list, name)))
     }
 
     fn measure(&self, secret: &Secret) -> String {
@@ -60,11 +69,11 @@ impl Claim {
         digest(&json!([secret.namespace(), secret.name_any(), data, labels, annotations, shape]))
     }
 
-    fn is_intact(&self, secret: &Secret, all: &[Self]) -> bool {
-        let is_claimed = |key: &String| all.iter().any(|claim| claim.keys.contains(key));
+    /// `has_strays` is whether the Secret has keys that no one claims.
+    fn is_intact(&self, secret: &Secret, has_strays: bool) -> bool {
         self.digest == self.measure(secret)
             && (self.owner.is_none() || self.owner.as_ref() == controller(secret).map(|owner| &owner.uid))
-            && (!self.exclusive || secret.data.iter().flat_map(BTreeMap::keys).all(is_claimed))
+            && !(self.exclusive && has_strays)
     }
 
     fn annotation(&self) -> String {
@@ -87,7 +96,15 @@ impl SecretRecord {
 
     pub(crate) fn of(secret: &Secret) -> Self {
         let all = Claim::all_on(secret);
-        let claims = all.iter().map(|claim| (claim.clone(), claim.is_intact(secret, &all))).collect();
+        let claimed: BTreeSet<&String> = all.iter().flat_map(|claim| &claim.keys).collect();
+        let has_strays = secret.data.iter().flat_map(BTreeMap::keys).any(|key| !claimed.contains(key));
+        // Syncs never list a name twice. A tenant could list its largest value thousands of times, to have it copied.
+        let mut seen = BTreeSet::new();
+        let mut claims = Vec::with_capacity(all.len());
+        for claim in &all {
+            let is_plausible = claim.names().all(|name| seen.insert(name));
+            claims.push((claim.clone(), is_plausible && claim.is_intact(secret, has_strays)));
+        }
         Self { namespace: secret.namespace().unwrap_or_default(), name: secret.name_any(), claims }
     }
 
@@ -148,26 +165,30 @@ pub(crate) fn plan(
         (Some(external.namespace().into()), Some(external.target().into()));
     let mut data = secret.data.take().unwrap_or_default();
 
-    let mut kept = Vec::new();
+    let (mut kept, mut labels, mut annotations) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for old in Claim::all_on(&secret) {
         if old.by == claim.by {
-            data.retain(|key, _| !old.keys.contains(key));
-            secret.labels_mut().retain(|key, _| !old.labels.contains(key));
-            secret.annotations_mut().retain(|key, _| !old.annotations.contains(key));
+            old.keys.iter().for_each(|key| drop(data.remove(key)));
+            old.labels.iter().for_each(|key| drop(secret.labels_mut().remove(key)));
+            old.annotations.iter().for_each(|key| drop(secret.annotations_mut().remove(key)));
         } else if !is_active(&old.by) {
             secret.annotations_mut().remove(&old.annotation());
-        } else if (old.exclusive && claim.exclusive) || old.keys.iter().any(|key| claim.keys.contains(key)) {
+        } else if (old.exclusive && claim.exclusive)
+            || old.keys.iter().any(|key| content.data.contains_key(key))
+        {
             return Err(Failure::invalid(format!(
                 "ExternalSecret {} writes it already: choose another target.name, or merge other keys",
                 old.by
             )));
         } else {
-            // What both set stays the first one's, or they would take turns for ever.
-            claim.labels.retain(|key| !old.labels.contains(key));
-            claim.annotations.retain(|key| !old.annotations.contains(key));
             kept.extend(old.keys);
+            labels.extend(old.labels);
+            annotations.extend(old.annotations);
         }
     }
+    // What both set stays the first one's, or they would take turns for ever.
+    claim.labels.retain(|key| !labels.contains(key));
+    claim.annotations.retain(|key| !annotations.contains(key));
     data.retain(|key, _| !claim.exclusive || kept.contains(key));
     data.extend(content.data.iter().map(|(key, value)| (key.clone(), ByteString(value.clone()))));
     secret.data = Some(data).filter(|data| !data.is_empty());
@@ -261,6 +282,16 @@ mod tests {
             let refusal = write("c", policy, key, Some(&shared)).unwrap_err().to_string();
             assert!(refusal.contains("writes it already"), "{refusal}");
         }
+    }
+
+    #[test]
+    fn a_claim_that_lists_a_key_twice_is_not_measured() {
+        let mut secret = write("a", "Owner", "one", None).unwrap();
+        let mut claim = Claim::all_on(&secret).remove(0);
+        claim.keys.push("one".into());
+        claim.digest = claim.measure(&secret);
+        secret.annotations_mut().insert(claim.annotation(), json!(claim).to_string());
+        assert_eq!(SecretRecord::of(&secret).intact_claim("a"), None);
     }
 
     #[test]

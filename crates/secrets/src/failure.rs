@@ -1,6 +1,9 @@
 //! Why a sync, or a step of one, failed.
 
 use std::fmt;
+use std::time::Duration;
+
+use stallage_platform::{Error, Fault, Next, Skipped, Unread};
 
 const MAX_MESSAGE: usize = 2000;
 
@@ -9,6 +12,7 @@ const MAX_MESSAGE: usize = 2000;
 #[error("{message}")]
 pub(crate) struct Failure {
     pub(crate) kind: Kind,
+    fault: Fault,
     message: String,
 }
 
@@ -21,11 +25,13 @@ pub(crate) enum Kind {
     /// An object asks for what is wrong or not allowed.
     Invalid,
     Unavailable,
+    /// A leader died while it rendered this.
+    Skipped,
 }
 
 impl Failure {
     pub(crate) fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, fault: Fault::Tenant, message: message.into() }
     }
 
     pub(crate) fn not_found() -> Self {
@@ -47,12 +53,42 @@ impl Failure {
 
     /// Says what was being done.
     pub(crate) fn at(self, place: impl fmt::Display) -> Self {
-        Self::new(self.kind, format!("{place}: {}", self.message))
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
+    /// Says who can mend it, where that is not the tenant.
+    pub(crate) fn of(self, fault: Fault) -> Self {
+        Self { fault: if self.fault == Fault::Tenant { fault } else { self.fault }, ..self }
+    }
+
+    /// Has the controller log and count it.
+    pub(crate) fn retry_after(&self, retry: Duration) -> Next {
+        let reason = match self.kind {
+            Kind::NotFound => "NotFound",
+            Kind::Denied => "Denied",
+            Kind::Invalid => "Invalid",
+            Kind::Unavailable => "Unavailable",
+            Kind::Skipped => "Skipped",
+        };
+        Next::Failed { fault: self.fault, reason, retry }
     }
 }
 
-impl From<stallage_platform::Error> for Failure {
-    fn from(error: stallage_platform::Error) -> Self {
-        Self::unavailable(error.to_string())
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let is_outage = matches!(error, Error::Unreachable(_)) || matches!(error.code(), Some(401 | 500..));
+        Self::unavailable(error.to_string()).of(if is_outage { Fault::Stallage } else { Fault::Tenant })
+    }
+}
+
+impl From<Unread> for Failure {
+    fn from(unread: Unread) -> Self {
+        Self::invalid(unread.to_string())
+    }
+}
+
+impl From<Skipped> for Failure {
+    fn from(skipped: Skipped) -> Self {
+        Self::new(Kind::Skipped, skipped.to_string()).of(Fault::Stallage)
     }
 }

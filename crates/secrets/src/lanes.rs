@@ -1,4 +1,4 @@
-//! Each Account's own queue and budget of calls, so that one's backlog or hung store delays no other.
+//! Each Account's own budgets of calls, Events and threads, so that one's syncs use up no other's.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,10 +9,6 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::fence::Fence;
-
-const SYNCS: usize = 16;
-/// Fewer, so that under a backlog the Secrets come first and their status follows.
-const REPORTS: usize = 2;
 
 #[derive(Default)]
 pub(crate) struct Lanes(Mutex<HashMap<String, Arc<Lane>>>);
@@ -31,10 +27,7 @@ impl Lanes {
     }
 }
 
-/// Its semaphores are fair, so those who wait on them form a queue.
 pub(crate) struct Lane {
-    pub(crate) syncs: Semaphore,
-    pub(crate) reports: Semaphore,
     /// Templates take a thread each.
     pub(crate) rendering: Semaphore,
     calls: Budget,
@@ -44,8 +37,6 @@ pub(crate) struct Lane {
 impl Default for Lane {
     fn default() -> Self {
         Self {
-            syncs: Semaphore::new(SYNCS),
-            reports: Semaphore::new(REPORTS),
             rendering: Semaphore::new(1),
             calls: Budget::new(Duration::from_millis(10), 2000),
             events: Budget::new(Duration::from_secs(1), 25),

@@ -52,13 +52,14 @@ mod writer;
 
 use std::sync::Arc;
 
-use stallage_platform::{Capability, Platform};
+use stallage_platform::{Allowances, Capability, Platform};
 use stallage_serving::admission::VALIDATE;
 
 use crate::fences::Fences;
 pub use crate::install::{Mode, ModeError, manifests};
 use crate::lanes::Lanes;
 use crate::records::Records;
+use crate::report::Reports;
 use crate::reviewer::SecretsReviewer;
 use crate::sessions::Sessions;
 
@@ -77,6 +78,8 @@ struct Shared {
     records: Records,
     sessions: Sessions,
     lanes: Lanes,
+    allowances: Allowances,
+    reports: Reports,
 }
 
 /// Starts this replica's part.
@@ -95,11 +98,17 @@ pub async fn start(platform: &Arc<Platform>, Settings { mode, api_server }: Sett
         let shared = Arc::new(Shared {
             platform: platform.clone(),
             fences: fences.clone(),
-            records: Box::pin(Records::start(&platform.cluster)).await,
+            records: Box::pin(Records::start(platform)).await,
             sessions: Sessions::new(platform, api_server.into()),
             lanes: Lanes::default(),
+            allowances: Allowances::new(platform.namespaces.clone()),
+            reports: Reports::default(),
         });
-        capability.controllers.extend([validator::controller(&shared), syncer::controller(&shared)]);
+        capability.controllers.extend([
+            validator::controller(&shared),
+            syncer::controller(&shared),
+            report::controller(&shared),
+        ]);
         Some(shared)
     };
     capability

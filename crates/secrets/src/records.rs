@@ -17,12 +17,15 @@ use stallage_api::secrets::{
 };
 use stallage_platform::install::digest;
 use stallage_platform::watch::Source;
-use stallage_platform::{Cache, Cluster, Platform, cache_key, path};
+use stallage_platform::{Cache, Platform, Unread, cache_key, path};
 
 use crate::claim::{MANAGED, SecretRecord};
 use crate::failure::Failure;
 use crate::scope::StoreScope;
 use crate::withholding;
+
+/// The index term of the Deployments that count as a running operator.
+const RUNNING: &str = "running";
 
 pub(crate) struct Records {
     /// Indexed by the keys of their stores.
@@ -31,18 +34,20 @@ pub(crate) struct Records {
     pub(crate) cluster_stores: Cache<StoreRecord>,
     /// Only those that a sync has written, indexed by the keys of the ExternalSecrets that claim them.
     pub(crate) secrets: Cache<SecretRecord>,
-    /// For each Deployment of External Secrets Operator, its namespace unless it is scaled to zero.
+    /// For each Deployment of External Secrets Operator, its namespace unless it is scaled to zero or a tenant's.
     pub(crate) operators: Cache<Option<String>>,
 }
 
 impl Records {
-    pub(crate) async fn start(cluster: &Cluster) -> Self {
+    pub(crate) async fn start(platform: &Platform) -> Self {
+        let (cluster, namespaces) = (&platform.cluster, platform.namespaces.clone());
         let managed = Source::new(path::all::<Secret>()).labelled(&format!("{MANAGED}=true"));
         let operators =
             Source::new(path::all::<Deployment>()).labelled("app.kubernetes.io/name=external-secrets");
-        let running = |object: &RawValue| -> serde_json::Result<Option<String>> {
+        let running = move |object: &RawValue| -> serde_json::Result<Option<String>> {
             let Parts { metadata, spec, .. } = Parts::parse(object)?;
-            Ok(metadata.namespace.filter(|_| spec["replicas"] != 0))
+            let is_a_space = |name: &str| namespaces.get(name).is_some_and(|it| it.bound_by().is_some());
+            Ok(metadata.namespace.filter(|name| spec["replicas"] != 0 && !is_a_space(name)))
         };
         let (externals, stores, cluster_stores, secrets, operators) = tokio::join!(
             Cache::start(
@@ -57,7 +62,7 @@ impl Records {
                 Vec::new()
             }),
             Cache::start(cluster, managed, SecretRecord::parse, SecretRecord::claimants),
-            Cache::start(cluster, operators, running, |_| Vec::new()),
+            Cache::start(cluster, operators, running, |it| it.iter().map(|_| RUNNING.into()).collect()),
         );
         Self { externals, stores, cluster_stores, secrets, operators }
     }
@@ -67,10 +72,16 @@ impl Records {
         if key.contains('/') { self.stores.get(key) } else { self.cluster_stores.get(key) }
     }
 
+    /// Fails if the store with this key exists, and has no record.
+    pub(crate) fn check_store(&self, key: &str) -> Result<(), Unread> {
+        if key.contains('/') { &self.stores } else { &self.cluster_stores }.read(key).map(drop)
+    }
+
     /// Whether External Secrets Operator has been started beside Stallage. A tenant's look-alike does not count.
     pub(crate) fn operator_runs(&self, platform: &Platform) -> bool {
-        let is_unowned = |name: &String| platform.namespaces.get(name).is_some_and(|it| it.account.is_none());
-        self.operators.all().iter().any(|namespace| namespace.iter().any(is_unowned))
+        let is_unowned =
+            |name: &String| platform.namespaces.get(name).is_some_and(|it| it.bound_by().is_none());
+        self.operators.find(RUNNING).iter().any(|namespace| namespace.iter().any(is_unowned))
     }
 }
 
@@ -136,6 +147,11 @@ impl ExternalRecord {
 
     pub(crate) fn uid(&self) -> &str {
         self.object.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    /// Changes with [`Self::version`], and when the ExternalSecret is made anew.
+    pub(crate) fn identity(&self) -> String {
+        format!("{} {}", self.uid(), self.version)
     }
 
     pub(crate) fn path(&self) -> String {

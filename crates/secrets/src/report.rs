@@ -1,13 +1,18 @@
 //! Telling users how a sync went.
+//!
+//! A controller of its own writes the status, with few workers. So under a backlog the Secrets come first.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use parking_lot::Mutex;
 use serde_json::json;
 use stallage_api::secrets::{Binding, ExternalSecret, ExternalSecretSpec, ExternalSecretStatus};
 use stallage_platform::status::{self, Finding};
-use stallage_platform::{Error, Revision, revision_in};
+use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term, revision_in};
 
 use crate::Shared;
 use crate::failure::Failure;
@@ -15,6 +20,8 @@ use crate::lanes::Lane;
 use crate::records::ExternalRecord;
 use crate::writer::Writer;
 
+const WORKERS: usize = 64;
+const WORKERS_PER_ACCOUNT: usize = 3;
 const HELD_BACK: &str = "secret synced before the last edit, which refreshPolicy CreatedOnce or a zero \
                          refreshInterval holds back: delete the Secret, or refresh OnChange, to apply it";
 
@@ -30,39 +37,92 @@ pub(crate) enum Outcome {
     Missing,
 }
 
-pub(crate) async fn tell(
-    shared: &Shared,
-    lane: &Lane,
-    synced: &ExternalRecord,
-    outcome: &Result<Outcome, Failure>,
-) -> Result<(), Error> {
-    let turn = lane.reports.acquire().await;
-    // Boxed, so that those who wait take little memory.
-    let replaced = Box::pin(write(shared, lane, synced, outcome)).await?;
-    drop(turn);
-    if let Some(before) = replaced {
-        shared.records.externals.await_write(&synced.key, before).await;
-    }
-    Ok(())
+/// The outcomes that are yet to be written.
+#[derive(Default)]
+pub(crate) struct Reports {
+    /// The queue of the syncs.
+    pub(crate) syncs: Queue,
+    queue: Queue,
+    pending: Mutex<HashMap<String, Report>>,
 }
 
-/// Returns the revision that was replaced, if any was.
-async fn write(
-    shared: &Shared,
-    lane: &Lane,
-    synced: &ExternalRecord,
-    outcome: &Result<Outcome, Failure>,
-) -> Result<Option<Revision>, Error> {
+#[derive(Clone)]
+struct Report {
+    /// The [`ExternalRecord::identity`] of what was synced.
+    identity: String,
+    outcome: Result<Outcome, Failure>,
+    lane: Arc<Lane>,
+    /// Whether the next sync waits for it.
+    is_awaited: bool,
+}
+
+impl Reports {
+    pub(crate) fn tell(&self, synced: &ExternalRecord, outcome: Result<Outcome, Failure>, lane: Arc<Lane>) {
+        let outcome = outcome.map_err(|failure| Failure::new(failure.kind, failure.shortened()));
+        let report = Report { identity: synced.identity(), outcome, lane, is_awaited: false };
+        self.pending.lock().insert(synced.key.clone(), report);
+        self.queue.add(&synced.key);
+    }
+
+    /// Whether a sync of `key` must wait, since it reads the status of the last one. If so, it will be queued.
+    pub(crate) fn holds_back(&self, key: &str) -> bool {
+        let is_pending = self.pending.lock().get_mut(key).map(|report| report.is_awaited = true).is_some();
+        if is_pending {
+            self.queue.add(key);
+        }
+        is_pending
+    }
+}
+
+pub(crate) fn controller(shared: &Arc<Shared>) -> Controller {
+    let (queue, reporter) = (shared.reports.queue.clone(), Arc::new(Reporter(shared.clone())));
+    Controller::new("external-secret-statuses", WORKERS, queue, reporter).per_account(WORKERS_PER_ACCOUNT)
+}
+
+struct Reporter(Arc<Shared>);
+
+#[async_trait]
+impl Reconciler for Reporter {
+    fn begin(&self, _: &Term) -> Vec<String> {
+        self.0.reports.pending.lock().keys().cloned().collect()
+    }
+
+    async fn reconcile(&self, key: &str) -> Result<Next, Error> {
+        let reports = &self.0.reports;
+        let Some(report) = reports.pending.lock().get(key).cloned() else { return Ok(Next::OnChange) };
+        let written = write(&self.0, key, &report).await;
+        let mut pending = reports.pending.lock();
+        // A status that cannot be written must not stop the syncs.
+        let is_awaited = pending.get(key).is_some_and(|report| report.is_awaited);
+        if written.is_ok() || is_awaited {
+            pending.remove(key);
+        }
+        if is_awaited {
+            reports.syncs.add(key);
+        }
+        written.map(|()| Next::OnChange)
+    }
+
+    fn end(&self) {
+        self.0.reports.pending.lock().clear();
+    }
+}
+
+async fn write(shared: &Shared, key: &str, report: &Report) -> Result<(), Error> {
+    let (records, Report { identity, outcome, lane, .. }) = (&shared.records, report);
     // If it has changed meanwhile, it is queued again.
-    let is_same = |now: &Arc<ExternalRecord>| now.uid() == synced.uid() && now.version == synced.version;
-    let Some(external) = shared.records.externals.get(&synced.key).filter(is_same) else { return Ok(None) };
-    let metadata = Writer { shared, external: &external }.remove_leftovers(true).await?;
+    let Some(external) = records.externals.get(key).filter(|now| now.identity() == *identity) else {
+        return Ok(());
+    };
+    // A store that has no record may be another controller's.
+    let is_ours = external.stores().iter().all(|store| records.check_store(store).is_ok());
+    let metadata = Writer { shared, external: &external }.remove_leftovers(is_ours).await?;
     let old = external.object.status.clone().unwrap_or_default();
     // Whole seconds, as they are stored.
     let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
     let new = next_status(&external, &old, outcome, now);
     if new == old {
-        return Ok(None);
+        return Ok(());
     }
     let (cluster, before) = (&shared.platform.cluster, revision_in(&metadata));
     if !external.is_ready() && outcome.is_ok() && !lane.may_announce() {
@@ -73,7 +133,8 @@ async fn write(
         let object = ExternalSecret { metadata, spec: ExternalSecretSpec::default(), status: None };
         status::report(cluster, &object, &old, &new).await?;
     }
-    Ok(Some(before))
+    records.externals.await_write(key, before).await;
+    Ok(())
 }
 
 fn next_status(

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use stallage_platform::{Cache, Cluster, NamespaceRecord, Platform};
+use stallage_platform::{Cache, Cluster, NamespaceRecord, Platform, account_of_key, weighed};
 
 use crate::failure::Failure;
 use crate::provider::kubernetes::Home;
@@ -14,20 +15,38 @@ use crate::records::StoreRecord;
 
 /// Shorter than any token that a session holds, and how long a changed credential may go unnoticed.
 const LIFETIME: Duration = Duration::from_mins(5);
+/// What one Account's sessions may take. Beyond that the oldest go, and their stores are signed in to again.
+const MOST_BYTES: usize = 2 << 20;
+/// For a session's connections, which other tasks allocate.
+const LEAST_BYTES: usize = 8 << 10;
 
 type Outcome = Result<Arc<dyn Session>, Failure>;
+/// One Account's sessions.
+type Slots = HashMap<String, Arc<Slot>>;
 
 pub(crate) struct Sessions {
     cluster: Cluster,
     namespaces: Cache<NamespaceRecord>,
     home: Home,
-    open: Mutex<HashMap<String, Arc<Slot>>>,
+    /// By Account. Those that all Accounts share are under the empty name.
+    open: Mutex<HashMap<String, Slots>>,
 }
 
 /// Those who come while one signs in share its outcome.
 struct Slot {
     opened: Instant,
+    bytes: AtomicUsize,
     outcome: tokio::sync::OnceCell<Outcome>,
+}
+
+impl Slot {
+    fn new(opened: Instant, bytes: usize) -> Arc<Self> {
+        Arc::new(Self { opened, bytes: bytes.into(), outcome: tokio::sync::OnceCell::new() })
+    }
+
+    fn is_usable(&self) -> bool {
+        self.opened.elapsed() < LIFETIME && !matches!(self.outcome.get(), Some(Err(_)))
+    }
 }
 
 impl Sessions {
@@ -42,36 +61,93 @@ impl Sessions {
 
     /// The session of `store` for use from `namespace`.
     pub(crate) async fn get(&self, store: &StoreRecord, namespace: &str, calls: &Calls) -> Outcome {
-        let slot = {
-            let mut open = self.open.lock();
-            open.retain(|_, slot| {
-                slot.opened.elapsed() < LIFETIME && !matches!(slot.outcome.get(), Some(Err(_)))
-            });
-            let fresh = || Arc::new(Slot { opened: Instant::now(), outcome: tokio::sync::OnceCell::new() });
-            open.entry(self.key(store, namespace)).or_insert_with(fresh).clone()
-        };
+        let (account, key) = self.place(store, namespace);
+        let slot = self.slot(&account, key);
         let own = store.metadata.namespace.as_deref();
         let credentials = Credentials {
             cluster: &self.cluster,
             namespace: own.unwrap_or(namespace),
             is_shared: own.is_none(),
         };
-        let sign_in = || provider::sign_in(&store.spec.provider, &credentials, &self.home, calls);
+        let sign_in = || async {
+            let signing_in =
+                Box::pin(provider::sign_in(&store.spec.provider, &credentials, &self.home, calls));
+            let note = |bytes| {
+                slot.bytes.store(LEAST_BYTES + bytes, Relaxed);
+                true
+            };
+            let outcome = weighed(signing_in, note).await;
+            self.open.lock().get_mut(&account).into_iter().for_each(evict);
+            outcome.unwrap_or_else(|| Err(Failure::unavailable("signing in was interrupted")))
+        };
         slot.outcome.get_or_init(sign_in).await.clone()
     }
 
     /// Has the next use sign in again, unless the session is new: a key that is denied must not cost a login
     /// at each attempt. Returns whether it will.
     pub(crate) fn renew(&self, store: &StoreRecord, namespace: &str) -> bool {
-        let (mut open, key) = (self.open.lock(), self.key(store, namespace));
-        open.get(&key).is_some_and(|slot| slot.opened.elapsed() > Duration::from_secs(1))
-            && open.remove(&key).is_some()
+        let (account, key) = self.place(store, namespace);
+        self.open.lock().get_mut(&account).is_some_and(|slots| {
+            slots.get(&key).is_some_and(|slot| slot.opened.elapsed() > Duration::from_secs(1))
+                && slots.remove(&key).is_some()
+        })
     }
 
-    /// A session that was opened with a namespace's credentials must not pass to the next owner of its name.
-    fn key(&self, store: &StoreRecord, namespace: &str) -> String {
+    fn slot(&self, account: &str, key: String) -> Arc<Slot> {
+        let mut open = self.open.lock();
+        if let Some(slot) = open.get(account).and_then(|slots| slots.get(&key)).filter(|it| it.is_usable()) {
+            return slot.clone();
+        }
+        open.retain(|_, slots| {
+            slots.retain(|_, slot| slot.is_usable());
+            !slots.is_empty()
+        });
+        let slot = Slot::new(Instant::now(), LEAST_BYTES);
+        open.entry(account.to_owned()).or_default().insert(key, slot.clone());
+        slot
+    }
+
+    /// The Account and the key. A session that was opened with a namespace's credentials must not pass to the next
+    /// owner of its name.
+    fn place(&self, store: &StoreRecord, namespace: &str) -> (String, String) {
         let user =
             store.is_referent.then(|| (namespace, self.namespaces.get(namespace).map(|it| it.uid.clone())));
-        format!("{:?} {user:?}", store.version())
+        let home = store.metadata.namespace.as_deref().or(store.is_referent.then_some(namespace));
+        let account = home.map(|namespace| account_of_key(&self.namespaces, namespace));
+        (account.unwrap_or_default(), format!("{:?} {user:?}", store.version()))
+    }
+}
+
+/// Keeps the newest session, and as many of the next as fit into [`MOST_BYTES`].
+fn evict(slots: &mut Slots) {
+    let mut by_age: Vec<_> = slots.values().map(|slot| (slot.opened, slot.bytes.load(Relaxed))).collect();
+    by_age.sort_unstable_by_key(|(opened, _)| std::cmp::Reverse(*opened));
+    let mut sum = 0;
+    let first_to_go = by_age.iter().enumerate().find(|(index, (_, bytes))| {
+        sum += bytes;
+        *index > 0 && sum > MOST_BYTES
+    });
+    if let Some((_, (too_old, _))) = first_to_go {
+        slots.retain(|_, slot| slot.opened > *too_old);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_sessions_go_and_the_newest_never_does() {
+        let now = Instant::now();
+        for (mebibytes, kept) in [(&[1, 1][..], "0 1"), (&[1, 1, 1], "1 2"), (&[1, 8], "1"), (&[8, 1], "1")] {
+            let slot = |(second, size): (u64, &usize)| {
+                (second.to_string(), Slot::new(now + Duration::from_secs(second), size << 20))
+            };
+            let mut slots: Slots = (0..).zip(mebibytes).map(slot).collect();
+            evict(&mut slots);
+            let mut keys: Vec<_> = slots.into_keys().collect();
+            keys.sort();
+            assert_eq!(keys.join(" "), kept);
+        }
     }
 }

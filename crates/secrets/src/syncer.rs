@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use stallage_api::secrets::{CreationPolicy, DeletionPolicy, RefreshPolicy};
-use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term};
+use parking_lot::Mutex;
+use stallage_api::secrets::{CreationPolicy, DeletionPolicy, ExternalSecret, RefreshPolicy};
+use stallage_platform::install::digest;
+use stallage_platform::{Attempts, Controller, Error, Fault, Next, Reconciler, Term, Work, status};
 
 use crate::content::{Content, Fetched};
 use crate::failure::{Failure, Kind};
@@ -14,69 +16,85 @@ use crate::fetch::Fetch;
 use crate::lanes::Lane;
 use crate::reach::Reach;
 use crate::records::ExternalRecord;
-use crate::report::{self, Outcome};
+use crate::report::Outcome;
 use crate::schedule::{self, Backoff};
 use crate::writer::Writer;
 use crate::{Shared, triggers};
 
+const NAME: &str = "external-secrets";
+/// Many, since most of a sync is waiting for a store, and several Accounts' stores may hang.
+const WORKERS: usize = 256;
+const WORKERS_PER_ACCOUNT: usize = 16;
 const DEADLINE: Duration = Duration::from_mins(2);
-/// A Secret that no sync has written is not watched, so its coming is polled for.
-const MISSING_POLL: Duration = Duration::from_secs(30);
+/// A Secret that no sync has written is not watched, so its coming is polled for. So is a change of the
+/// templates of a skipped ExternalSecret.
+const POLL: Duration = Duration::from_secs(30);
 
 pub(crate) fn controller(shared: &Arc<Shared>) -> Controller {
-    let (queue, backoff) = (Queue::default(), Arc::new(Backoff::default()));
+    let (queue, backoff) = (shared.reports.syncs.clone(), Arc::new(Backoff::default()));
     triggers::of_syncs(shared, &queue, &backoff);
-    // Each key waits in its Account's lane. A common limit would let one Account hold up the others.
-    Controller::new(
-        "external-secrets",
-        usize::MAX,
-        queue,
-        Arc::new(Syncer { shared: shared.clone(), backoff }),
-    )
+    let syncer = Syncer { shared: shared.clone(), backoff, attempts: Mutex::default() };
+    Controller::new(NAME, WORKERS, queue, Arc::new(syncer)).per_account(WORKERS_PER_ACCOUNT)
 }
 
 struct Syncer {
     shared: Arc<Shared>,
     backoff: Arc<Backoff>,
+    /// Those of the current term.
+    attempts: Mutex<Attempts>,
 }
 
 #[async_trait]
 impl Reconciler for Syncer {
-    fn begin(&self, _: &Term) -> Vec<String> {
-        self.shared.records.externals.keys()
+    fn begin(&self, term: &Term) -> Vec<String> {
+        *self.attempts.lock() = term.attempts.clone();
+        [self.shared.records.externals.keys(), self.shared.records.externals.unread_keys()].concat()
     }
 
     async fn reconcile(&self, key: &str) -> Result<Next, Error> {
         let shared = &*self.shared;
-        let Some(waiting) = shared.records.externals.get(key) else {
-            self.backoff.reset(key);
-            return Ok(Next::OnChange);
+        if shared.reports.holds_back(key) {
+            return Ok(Next::Unfinished);
+        }
+        let external = match shared.records.externals.read(key) {
+            Ok(Some(external)) => external,
+            Ok(None) => {
+                self.backoff.reset(key);
+                return Ok(Next::OnChange);
+            }
+            Err(unread) => {
+                return status::report_unread::<ExternalSecret>(&shared.platform.cluster, key, &unread).await;
+            }
         };
-        let lane = shared.lanes.of(&shared.fences.current(waiting.namespace()).await?, waiting.namespace());
-        let turn = lane.syncs.acquire().await;
-        // The wait may have been long.
-        let Some(external) = shared.records.externals.get(key) else { return Ok(Next::OnChange) };
         let is_ours = self.is_ours(&external);
         if !is_ours || external.object.metadata.deletion_timestamp.is_some() {
-            Box::pin(Writer { shared, external: &external }.remove_leftovers(is_ours)).await?;
+            Writer { shared, external: &external }.remove_leftovers(is_ours).await?;
             return Ok(Next::OnChange);
         }
-        // Boxed, so that those who wait take little memory.
-        let outcome = tokio::time::timeout(DEADLINE, Box::pin(self.sync(&external, &lane))).await;
+        let lane = shared.lanes.of(&shared.fences.current(external.namespace()).await?, external.namespace());
+        let sync = || tokio::time::timeout(DEADLINE, Box::pin(self.sync(&external, &lane)));
+        let (outcome, _) = shared.allowances.run(key, sync).await;
         let outcome =
             outcome.unwrap_or_else(|_| Err(Failure::unavailable(format!("the sync took over {DEADLINE:?}"))));
-        drop(turn);
 
-        report::tell(shared, &lane, &external, &outcome).await?;
         let interval = schedule::interval(&external.object.spec);
-        Ok(match outcome {
-            Err(_) => Next::After(self.backoff.failed(key, interval)),
-            Ok(Outcome::Missing) => Next::After(self.backoff.failed(key, Some(MISSING_POLL))),
+        let next = match &outcome {
+            Err(failure) if failure.kind == Kind::Skipped => {
+                failure.retry_after(self.backoff.failed(key, Some(POLL)))
+            }
+            Err(failure) => failure.retry_after(self.backoff.failed(key, interval)),
+            Ok(Outcome::Missing) => Next::After(self.backoff.failed(key, Some(POLL))),
             Ok(_) => {
                 self.backoff.reset(key);
                 interval.map_or(Next::OnChange, schedule::after)
             }
-        })
+        };
+        shared.reports.tell(&external, outcome, lane);
+        Ok(next)
+    }
+
+    fn version(&self, key: &str) -> String {
+        self.shared.records.externals.get(key).map(|external| external.identity()).unwrap_or_default()
     }
 }
 
@@ -93,9 +111,10 @@ impl Syncer {
             return Err(fault.clone());
         }
         let fence = shared.fences.current(external.namespace()).await?;
+        external.stores().iter().try_for_each(|store| shared.records.check_store(store))?;
         let fetch = Fetch::admit(shared, external, &fence, lane)?;
         let writer = Writer { shared, external };
-        let cached = writer.cached();
+        let cached = writer.cached()?;
         let is_intact = cached.as_ref().is_some_and(|secret| secret.intact_claim(external.name()).is_some());
         if is_settled(external) && (is_intact || target.creation_policy == CreationPolicy::None) {
             return Ok(Outcome::NotDue);
@@ -110,12 +129,13 @@ impl Syncer {
             // Whatever keeps undoing the Secret must not make Stallage spin.
             lane.spend().await;
         }
-        let fetched = self.fetch(fetch, external, &fence, lane).await?;
+        let fetched = self.fetch(fetch, external, &fence, lane).await.map_err(|it| blamed(it, external))?;
         // A grant withdrawn during a slow fetch must stop this sync too.
         Fetch::admit(shared, external, &shared.fences.current(external.namespace()).await?, lane)?;
 
         let (reach, is_empty) = (Reach::of(external, &fence, &fetched), fetched.is_empty());
-        let content = if is_empty { Content::default() } else { compose(external, fetched, lane).await? };
+        let content =
+            if is_empty { Content::default() } else { self.compose(external, fetched, lane).await? };
         let at = format!("Secret {}", external.target());
         if let Some(claim) = cached.as_ref().and_then(|secret| secret.claim(external.name()))
             && let (Some(now), Some(before)) = (&reach, &claim.reach)
@@ -162,6 +182,38 @@ impl Syncer {
             outcome => outcome,
         }
     }
+
+    async fn compose(
+        &self,
+        external: &Arc<ExternalRecord>,
+        fetched: Fetched,
+        lane: &Lane,
+    ) -> Result<Content, Failure> {
+        if !Content::is_laborious(&external.object) {
+            return Content::compose(&external.object, fetched);
+        }
+        let templates = fetched.templates.iter().map(|source| digest(&source.text.as_str().into()));
+        let (key, version, input) = (external.key.clone(), external.identity(), digest(&templates.collect()));
+        let work =
+            Work { controller: NAME.into(), key, version: version.clone(), input: Some(input.clone()) };
+        let attempts = self.attempts.lock().clone();
+        // Before the wait for a thread, so that the Account's syncs share a write of the Lease.
+        let attempt = attempts.begin(work, &(version, input, &fetched.sets, &fetched.singles)).await?;
+        let (_turn, external) = (lane.rendering.acquire().await, external.clone());
+        let composing = tokio::task::spawn_blocking(move || {
+            let content = Content::compose(&external.object, fetched);
+            attempt.pass();
+            content
+        });
+        let panicked = || Failure::unavailable("the templates could not be rendered").of(Fault::Stallage);
+        composing.await.unwrap_or_else(|_| Err(panicked()))
+    }
+}
+
+/// A ClusterSecretStore that does not answer is for an administrator to mend.
+fn blamed(failure: Failure, external: &ExternalRecord) -> Failure {
+    let is_shared = external.stores().iter().all(|store| !store.contains('/'));
+    if is_shared && failure.kind == Kind::Unavailable { failure.of(Fault::Administrator) } else { failure }
 }
 
 /// Whether the refresh policy calls for no fetch while the Secret is intact. A grant that is withdrawn and given
@@ -171,13 +223,4 @@ fn is_settled(external: &ExternalRecord) -> bool {
     let is_current =
         spec.refresh_policy != RefreshPolicy::OnChange || status.synced_resource_version == external.version;
     schedule::interval(spec).is_none() && !status.synced_resource_version.is_empty() && is_current
-}
-
-async fn compose(external: &Arc<ExternalRecord>, fetched: Fetched, lane: &Lane) -> Result<Content, Failure> {
-    if !Content::is_laborious(&external.object) {
-        return Content::compose(&external.object, fetched);
-    }
-    let (_turn, external) = (lane.rendering.acquire().await, external.clone());
-    let composed = tokio::task::spawn_blocking(move || Content::compose(&external.object, fetched)).await;
-    composed.unwrap_or_else(|_| Err(Failure::unavailable("the templates could not be rendered")))
 }

@@ -1,8 +1,9 @@
 //! Which changes in the cluster call for a sync, or for a store's validation.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use stallage_platform::Queue;
+use stallage_platform::{Queue, cache_key};
 
 use crate::records::StoreRecord;
 use crate::schedule::Backoff;
@@ -24,6 +25,8 @@ pub(crate) fn of_syncs(shared: &Arc<Shared>, queue: &Queue, backoff: &Arc<Backof
             change.both().for_each(|external| retry(&external.key));
         }
     });
+    let keys = queue.clone();
+    records.externals.subscribe_unread(move |key| keys.add(key));
     for stores in [&records.stores, &records.cluster_stores] {
         let (retry, externals) = (afresh.clone(), records.externals.clone());
         stores.subscribe(move |change| {
@@ -35,19 +38,28 @@ pub(crate) fn of_syncs(shared: &Arc<Shared>, queue: &Queue, backoff: &Arc<Backof
             }
         });
     }
-    let keys = queue.clone();
+    let (keys, externals) = (queue.clone(), records.externals.clone());
     records.secrets.subscribe(move |change| {
+        let intact = change.new.into_iter().flat_map(|new| &new.claims).filter(|(_, is_intact)| *is_intact);
+        let intact: HashSet<&str> = intact.map(|(claim, _)| claim.by.as_str()).collect();
         for secret in change.both() {
-            let drifted = secret
-                .claims
-                .iter()
-                .filter(|(claim, _)| change.new.is_none_or(|new| new.intact_claim(&claim.by).is_none()));
-            drifted.for_each(|(claim, _)| keys.add(&format!("{}/{}", secret.namespace, claim.by)));
+            let drifted = secret.claims.iter().filter(|(claim, _)| !intact.contains(claim.by.as_str()));
+            // A tenant can write claims by any names.
+            let claimants =
+                drifted.filter_map(|(claim, _)| externals.get(&cache_key(&secret.namespace, &claim.by)));
+            claimants.for_each(|external| keys.add(&external.key));
         }
+    });
+    let (keys, externals, secrets) = (queue.clone(), records.externals.clone(), records.secrets.clone());
+    records.secrets.subscribe_unread(move |key| {
+        let claimants = secrets.get(key).into_iter().flat_map(|secret| secret.claimants());
+        claimants
+            .filter_map(|claimant| externals.get(&claimant))
+            .for_each(|external| keys.add(&external.key));
     });
     let (keys, externals) = (queue.clone(), records.externals.clone());
     records.operators.subscribe(move |change| {
-        if change.alters(|namespace| namespace) {
+        if change.alters(|namespace| namespace) && change.both().any(|namespace| namespace.is_some()) {
             externals.keys().iter().for_each(|key| keys.add(key));
         }
     });
@@ -65,6 +77,8 @@ pub(crate) fn of_validations(shared: &Arc<Shared>, queue: &Queue) {
                 change.both().for_each(|store| keys.add(&store.key));
             }
         });
+        let keys = queue.clone();
+        stores.subscribe_unread(move |key| keys.add(key));
     }
     let (keys, stores) = (queue.clone(), shared.records.stores.clone());
     shared.fences.subscribe(move |namespace| {

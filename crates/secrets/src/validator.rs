@@ -10,7 +10,7 @@ use stallage_api::secrets::{
     ClusterSecretStore, ClusterSecretStoreSpec, SecretStore, SecretStoreSpec, parse_duration,
 };
 use stallage_platform::status::{self, Finding};
-use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term, revision_in};
+use stallage_platform::{Controller, Error, Fault, Next, Queue, Reconciler, Term, revision_in};
 
 use crate::failure::{Failure, Kind};
 use crate::fence::Fence;
@@ -20,13 +20,15 @@ use crate::records::StoreRecord;
 use crate::schedule::{self, Backoff};
 use crate::{Shared, triggers};
 
+const WORKERS: usize = 256;
+const WORKERS_PER_ACCOUNT: usize = 8;
 const INTERVAL: Duration = Duration::from_mins(5);
 
 pub(crate) fn controller(shared: &Arc<Shared>) -> Controller {
     let queue = Queue::default();
     triggers::of_validations(shared, &queue);
     let validator = Validator { shared: shared.clone(), backoff: Backoff::default() };
-    Controller::new("secret-stores", usize::MAX, queue, Arc::new(validator))
+    Controller::new("secret-stores", WORKERS, queue, Arc::new(validator)).per_account(WORKERS_PER_ACCOUNT)
 }
 
 struct Validator {
@@ -37,11 +39,19 @@ struct Validator {
 #[async_trait]
 impl Reconciler for Validator {
     fn begin(&self, _: &Term) -> Vec<String> {
-        [self.shared.records.stores.keys(), self.shared.records.cluster_stores.keys()].concat()
+        let caches = [&self.shared.records.stores, &self.shared.records.cluster_stores];
+        caches.into_iter().flat_map(|cache| [cache.keys(), cache.unread_keys()]).flatten().collect()
     }
 
     async fn reconcile(&self, key: &str) -> Result<Next, Error> {
         let (platform, records) = (&self.shared.platform, &self.shared.records);
+        if let Err(unread) = records.check_store(key) {
+            return if key.contains('/') {
+                status::report_unread::<SecretStore>(&platform.cluster, key, &unread).await
+            } else {
+                status::report_unread::<ClusterSecretStore>(&platform.cluster, key, &unread).await
+            };
+        }
         let Some(store) = records.store(key).filter(|store| !store.is_foreign()) else {
             self.backoff.reset(key);
             return Ok(Next::OnChange);
@@ -59,9 +69,9 @@ impl Reconciler for Validator {
             None => Fence::default(),
         };
         let lane = self.shared.lanes.of(&fence, key);
-        let _turn = lane.syncs.acquire().await;
-        let finding = Box::pin(self.validate(&store, &fence, &lane)).await;
-        let holds = finding.holds;
+        let (finding, _) =
+            self.shared.allowances.run(key, || Box::pin(self.validate(&store, &fence, &lane))).await;
+        let Finding { holds, reason, .. } = finding;
         Box::pin(self.report(&store, finding)).await?;
 
         let interval = match &store.spec.refresh_interval {
@@ -74,7 +84,13 @@ impl Reconciler for Validator {
             self.backoff.reset(key);
             return Ok(schedule::after(interval));
         }
-        Ok(Next::After(self.backoff.failed(key, Some(interval.min(Duration::from_mins(1))))))
+        let fault = if namespace.is_some() { Fault::Tenant } else { Fault::Administrator };
+        let retry = self.backoff.failed(key, Some(interval.min(Duration::from_mins(1))));
+        Ok(Next::Failed { fault, reason, retry })
+    }
+
+    fn version(&self, key: &str) -> String {
+        self.shared.records.store(key).map(|store| format!("{:?}", store.version())).unwrap_or_default()
     }
 }
 

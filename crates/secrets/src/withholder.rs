@@ -10,9 +10,12 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use stallage_api::config::GroupResource;
 use stallage_api::secrets::GROUP;
-use stallage_platform::json::{name, namespace};
+use stallage_platform::json::namespace;
+use stallage_platform::memory::Meter;
 use stallage_platform::watch::{self, Event, Identity, Source};
-use stallage_platform::{Cluster, Controller, Error, Next, Platform, Queue, Reconciler, Term, path};
+use stallage_platform::{
+    Allowances, Cluster, Controller, Error, Next, Platform, Queue, Reconciler, Term, path, slim, tasks,
+};
 use tokio::task::JoinSet;
 
 use crate::fences::Fences;
@@ -22,6 +25,8 @@ use crate::{spec, store_guard, withholding};
 const CLUSTER_STORES: &str = "clustersecretstores";
 /// The key of the guard, which is published anew when the stores or the grants change.
 const GUARD: &str = "guard";
+/// What is kept for an object beside its JSON.
+const ENTRY_BYTES: usize = 512;
 const REDISCOVER_EVERY: Duration = Duration::from_secs(2);
 
 pub(crate) fn controller(platform: &Arc<Platform>, fences: &Fences) -> Controller {
@@ -39,8 +44,13 @@ pub(crate) fn controller(platform: &Arc<Platform>, fences: &Fences) -> Controlle
     let (queue, known) = (watched.queue.clone(), fences.clone());
     platform.namespaces.subscribe(move |change| known.gone_holders(change).for_each(|_| queue.add(GUARD)));
     let queue = watched.queue.clone();
-    let withholder =
-        Withholder { platform: platform.clone(), fences: fences.clone(), watched, watches: Mutex::default() };
+    let withholder = Withholder {
+        platform: platform.clone(),
+        fences: fences.clone(),
+        allowances: Allowances::new(platform.namespaces.clone()),
+        watched,
+        watches: Mutex::default(),
+    };
     Controller::new("secret-grants", 8, queue, Arc::new(withholder))
 }
 
@@ -52,16 +62,52 @@ struct Watched {
     queue: Queue,
 }
 
-struct Stored {
+/// A resource in the version that is watched.
+struct Served {
     resource: GroupResource,
     version: String,
-    json: Box<RawValue>,
+    meter: Meter,
+}
+
+/// Its Account is charged for it until it is dropped.
+struct Stored {
+    served: Arc<Served>,
+    namespace: String,
+    name: String,
+    /// Unless its Account has no room for it. It is then read when it is needed, since withholding must not wait.
+    json: Option<Box<RawValue>>,
 }
 
 impl Stored {
+    fn new(served: &Arc<Served>, Identity { namespace, name, .. }: Identity, object: &RawValue) -> Self {
+        let json =
+            slim::text(object).ok().filter(|it| served.meter.has_room(&namespace, it.get().len()).is_ok());
+        let stored = Self { served: served.clone(), namespace, name, json };
+        served.meter.change(&stored.namespace, 0, stored.bytes());
+        stored
+    }
+
+    fn bytes(&self) -> usize {
+        ENTRY_BYTES + self.json.as_ref().map_or(0, |json| json.get().len())
+    }
+
+    fn path(&self) -> String {
+        path::item(
+            &path::collection(&self.served.resource, &self.served.version, &self.namespace),
+            &self.name,
+        )
+    }
+
+    /// The spec of a ClusterSecretStore. No Account is charged for those, so their JSON is always kept.
     fn spec(&self) -> Value {
-        let object = serde_json::from_str::<Value>(self.json.get()).ok();
+        let object = self.json.as_ref().and_then(|json| serde_json::from_str::<Value>(json.get()).ok());
         object.and_then(|mut object| object.get_mut("spec").map(Value::take)).unwrap_or_default()
+    }
+}
+
+impl Drop for Stored {
+    fn drop(&mut self) {
+        self.served.meter.change(&self.namespace, self.bytes(), 0);
     }
 }
 
@@ -72,7 +118,9 @@ impl Watched {
             match self.cluster.discover(&resource).await {
                 Ok(Some((version, _))) => {
                     let source = Source::new(path::collection(&resource, &version, ""));
-                    let mut absorb = |event: Event<'_>| self.absorb(&resource, &version, event);
+                    let meter = self.cluster.memory.meter(&resource.to_string());
+                    let served = Arc::new(Served { resource: resource.clone(), version, meter });
+                    let mut absorb = |event: Event<'_>| self.absorb(&served, event);
                     watch::follow(&self.cluster, &source, &mut absorb).await;
                 }
                 Ok(None) => {}
@@ -82,14 +130,14 @@ impl Watched {
         }
     }
 
-    fn absorb(&self, resource: &GroupResource, version: &str, event: Event<'_>) {
-        let key_of = |it: Identity| format!("{}/{}/{}", it.namespace, resource.resource, it.name);
+    fn absorb(&self, served: &Arc<Served>, event: Event<'_>) {
+        let resource = &served.resource;
+        let key_of = |it: &Identity| format!("{}/{}/{}", it.namespace, resource.resource, it.name);
         match event {
-            Event::Listing => self.objects.lock().retain(|_, stored| stored.resource != *resource),
-            Event::Deleted(identity) => drop(self.objects.lock().remove(&key_of(identity))),
+            Event::Listing => self.objects.lock().retain(|_, stored| stored.served.resource != *resource),
+            Event::Deleted(identity) => drop(self.objects.lock().remove(&key_of(&identity))),
             Event::Put(identity, json) => {
-                let (key, json) = (key_of(identity), json.to_owned());
-                let new = Arc::new(Stored { resource: resource.clone(), version: version.into(), json });
+                let (key, new) = (key_of(&identity), Arc::new(Stored::new(served, identity, json)));
                 let old = self.objects.lock().insert(key.clone(), new.clone());
                 if resource.resource != CLUSTER_STORES {
                     self.queue.add(&key);
@@ -107,7 +155,7 @@ impl Watched {
         let objects = self.objects.lock();
         let under = objects.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix));
         under
-            .filter(|(_, it)| it.resource.resource != CLUSTER_STORES)
+            .filter(|(_, it)| it.served.resource.resource != CLUSTER_STORES)
             .for_each(|(key, _)| self.queue.add(key));
     }
 
@@ -119,6 +167,7 @@ impl Watched {
 struct Withholder {
     platform: Arc<Platform>,
     fences: Fences,
+    allowances: Allowances,
     watched: Arc<Watched>,
     /// They run only while this replica leads.
     watches: Mutex<JoinSet<()>>,
@@ -131,6 +180,25 @@ impl Withholder {
             Some((version, _)) => store_guard::publish(&self.platform, &version, &self.fences.grants()).await,
             None => store_guard::withdraw(&self.platform).await,
         }
+    }
+
+    async fn judge(&self, stored: &Stored) -> Result<(), Error> {
+        let (cluster, path) = (&self.platform.cluster, stored.path());
+        let object: Value = match &stored.json {
+            Some(json) => serde_json::from_str(json.get())?,
+            None => match cluster.get(&path).optional::<Box<RawValue>>().await? {
+                Some(json) => serde_json::from_str(slim::text(&json)?.get())?,
+                None => return Ok(()),
+            },
+        };
+        let written = withholding::as_written(object.clone());
+        if self.is_settled(&object, &written) {
+            return Ok(());
+        }
+        // A cache may lack a grant or a store that admission has seen, so no write rests on one.
+        let objection = self.fences.read_objection(&written).await?;
+        let Some(patch) = withholding::next_patch(&object, objection.as_ref()) else { return Ok(()) };
+        cluster.merge(&path, &patch).metadata_only().run().await
     }
 
     /// Whether, by the caches, `object` needs no write. `written` is the same with its spec restored.
@@ -149,7 +217,8 @@ impl Withholder {
 impl Reconciler for Withholder {
     fn begin(&self, _: &Term) -> Vec<String> {
         let resources = [CLUSTER_STORES, "secretstores", "externalsecrets"];
-        *self.watches.lock() = resources.into_iter().map(|it| self.watched.clone().follow(it)).collect();
+        let watch = |it| tasks::supervised(&format!("the watch of {it}"), self.watched.clone().follow(it));
+        *self.watches.lock() = resources.into_iter().map(watch).collect();
         Vec::new()
     }
 
@@ -158,19 +227,8 @@ impl Reconciler for Withholder {
             return self.publish_guard().await.map(|()| Next::OnChange);
         }
         let Some(stored) = self.watched.get(key) else { return Ok(Next::OnChange) };
-        let object: Value = serde_json::from_str(stored.json.get())?;
-        let written = withholding::as_written(object.clone());
-        if self.is_settled(&object, &written) {
-            return Ok(Next::OnChange);
-        }
-        // A cache may lack a grant or a store that admission has seen, so no write rests on one.
-        let objection = self.fences.read_objection(&written).await?;
-        if let Some(patch) = withholding::next_patch(&object, objection.as_ref()) {
-            let collection = path::collection(&stored.resource, &stored.version, namespace(&object));
-            let path = path::item(&collection, name(&object));
-            self.watched.cluster.merge(&path, &patch).metadata_only().run().await?;
-        }
-        Ok(Next::OnChange)
+        let (outcome, _) = self.allowances.run(key, || Box::pin(self.judge(&stored))).await;
+        outcome.map(|()| Next::OnChange)
     }
 
     fn end(&self) {

@@ -1,5 +1,7 @@
 //! Writing and deleting the Secret of one ExternalSecret.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::core::v1::Secret;
@@ -7,9 +9,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::json;
+use serde_json::value::RawValue;
 use stallage_api::secrets::CreationPolicy;
 use stallage_platform::json::items;
-use stallage_platform::{Error, path};
+use stallage_platform::{Error, Unread, cache_key, path, slim};
 
 use crate::claim::{self, SecretRecord};
 use crate::content::Content;
@@ -35,23 +38,25 @@ impl Writer<'_> {
         path::within::<Secret>(self.external.namespace())
     }
 
+    /// A replacement without `managedFields` keeps those that are stored.
     pub(crate) async fn read(&self, name: &str) -> Result<Option<Secret>, Error> {
-        self.shared.platform.cluster.get(&path::item(&self.collection(), name)).optional().await
+        slim::optional(self.shared.platform.cluster.get(&path::item(&self.collection(), name))).await
     }
 
-    pub(crate) fn cached(&self) -> Option<std::sync::Arc<SecretRecord>> {
-        self.shared.records.secrets.get(&format!("{}/{}", self.external.namespace(), self.external.target()))
+    pub(crate) fn cached(&self) -> Result<Option<Arc<SecretRecord>>, Unread> {
+        self.shared.records.secrets.read(&cache_key(self.external.namespace(), self.external.target()))
     }
 
     /// Returns whether that took a write.
     pub(crate) async fn write(&self, content: &Content, reach: Option<&Reach>) -> Result<bool, Failure> {
         let (external, cluster) = (self.external, &self.shared.platform.cluster);
         let is_active = |name: &str| {
-            let other = self.shared.records.externals.get(&format!("{}/{name}", external.namespace()));
-            other.is_some_and(|other| other.target() == external.target())
+            let other = self.shared.records.externals.read(&cache_key(external.namespace(), name));
+            // One that has no record may well, so its claim stands.
+            other.map_or(true, |other| other.is_some_and(|other| other.target() == external.target()))
         };
         let fresh = claim::plan(external, content, reach, None, is_active)?;
-        let cached = self.cached();
+        let cached = self.cached()?;
         let current = cached.as_ref().and_then(|secret| secret.intact_claim(external.name()));
         if current.is_some() && current == SecretRecord::of(&fresh).claim(external.name()) {
             return Ok(false);
@@ -96,7 +101,7 @@ impl Writer<'_> {
     /// An owner that is being deleted may just have orphaned its Secret. To own it again would doom it.
     async fn may_adopt(&self) -> Result<bool, Error> {
         let head: Option<Head> =
-            self.shared.platform.cluster.get(&self.external.path()).metadata_only().optional().await?;
+            slim::optional(self.shared.platform.cluster.get(&self.external.path()).metadata_only()).await?;
         let is_live = |it: &ObjectMeta| {
             it.deletion_timestamp.is_none() && it.uid.as_deref() == Some(self.external.uid())
         };
@@ -118,9 +123,9 @@ impl Writer<'_> {
         if is_annotated {
             patch["metadata"]["annotations"] = json!({ withholding::CAUSE: null });
         }
-        let head: Head =
+        let head: Box<RawValue> =
             self.shared.platform.cluster.merge(&self.external.path(), &patch).metadata_only().send().await?;
-        Ok(head.metadata)
+        Ok(slim::parse::<Head>(&head)?.metadata)
     }
 
     /// Deletes the Secret `name` if the ExternalSecret owns it.

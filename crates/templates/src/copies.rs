@@ -12,7 +12,7 @@ use crate::watches::{Interests, Watches};
 pub(crate) struct Originals {
     cluster: Cluster,
     queue: Queue,
-    watches: Watches<Value>,
+    pub(crate) watches: Watches<Cache<Value>>,
     interests: Interests,
 }
 
@@ -45,8 +45,8 @@ impl Originals {
                 cache
             }
         };
-        let cache = self.watches.get(&path, start).await.map_err(|cause| failure(&cause))?;
-        let original = cache.get(&format!("{namespace}/{name}"));
+        let cache = self.watches.get(&path, Some(instance), start).await.map_err(|cause| failure(&cause))?;
+        let original = cache.read(&format!("{namespace}/{name}")).map_err(|it| failure(&it.to_string()))?;
         let mut manifest = Value::clone(&*original.ok_or_else(|| failure("it does not exist; create it"))?);
         if manifest["type"] == "kubernetes.io/service-account-token" {
             return Err(failure("a ServiceAccount's token belongs to its own namespace"));

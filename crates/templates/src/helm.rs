@@ -1,30 +1,36 @@
 //! Rendering charts with the real `helm template`.
 //!
-//! A rendering runs beside the controller and queues its instance when it is done, so a slow chart holds no worker.
+//! A controller of its own renders, and queues the instance when it is done, so a slow chart holds up no deployment.
 
 mod charts;
 mod process;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use stallage_api::config::{HelmChartRepository, HelmSetValue};
-use stallage_platform::{Cluster, Queue};
-use tokio::sync::{Semaphore, oneshot};
-use tokio_util::task::AbortOnDropHandle;
+use stallage_platform::install::digest;
+use stallage_platform::{Attempts, Controller, Error, Next, Queue, Reconciler, Term};
+use tokio::sync::Semaphore;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::charts::Charts;
+use self::charts::{Chart, Charts, Fetch};
 use self::process::Workspace;
-use crate::discovery::Discovery;
 use crate::failure::{Failure, reason};
-use crate::yaml;
+use crate::order::{self, Order};
+use crate::{Shared, key_of, yaml};
 
+const NAME: &str = "charts";
+const WORKERS: usize = 64;
+/// How long a rendering is kept for an instance that has yet to get its turn.
+const LONGEST_KEEPING: Duration = Duration::from_mins(2);
 /// One Account has one of these at a time, and one chart half.
 const RENDERINGS_AT_ONCE: usize = 4;
 const RENDER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -41,85 +47,85 @@ pub(crate) struct Release {
 }
 
 struct Job {
-    release: Release,
-    outcome: oneshot::Receiver<Result<Vec<Value>, String>>,
-    _task: AbortOnDropHandle<()>,
+    /// A digest of the release, which is drafted again when its turn comes.
+    release: String,
+    order: Order,
+    chart: Fetch,
+    outcome: Option<Result<Vec<Value>, Failure>>,
+    ended: CancellationToken,
+    _ending: DropGuard,
 }
 
 pub(crate) struct Helm {
-    renderer: Arc<Renderer>,
+    shared: Shared,
+    program: PathBuf,
+    charts: Charts,
+    slots: Semaphore,
     queue: Queue,
+    /// The queue of the instances.
+    instances: Queue,
     /// By instance.
     jobs: Mutex<HashMap<String, Job>>,
-    /// By Account.
-    turns: Mutex<HashMap<String, Weak<Semaphore>>>,
+    /// Those of the current term.
+    attempts: Mutex<Attempts>,
 }
 
 impl Helm {
-    pub(crate) fn new(program: PathBuf, cluster: Cluster, discovery: Arc<Discovery>, queue: Queue) -> Self {
-        let charts = Charts::new(program.clone(), cluster);
-        let renderer = Renderer { program, charts, discovery, slots: Semaphore::new(RENDERINGS_AT_ONCE) };
-        Self { renderer: Arc::new(renderer), queue, jobs: Mutex::default(), turns: Mutex::default() }
+    pub(crate) fn new(program: PathBuf, shared: &Shared, instances: Queue) -> Self {
+        let charts = Charts::new(program.clone(), shared.platform.cluster.clone());
+        let (slots, (queue, jobs, attempts)) = (Semaphore::new(RENDERINGS_AT_ONCE), Default::default());
+        Self { shared: shared.clone(), program, charts, slots, queue, instances, jobs, attempts }
     }
 
-    /// The manifests of `release`, handed out once. While they are pending, `instance` is sure to be queued.
-    pub(crate) fn poll(
-        &self,
-        instance: &str,
-        account: &str,
-        release: Release,
-    ) -> Poll<Result<Vec<Value>, Failure>> {
+    pub(crate) fn controller(self: Arc<Self>) -> Controller {
+        Controller::new(NAME, WORKERS, self.queue.clone(), self).per_account(1)
+    }
+
+    /// The manifests of `release`, until [`Self::forget`]. While they are pending, the instance is sure to be queued.
+    pub(crate) fn poll(&self, order: &Order, release: &Release) -> Poll<Result<Vec<Value>, Failure>> {
+        let (key, wanted) = (key_of(&order.instance), digest(&json!(release)));
         let mut jobs = self.jobs.lock();
-        if let Some(job) = jobs.get_mut(instance).filter(|job| job.release == release) {
-            let outcome = match job.outcome.try_recv() {
-                Err(oneshot::error::TryRecvError::Empty) => return Poll::Pending,
-                outcome => outcome.unwrap_or_else(|_| Err("it was interrupted".into())),
-            };
-            jobs.remove(instance);
-            let failure = |cause| Failure::new(reason::HELM, format!("Error during helm template: {cause}"));
-            return Poll::Ready(outcome.map_err(failure));
+        if let Some(job) = jobs.get_mut(&key).filter(|job| job.release == wanted) {
+            job.order = order.clone();
+            return job.outcome.clone().map_or(Poll::Pending, Poll::Ready);
         }
-        let (sender, outcome) = oneshot::channel();
-        let (renderer, turn, wanted) = (self.renderer.clone(), self.turn_of(account), release.clone());
-        let (queue, key) = (self.queue.clone(), instance.to_owned());
-        let task = AbortOnDropHandle::new(tokio::spawn(async move {
-            sender.send(renderer.render(&wanted, &turn).await).ok();
-            queue.add(&key);
-        }));
-        jobs.insert(instance.to_owned(), Job { release, outcome, _task: task });
+        let (chart, ended) = (self.charts.get(&release.chart), CancellationToken::new());
+        let fetched = ended.clone().run_until_cancelled_owned(chart.clone());
+        let (order, ending) = (order.clone(), ended.clone().drop_guard());
+        jobs.insert(
+            key.clone(),
+            Job { release: wanted, order, chart, outcome: None, ended, _ending: ending },
+        );
+        // A repository that hangs must not take the Account's turn.
+        let queue = self.queue.clone();
+        tokio::spawn(async move {
+            if fetched.await.is_some() {
+                queue.add(&key);
+            }
+        });
         Poll::Pending
     }
 
-    pub(crate) fn cancel(&self, instance: &str) {
+    /// Drops what was rendered for `instance`, or stops rendering it.
+    pub(crate) fn forget(&self, instance: &str) {
         self.jobs.lock().remove(instance);
     }
 
-    pub(crate) fn cancel_all(&self) {
-        self.jobs.lock().clear();
+    async fn render(&self, order: &Order, chart: Result<Arc<Chart>, String>) -> Result<Vec<Value>, Failure> {
+        let failure = |cause| Failure::new(reason::HELM, format!("Error during helm template: {cause}"));
+        let chart = chart.map_err(failure)?;
+        let _permits = (chart.slots.acquire().await, self.slots.acquire().await);
+        let attempts = self.attempts.lock().clone();
+        let attempt = order.begin(&attempts, NAME).await?;
+        let Some(release) = order.draft()?.release else { return Ok(Vec::new()) };
+        let manifests = self.run(&release, &chart).await;
+        attempt.pass();
+        manifests.map_err(failure)
     }
 
-    fn turn_of(&self, account: &str) -> Arc<Semaphore> {
-        let mut turns = self.turns.lock();
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        let turn = turns.get(account).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(Semaphore::new(1)));
-        turns.insert(account.to_owned(), Arc::downgrade(&turn));
-        turn
-    }
-}
-
-struct Renderer {
-    program: PathBuf,
-    charts: Charts,
-    discovery: Arc<Discovery>,
-    slots: Semaphore,
-}
-
-impl Renderer {
-    async fn render(&self, release: &Release, turn: &Semaphore) -> Result<Vec<Value>, String> {
-        let chart = self.charts.get(&release.chart).await?;
-        let _permits = (turn.acquire().await, chart.slots.acquire().await, self.slots.acquire().await);
-        let catalog =
-            self.discovery.no_older_than(OLDEST_CAPABILITIES).await.map_err(|error| error.to_string())?;
+    async fn run(&self, release: &Release, chart: &Chart) -> Result<Vec<Value>, String> {
+        let catalog = self.shared.discovery.no_older_than(OLDEST_CAPABILITIES).await;
+        let catalog = catalog.map_err(|error| error.to_string())?;
 
         let workspace = Workspace::new(&self.program)?;
         let values = workspace.write("values.json", &release.values).await?;
@@ -138,6 +144,46 @@ impl Renderer {
         let mut manifests = parsed.map_err(|error| error.to_string())??;
         manifests.retain(belongs_to_an_installation);
         Ok(manifests)
+    }
+}
+
+#[async_trait]
+impl Reconciler for Helm {
+    fn begin(&self, term: &Term) -> Vec<String> {
+        *self.attempts.lock() = term.attempts.clone();
+        self.jobs.lock().keys().cloned().collect()
+    }
+
+    async fn reconcile(&self, key: &str) -> Result<Next, Error> {
+        let job =
+            self.jobs.lock().get(key).map(|job| (job.order.clone(), job.chart.clone(), job.ended.clone()));
+        let Some((order, chart, ended)) = job else {
+            // A key comes without a job when its skipping ends. The instance then asks again.
+            self.instances.add(key);
+            return Ok(Next::OnChange);
+        };
+        let Some((chart, _)) = chart.peek().cloned() else { return Ok(Next::Unfinished) };
+        let work = async {
+            let outcome = self.render(&order, chart).await;
+            if let Some(job) = self.jobs.lock().get_mut(key).filter(|_| !ended.is_cancelled()) {
+                job.outcome = Some(outcome);
+            }
+            self.instances.add(key);
+            // The Account's turn lasts until the instance has taken the outcome, so that outcomes do not pile up.
+            tokio::time::sleep(LONGEST_KEEPING).await;
+            self.forget(key);
+            self.instances.add(key);
+        };
+        ended.run_until_cancelled(Box::pin(work)).await;
+        Ok(Next::OnChange)
+    }
+
+    fn version(&self, key: &str) -> String {
+        order::version_at(&self.shared, key)
+    }
+
+    fn end(&self) {
+        self.jobs.lock().clear();
     }
 }
 

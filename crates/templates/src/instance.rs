@@ -2,17 +2,15 @@
 //!
 //! - `standing` says whether an instance is optional, mandatory or withdrawn, and `source` what it deploys.
 //! - `grantees` keeps those who have left out of its bindings.
-//! - `report` turns the outcome into a status; `lanes` keeps Accounts out of each other's way.
+//! - `report` turns the outcome into a status.
 
 mod grantees;
-mod lanes;
 mod report;
 mod source;
 mod standing;
 mod triggers;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,11 +21,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use stallage_api::config::{Grantee, InventoryEntry, TemplateInstance, TemplateInstanceStatus};
 use stallage_platform::{
-    AccountRecord, Controller, Error, NamespaceRecord, Next, Queue, Reconciler, Term, revision_in, status,
+    AccountRecord, Allowances, Attempts, Controller, Error, Fault, NamespaceRecord, Next, Queue, Reconciler,
+    Term, Unread, revision_in, status,
 };
 
 use self::grantees::Terms;
-use self::lanes::Lanes;
 use self::report::{Report, Verdict};
 use self::source::Halt;
 use self::standing::Standing;
@@ -35,11 +33,14 @@ use crate::copies::Originals;
 use crate::failure::{Failure, reason};
 use crate::helm::Helm;
 use crate::objects::{self, Claimant, Objects, Removal};
+use crate::order::{self, Order};
 use crate::render::Rendering;
 use crate::snapshot::Shelf;
-use crate::{Shared, kiosk, namespace_of, path_of};
+use crate::{Shared, key_of, kiosk, namespace_of, path_of};
 
+const NAME: &str = "template-instances";
 const WORKERS: usize = 64;
+const WORKERS_PER_ACCOUNT: usize = 16;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 /// In a new namespace, a write may be refused until a controller has made its ServiceAccount, counted its
@@ -47,26 +48,34 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 const GRACE_ATTEMPTS: u32 = 5;
 const RECHECK: Duration = Duration::from_millis(250);
 
-pub(crate) fn controller(shared: &Shared, objects: Arc<Objects>, helm: PathBuf, queue: Queue) -> Controller {
+pub(crate) fn controller(
+    shared: &Shared,
+    objects: Arc<Objects>,
+    helm: Arc<Helm>,
+    queue: Queue,
+) -> Controller {
     let cluster = &shared.platform.cluster;
     triggers::connect(shared, &queue);
     let instances = Instances {
         shared: shared.clone(),
         objects,
-        helm: Helm::new(helm, cluster.clone(), shared.discovery.clone(), queue.clone()),
+        helm,
         originals: Originals::new(cluster.clone(), queue.clone()),
-        lanes: Lanes::new(queue.clone()),
+        allowances: Allowances::new(shared.platform.namespaces.clone()),
+        attempts: Mutex::default(),
         memories: Mutex::default(),
     };
-    Controller::new("template-instances", WORKERS, queue, Arc::new(instances))
+    Controller::new(NAME, WORKERS, queue, Arc::new(instances)).per_account(WORKERS_PER_ACCOUNT)
 }
 
 struct Instances {
     shared: Shared,
     objects: Arc<Objects>,
-    helm: Helm,
+    helm: Arc<Helm>,
     originals: Originals,
-    lanes: Lanes,
+    allowances: Allowances,
+    /// Those of the current term.
+    attempts: Mutex<Attempts>,
     memories: Mutex<HashMap<String, Memory>>,
 }
 
@@ -81,6 +90,8 @@ struct Memory {
 /// One instance, with all that it is judged by.
 struct Pass<'a> {
     claimant: Claimant<'a>,
+    /// Unless there is no Template.
+    order: Option<Order>,
     namespace: &'a NamespaceRecord,
     account: Option<&'a AccountRecord>,
     status: &'a TemplateInstanceStatus,
@@ -95,22 +106,41 @@ impl Pass<'_> {
 
 #[async_trait]
 impl Reconciler for Instances {
-    fn begin(&self, _: &Term) -> Vec<String> {
-        [self.shared.instances.keys(), self.objects.outside_holders()].concat()
+    fn begin(&self, term: &Term) -> Vec<String> {
+        *self.attempts.lock() = term.attempts.clone();
+        let instances = &self.shared.instances;
+        [instances.keys(), instances.unread_keys(), self.objects.outside_holders()].concat()
     }
 
     async fn reconcile(&self, key: &str) -> Result<Next, Error> {
+        // The pass claims again the watches that it still needs.
+        self.release_watches(key);
+        Box::pin(self.pass(key)).await
+    }
+
+    fn version(&self, key: &str) -> String {
+        order::version_at(&self.shared, key)
+    }
+
+    fn end(&self) {
+        self.originals.watches.release_all();
+        self.objects.tracker.watches.release_all();
+        self.memories.lock().clear();
+    }
+}
+
+impl Instances {
+    async fn pass(&self, key: &str) -> Result<Next, Error> {
         let Shared { platform, templates, instances, .. } = &self.shared;
         let namespace = key.split_once('/').and_then(|(namespace, _)| platform.namespaces.get(namespace));
-        let owner = namespace.as_ref().and_then(|namespace| namespace.account.as_deref());
-        let Some(_place) = self.lanes.enter(owner.unwrap_or_default(), key) else {
-            return Ok(Next::After(Lanes::LONGEST_WAIT));
+        let namespace = namespace.as_ref().filter(|namespace| !namespace.terminating);
+        let instance = match (instances.read(key), namespace) {
+            (Err(unread), Some(namespace)) => return self.leave_alone(key, namespace, &unread).await,
+            (instance, _) => instance.ok().flatten().filter(|it| it.metadata.deletion_timestamp.is_none()),
         };
         let mut memory = self.memories.lock().remove(key).unwrap_or_default();
-        let namespace = namespace.as_deref().filter(|namespace| !namespace.terminating);
-        let instance = instances.get(key).filter(|instance| instance.metadata.deletion_timestamp.is_none());
         let (Some(namespace), Some(instance)) = (namespace, &instance) else {
-            self.helm.cancel(key);
+            self.helm.forget(key);
             self.originals.forget(key);
             self.objects.forget(key);
             self.objects.sweep(key, &[]).await?;
@@ -123,16 +153,22 @@ impl Reconciler for Instances {
 
         let account = platform.live_owner(namespace);
         let standing = Standing::of(instance, account.as_deref(), &instances.in_namespace(&namespace.name));
-        let (template, no_status) =
-            (templates.get(&instance.spec.template), TemplateInstanceStatus::default());
+        let template =
+            templates.get(&instance.spec.template).filter(|it| it.metadata.deletion_timestamp.is_none());
+        let (mandatory, no_status) = (standing != Standing::Optional, TemplateInstanceStatus::default());
         let pass = Pass {
+            order: template.clone().map(|template| Order {
+                instance: instance.clone(),
+                template,
+                namespace: namespace.clone(),
+                account: account.clone(),
+                mandatory,
+            }),
             claimant: Claimant {
                 instance,
                 key,
-                template: template
-                    .as_deref()
-                    .filter(|template| template.metadata.deletion_timestamp.is_none()),
-                mandatory: standing != Standing::Optional,
+                template: template.as_deref(),
+                mandatory,
                 has_left: &|holder| self.has_left(holder),
             },
             namespace,
@@ -151,22 +187,43 @@ impl Reconciler for Instances {
             Standing::Withdrawn { is_relieved: true } => self.withdraw(&pass, &mut memory).await,
             Standing::Optional | Standing::Mandatory => self.deploy(&pass, &mut memory).await,
         };
+        if !matches!(next, Ok(Next::Unfinished)) {
+            self.helm.forget(key);
+        }
         if memory != Memory::default() {
             self.memories.lock().insert(key.to_owned(), memory);
         }
         swept.and(next)
     }
 
-    fn end(&self) {
-        self.helm.cancel_all();
-        self.lanes.clear();
-        self.memories.lock().clear();
+    /// An instance that has no record keeps its objects as they are. Those who have left still lose their access.
+    async fn leave_alone(
+        &self,
+        key: &str,
+        namespace: &NamespaceRecord,
+        unread: &Unread,
+    ) -> Result<Next, Error> {
+        let platform = &self.shared.platform;
+        self.helm.forget(key);
+        let withdraw = || async {
+            let Some(instance) = self.objects.read_instance(key).await? else { return Ok(()) };
+            let account = platform.live_owner(namespace);
+            let terms = Terms { instance: &instance, account: account.as_deref() };
+            self.withdraw_outside(&terms).await.map(drop)
+        };
+        if self.objects.has_outside_bindings(key).await? {
+            self.allowances.run(key, withdraw).await.0?;
+        }
+        status::report_unread::<TemplateInstance>(&platform.cluster, key, unread).await
     }
-}
 
-impl Instances {
+    fn release_watches(&self, key: &str) {
+        self.originals.watches.release(key);
+        self.objects.tracker.watches.release(key);
+    }
+
     async fn deploy(&self, pass: &Pass<'_>, memory: &mut Memory) -> Result<Next, Error> {
-        let (Claimant { instance, mandatory, .. }, old) = (&pass.claimant, pass.status);
+        let (Claimant { instance, key, mandatory, .. }, old) = (&pass.claimant, pass.status);
         let record = match kiosk::record_of(instance, &self.shared.discovery).await {
             Ok(record) => record,
             Err(failure) => return self.conclude(pass, Report::failed(Vec::new(), failure), memory).await,
@@ -180,14 +237,16 @@ impl Instances {
             return self.stay(pass, inventory, memory).await;
         }
 
-        let mut source = match self.source(pass, record.map(|record| record.manifests)).await {
+        let from_kiosk = record.as_ref().map(|record| &record.manifests[..]);
+        let (source, _allowed) = self.allowances.run(key, || Box::pin(self.source(pass, from_kiosk))).await;
+        let mut source = match source {
             Ok(source) => source,
             Err(Halt::Rendering) => {
                 memory.unreported = was_put_off.then_some(inventory);
-                return Ok(Next::OnChange);
+                return Ok(Next::Unfinished);
             }
             Err(Halt::Failed(failure)) => {
-                let grantees = Some(self.withdraw_outside(pass).await?);
+                let grantees = Some(self.withdraw_outside(&pass.terms()).await?);
                 return self
                     .conclude(pass, Report { grantees, ..Report::failed(inventory, failure) }, memory)
                     .await;
@@ -197,6 +256,8 @@ impl Instances {
                 return Err(error);
             }
         };
+        // This ends the Account's turn at Helm.
+        self.helm.forget(key);
         let grantees = match withdraw_subjects(pass, &mut source.rendering) {
             Ok(grantees) => Some(grantees),
             Err(failure) => return self.conclude(pass, Report::failed(inventory, failure), memory).await,
@@ -209,6 +270,10 @@ impl Instances {
             return self
                 .conclude(pass, Report { grantees, ..Report::failed(outcome.inventory, failure) }, memory)
                 .await;
+        }
+        if !instance.spec.sync && !mandatory {
+            // Nothing of it is repaired.
+            self.release_watches(key);
         }
         // When a Template changes, every Space gets its objects before any gets a status that has no other news.
         let is_minor = was_deployed
@@ -248,19 +313,19 @@ impl Instances {
         inventory: Vec<InventoryEntry>,
         memory: &mut Memory,
     ) -> Result<Next, Error> {
-        let grantees = Some(self.withdraw_outside(pass).await?);
+        let grantees = Some(self.withdraw_outside(&pass.terms()).await?);
         self.conclude(pass, Report { inventory, grantees, verdict: Verdict::Stays }, memory).await
     }
 
     /// Takes those who have left out of the stored bindings outside the Space. Tenancy sees to those inside.
-    async fn withdraw_outside(&self, pass: &Pass<'_>) -> Result<Vec<Grantee>, Error> {
-        let terms = pass.terms();
-        let grantees = terms.judge(pass.status.grantees.clone());
+    async fn withdraw_outside(&self, terms: &Terms<'_>) -> Result<Vec<Grantee>, Error> {
+        let recorded = terms.instance.status.as_ref().map(|status| status.grantees.clone());
+        let grantees = terms.judge(recorded.unwrap_or_default());
         if grantees.iter().any(|grantee| grantee.withdrawn) {
             let withdraw = |binding: &mut Value, namespace: &str| {
                 terms.withdraw(&grantees, binding, &[namespace.to_owned()]);
             };
-            self.objects.amend_outside_bindings(pass.claimant.key, withdraw).await?;
+            self.objects.amend_outside_bindings(&key_of(terms.instance), withdraw).await?;
         }
         Ok(grantees)
     }
@@ -291,9 +356,8 @@ impl Instances {
     /// The Space has departed, and its objects stay as they are. A rendering without the Account could change or
     /// prune them, and a copy would go on delivering secrets.
     async fn rest(&self, pass: &Pass<'_>, memory: &mut Memory) -> Result<Next, Error> {
-        self.helm.cancel(pass.claimant.key);
         if !pass.status.status.is_empty() {
-            return self.withdraw_outside(pass).await.map(|_| Next::OnChange);
+            return self.withdraw_outside(&pass.terms()).await.map(|_| Next::OnChange);
         }
         let message = "the Space has no Account, so nothing is deployed into it: ask an administrator to give it to \
                        one, or to release it";
@@ -309,13 +373,19 @@ impl Instances {
         memory: &mut Memory,
     ) -> Result<Next, Error> {
         let (Claimant { instance, key, mandatory, .. }, old) = (&pass.claimant, pass.status);
-        let next = memory.next(report.failure());
+        let retry = memory.retry(report.failure());
         if let Verdict::Failed(Failure { reason: reason::APPLYING, message }) = &report.verdict
             && old.status.is_empty()
             && memory.failures <= GRACE_ATTEMPTS
         {
             report.verdict = Verdict::Pending(message.clone());
         }
+        let next = match (retry, report.failure()) {
+            (Some(retry), Some(Failure { reason, .. })) => {
+                Next::Failed { fault: fault(reason, *mandatory), reason, retry }
+            }
+            (retry, _) => retry.map_or(Next::OnChange, Next::After),
+        };
         let new = report.status(old, instance.metadata.generation, *mandatory, Timestamp::now());
         if new != *old {
             if let Err(error) = status::report(&self.shared.platform.cluster, *instance, old, &new).await {
@@ -337,7 +407,7 @@ impl Instances {
             let account = namespace.and_then(|namespace| platform.accounts.get(namespace.account.as_ref()?));
             matches!(Standing::of(instance, account.as_deref(), &[]), Standing::Withdrawn { .. })
         };
-        instances.get(key).is_none_or(|instance| is_withdrawn(&instance))
+        instances.read(key).is_ok_and(|instance| instance.is_none_or(|instance| is_withdrawn(&instance)))
     }
 }
 
@@ -355,14 +425,24 @@ fn withdraw_subjects(pass: &Pass<'_>, rendering: &mut Rendering) -> Result<Vec<G
     Ok(grantees)
 }
 
+/// Who can mend a failure. An administrator wrote all of a mandatory instance, and names what any instance copies.
+fn fault(reason: &str, mandatory: bool) -> Fault {
+    match reason {
+        reason::SKIPPED => Fault::Stallage,
+        _ if mandatory || reason == reason::COPYING => Fault::Administrator,
+        _ => Fault::Tenant,
+    }
+}
+
 impl Memory {
-    fn next(&mut self, failure: Option<&Failure>) -> Next {
+    /// When to try again, if there was a `failure`.
+    fn retry(&mut self, failure: Option<&Failure>) -> Option<Duration> {
         if failure.is_none() {
             self.failures = 0;
-            return Next::OnChange;
+            return None;
         }
         let delay = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(self.failures));
         self.failures = self.failures.saturating_add(1);
-        Next::After(delay.min(LAST_RETRY))
+        Some(delay.min(LAST_RETRY))
     }
 }

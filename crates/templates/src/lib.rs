@@ -21,6 +21,7 @@ mod instance;
 mod kiosk;
 mod mandatory;
 mod objects;
+mod order;
 mod render;
 mod snapshot;
 mod watches;
@@ -38,6 +39,7 @@ use stallage_platform::{Cache, Capability, Platform, Queue, path};
 use stallage_serving::admission::{VALIDATE, Validator};
 
 use self::discovery::Discovery;
+use self::helm::Helm;
 pub use self::install::manifests;
 use self::objects::Objects;
 
@@ -74,6 +76,7 @@ pub async fn start(platform: &Arc<Platform>, settings: Settings) -> Capability {
     let shared = Shared { platform: platform.clone(), templates, instances, discovery };
     let queue = Queue::default();
     let objects = Arc::new(Objects::new(&shared, settings.identity.as_deref(), queue.clone()));
+    let helm = Arc::new(Helm::new(settings.helm, &shared, queue.clone()));
     platform.space_setup.add(objects.clone());
     Capability {
         reviewers: vec![
@@ -85,7 +88,8 @@ pub async fn start(platform: &Arc<Platform>, settings: Settings) -> Capability {
             objects::upgrade::controller(objects.clone()),
             objects::survey::controller(objects.clone()),
             mandatory::controller(&shared),
-            instance::controller(&shared, objects, settings.helm, queue),
+            helm.clone().controller(),
+            instance::controller(&shared, objects, helm, queue),
         ],
         ..Capability::default()
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use stallage_api::config::{AccountSpace, Requirement, TemplateInstance};
 use stallage_api::keys;
 use stallage_platform::install::digest;
-use stallage_platform::{Cluster, Controller, Error, Next, Queue, Reconciler, Term, path};
+use stallage_platform::{Cluster, Controller, Error, Next, Queue, Reconciler, Term, cache_key, path, slim};
 
 use crate::{Shared, namespace_of, path_of};
 
@@ -138,7 +138,14 @@ impl Reconciler for Spaces {
         let namespace = platform.namespaces.get(name).filter(|namespace| !namespace.terminating);
         let account = namespace.and_then(|namespace| platform.accounts.get(namespace.account.as_ref()?));
         let Some(account) = account.filter(|account| account.is_live()) else { return Ok(Next::OnChange) };
-        let existing = self.0.instances.in_namespace(name);
+        let mut existing = self.0.instances.in_namespace(name);
+        // An instance that has no record still holds its name.
+        for requirement in account.spec.space.requirements() {
+            if self.0.instances.read(&cache_key(name, &requirement.name)).is_err() {
+                let path = path::item(&path::within::<TemplateInstance>(name), &requirement.name);
+                existing.extend(slim::optional(platform.cluster.get(&path)).await?.map(Arc::new));
+            }
+        }
         let steps = plan(&account.spec.space, &existing);
         let outcomes = join_all(steps.iter().map(|step| step.take(&platform.cluster, name))).await;
         outcomes.into_iter().collect::<Result<(), _>>().map(|()| Next::OnChange)

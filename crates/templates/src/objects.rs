@@ -1,6 +1,7 @@
 //! Bringing an instance's objects to what it has rendered.
 //!
 //! - `wanted` completes a manifest, `live` is what is known of a stored object, and `claim` decides between them.
+//! - `tracker` watches the stored objects.
 //! - `apply` and `prune` write. Each write names the version that it was decided on.
 //! - `outside` removes what is left beyond an instance's namespace, and `survey` finds that after an outage.
 
@@ -13,6 +14,7 @@ mod kinds;
 mod live;
 mod outside;
 mod prune;
+mod tracker;
 mod wanted;
 
 use std::collections::BTreeSet;
@@ -21,8 +23,8 @@ use serde_json::Value;
 use stallage_api::config::{InventoryEntry, Template, TemplateInstance};
 use stallage_platform::{Cluster, Queue};
 
-use self::live::Tracker;
 pub(crate) use self::prune::Removal;
+use self::tracker::Tracker;
 use self::wanted::Wanted;
 use crate::failure::{Failure, reason};
 use crate::{Shared, discovery};
@@ -56,7 +58,7 @@ pub(crate) struct Objects {
     /// The identity that applies Templates.
     writer: Cluster,
     shared: Shared,
-    tracker: Tracker,
+    pub(crate) tracker: Tracker,
 }
 
 impl Objects {

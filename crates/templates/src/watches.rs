@@ -1,37 +1,130 @@
-//! Caches that start when an instance first needs them.
+//! Caches that start when an instance first needs them, and stop when nothing does.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use stallage_platform::{Cache, Queue};
+use stallage_platform::{Cache, Queue, tasks};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
 const LIST_PATIENCE: Duration = Duration::from_secs(10);
+/// A watch stops once it has had no user for this long, or twice this.
+const LINGER: Duration = Duration::from_secs(5);
 
-type Starting<T> = Shared<BoxFuture<'static, Option<Cache<T>>>>;
+/// A running cache, with what goes with it.
+pub(crate) trait Watch: Clone + Send + Sync + 'static {
+    /// Called once [`Watches::all`] has it.
+    fn announce(&self) {}
 
-pub(crate) struct Watches<T>(Mutex<HashMap<String, Starting<T>>>);
+    /// Whether it must go on even without users.
+    fn is_needed(&self) -> bool {
+        false
+    }
 
-impl<T> Default for Watches<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
+    fn stop(&self);
+}
+
+impl<T: Send + Sync + 'static> Watch for Cache<T> {
+    fn stop(&self) {
+        Cache::stop(self);
     }
 }
 
-impl<T: Send + Sync + 'static> Watches<T> {
-    /// The cache of `path`, which `start` makes the first time.
-    pub(crate) async fn get<F>(&self, path: &str, start: impl FnOnce() -> F) -> Result<Cache<T>, String>
+/// By path.
+#[derive(Clone)]
+pub(crate) struct Watches<W>(Arc<Mutex<HashMap<String, Entry<W>>>>);
+
+struct Entry<W> {
+    /// Empty until the first list is complete.
+    watch: watch::Receiver<Option<W>>,
+    /// The keys of the instances whose last pass used it.
+    users: HashSet<String>,
+    /// Whether it has had a user since the last look.
+    was_used: bool,
+}
+
+impl<W> Default for Watches<W> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<W: Watch> Watches<W> {
+    /// The watch of `path`, which `start` makes if there is none. It runs at least until `user` is released.
+    pub(crate) async fn get<F>(
+        &self,
+        path: &str,
+        user: Option<&str>,
+        start: impl FnOnce() -> F,
+    ) -> Result<W, String>
     where
-        F: Future<Output = Cache<T>> + Send + 'static,
+        F: Future<Output = W> + Send + 'static,
     {
-        // On a task of its own, so that a caller who gives up does not leave it half started.
-        let spawn = || tokio::spawn(start()).map(Result::ok).boxed().shared();
-        let starting = self.0.lock().entry(path.to_owned()).or_insert_with(spawn).clone();
-        let started = tokio::time::timeout(LIST_PATIENCE, starting).await;
-        started.ok().flatten().ok_or_else(|| format!("Stallage cannot list {path}"))
+        let mut watch = {
+            let mut entries = self.0.lock();
+            let entry = entries.entry(path.to_owned()).or_insert_with(|| {
+                // On a task of its own, so that a caller who gives up does not leave it half started.
+                let (sender, watch) = watch::channel(None);
+                tasks::spawn(
+                    &format!("the keeper of {path}"),
+                    self.clone().keep(path.to_owned(), start(), sender),
+                );
+                Entry { watch, users: HashSet::new(), was_used: true }
+            });
+            entry.users.extend(user.map(str::to_owned));
+            entry.was_used = true;
+            entry.watch.clone()
+        };
+        timeout(LIST_PATIENCE, watch.wait_for(Option::is_some)).await.ok();
+        let started = watch.borrow().clone();
+        started.ok_or_else(|| format!("Stallage cannot list {path}"))
+    }
+
+    /// The watches that have been listed.
+    pub(crate) fn all(&self) -> Vec<W> {
+        self.0.lock().values().filter_map(|entry| entry.watch.borrow().clone()).collect()
+    }
+
+    pub(crate) fn release(&self, user: &str) {
+        for entry in self.0.lock().values_mut() {
+            entry.was_used |= entry.users.remove(user);
+        }
+    }
+
+    pub(crate) fn release_all(&self) {
+        self.0.lock().values_mut().for_each(|entry| entry.users.clear());
+    }
+
+    /// Starts a watch, and stops it when nothing needs it, which may be before it was ever listed.
+    async fn keep(self, path: String, start: impl Future<Output = W>, sender: watch::Sender<Option<W>>) {
+        let running = async {
+            let watch = start.await;
+            sender.send_replace(Some(watch.clone()));
+            watch.announce();
+            std::future::pending::<()>().await;
+        };
+        let idle = async {
+            sleep(LINGER).await;
+            while !self.remove_if_idle(&path) {
+                sleep(LINGER).await;
+            }
+        };
+        tokio::select! {
+            () = running => {}
+            () = idle => {}
+        }
+        sender.borrow().iter().for_each(W::stop);
+    }
+
+    fn remove_if_idle(&self, path: &str) -> bool {
+        let mut entries = self.0.lock();
+        let Some(entry) = entries.get_mut(path) else { return true };
+        let is_idle = !std::mem::take(&mut entry.was_used)
+            && entry.users.is_empty()
+            && !entry.watch.borrow().as_ref().is_some_and(W::is_needed);
+        is_idle && entries.remove(path).is_some()
     }
 }
 

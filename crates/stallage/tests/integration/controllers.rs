@@ -1,1 +1,117 @@
-//! Controllers that fail, wait or meet an object that kills them.
+//! What all controllers share: an object that kills a leader is skipped by the next, and named.
+
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+use stallage_testkit::objects::{NAMESPACES, named};
+use stallage_testkit::{Client, Rig, Run, eventually, until};
+
+use crate::{own_rig, scratch};
+
+const SKIPPED: &str = "/api/v1/namespaces/stallage-system/configmaps/stallage-skipped";
+const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/stallage-system/leases/stallage";
+const INSTANCES: &str = "/apis/config.kiosk.sh/v1alpha1/namespaces/work/templateinstances";
+
+/// It kills the process that started it if the values say `fatal`, unless there is a file `mended` beside it.
+const HELM: &str = r#"#!/bin/sh
+if [ "$1" = pull ]; then exec touch "$4/chart.tgz"; fi
+if grep -q fatal "$5" && [ ! -e "$(dirname "$0")/mended" ]; then kill -9 $PPID; fi
+"#;
+
+#[tokio::test]
+async fn what_kills_a_leader_is_skipped_and_named() {
+    let dir = scratch("fatal-helm");
+    std::fs::remove_dir_all(&dir).ok();
+    std::fs::create_dir_all(&dir).unwrap();
+    let helm = dir.join("helm");
+    std::fs::write(&helm, HELM).unwrap();
+    std::fs::set_permissions(&helm, std::fs::Permissions::from_mode(0o700)).unwrap();
+    let mut rig = own_rig("skipping", 0, &[]);
+    // The last such flag counts, and the rig gives its own.
+    rig.arguments().push(format!("--helm-path={}", helm.display()));
+    rig.add_replica();
+    let admin = rig.admin().await;
+    admin.post(NAMESPACES, &named("work")).await.ok();
+    let chart = json!({ "repository": { "name": "c", "version": "1.0.0", "repoUrl": "oci://127.0.0.1/c" } });
+    let template = json!({
+        "apiVersion": "config.kiosk.sh/v1alpha1", "kind": "Template", "metadata": { "name": "t" },
+        "parameters": [{ "name": "A" }], "resources": { "helm": { "chart": chart, "values": "a: ${A}" } },
+    });
+    admin.post("/apis/config.kiosk.sh/v1alpha1/templates", &template).await.ok();
+
+    kill_by_instance(&rig, &admin, "edited").await;
+    admin.post(INSTANCES, &instance("bystander", "harmless")).await.ok();
+    admin.wait_until_ready(&format!("{INSTANCES}/bystander")).await;
+    admin.merge(&format!("{INSTANCES}/edited"), &instance("edited", "corrected")).await.ok();
+    admin.wait_until_ready(&format!("{INSTANCES}/edited")).await;
+    admin.wait_for_code(SKIPPED, 404).await;
+
+    kill_by_instance(&rig, &admin, "pardoned").await;
+    std::fs::write(dir.join("mended"), "").unwrap();
+    admin.merge(SKIPPED, &json!({ "data": null })).await.ok();
+    admin.wait_until_ready(&format!("{INSTANCES}/pardoned")).await;
+    admin.wait_for_code(SKIPPED, 404).await;
+    assert!(rig.metric(0, "stallage_skipped_objects") < 1.0);
+
+    any_reconciler_is_found(&rig, &admin).await;
+    rig.stallage().run("uninstall").ok();
+    admin.get(SKIPPED).await.refused(404, "not found");
+}
+
+fn instance(name: &str, value: &str) -> Value {
+    json!({
+        "apiVersion": "config.kiosk.sh/v1alpha1", "kind": "TemplateInstance", "metadata": { "name": name },
+        "spec": { "template": "t", "parameters": [{ "name": "A", "value": value }] },
+    })
+}
+
+/// Starts the next leader, which need not wait for the Lease to run out.
+async fn replace_leader(rig: &Rig, admin: &Client) {
+    rig.replica(0).process.kill();
+    admin.merge(LEASE, &json!({ "spec": { "holderIdentity": null } })).await.ok();
+    rig.restart(0);
+}
+
+async fn skipped(admin: &Client) -> String {
+    admin.get(SKIPPED).await.body["data"].to_string()
+}
+
+async fn kill_by_instance(rig: &Rig, admin: &Client, name: &str) {
+    admin.post(INSTANCES, &instance(name, "fatal")).await.ok();
+    eventually("the leader has died", async || rig.replica(0).process.check().is_err()).await;
+    replace_leader(rig, admin).await;
+
+    admin.wait_for(&format!("{INSTANCES}/{name}"), |it| it["status"]["reason"] == "Skipped").await;
+    let (key, entries) = (format!("work/{name}"), skipped(admin).await);
+    assert!(entries.contains(&key) && entries.contains("remove this entry"), "{entries}");
+    assert!(rig.metric(0, "stallage_skipped_objects") > 0.0);
+    let log = std::fs::read_to_string(&rig.replica(0).log).unwrap();
+    assert!(log.lines().any(|line| line.contains("skipping") && line.contains(&key)), "{log}");
+}
+
+/// The check of a store is not written ahead. Here the leader dies whenever it calls this one.
+async fn any_reconciler_is_found(rig: &Rig, admin: &Client) {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    server.set_nonblocking(true).unwrap();
+    let token = json!({ "metadata": { "name": "token" }, "stringData": { "token": "t" } });
+    admin.post(&format!("{NAMESPACES}/work/secrets"), &token).await.ok();
+    let vault = json!({
+        "server": format!("http://{}", server.local_addr().unwrap()), "path": "kv",
+        "auth": { "tokenSecretRef": { "name": "token", "key": "token" } },
+    });
+    let store = json!({
+        "apiVersion": "external-secrets.io/v1", "kind": "SecretStore", "metadata": { "name": "fatal" },
+        "spec": { "provider": { "vault": vault } },
+    });
+    admin.post("/apis/external-secrets.io/v1/namespaces/work/secretstores", &store).await.ok();
+    for _ in 0..6 {
+        let observe = async || (server.accept().ok(), skipped(admin).await.contains("work/fatal"));
+        let (call, is_skipped) = until("it is called or skipped", observe, |it| it.0.is_some() || it.1).await;
+        if is_skipped {
+            return assert!(call.is_none());
+        }
+        replace_leader(rig, admin).await;
+    }
+    panic!("the store is never skipped");
+}

@@ -7,6 +7,7 @@ mod limits;
 mod mandatory;
 mod optional;
 mod repository;
+mod watches;
 
 use serde_json::{Value, json};
 use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, SPACES, account, binding, space, user};

@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
 use serde_json::json;
 use stallage_api::config::{HelmChartRepository, HelmSecretRef};
-use stallage_platform::{Cluster, path};
+use stallage_platform::{Cluster, path, tasks};
 use tempfile::TempDir;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -34,7 +34,7 @@ pub(super) struct Chart {
 }
 
 /// The outcome, and when it expires.
-type Fetch = Shared<BoxFuture<'static, (Result<Arc<Chart>, String>, Instant)>>;
+pub(super) type Fetch = Shared<BoxFuture<'static, (Result<Arc<Chart>, String>, Instant)>>;
 
 pub(super) struct Charts {
     fetcher: Arc<Fetcher>,
@@ -48,7 +48,7 @@ impl Charts {
         Self { fetcher: Arc::new(fetcher), fetches: Mutex::default() }
     }
 
-    pub(super) async fn get(&self, reference: &HelmChartRepository) -> Result<Arc<Chart>, String> {
+    pub(super) fn get(&self, reference: &HelmChartRepository) -> Fetch {
         let start = || {
             let (fetcher, reference) = (self.fetcher.clone(), reference.clone());
             let fetch = async move {
@@ -58,15 +58,12 @@ impl Charts {
             };
             let fetch = fetch.boxed().shared();
             // It goes on if the Space that asked for it gives up, so that the next attempt finds it done.
-            tokio::spawn(fetch.clone());
+            tasks::spawn("the fetch of a chart", fetch.clone().map(drop));
             fetch
         };
-        let fetch = {
-            let mut fetches = self.fetches.lock();
-            fetches.retain(|_, fetch| fetch.peek().is_none_or(|(_, expiry)| Instant::now() < *expiry));
-            fetches.entry(json!(reference).to_string()).or_insert_with(start).clone()
-        };
-        fetch.await.0
+        let mut fetches = self.fetches.lock();
+        fetches.retain(|_, fetch| fetch.peek().is_none_or(|(_, expiry)| Instant::now() < *expiry));
+        fetches.entry(json!(reference).to_string()).or_insert_with(start).clone()
     }
 }
 

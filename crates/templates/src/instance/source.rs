@@ -8,11 +8,12 @@ use stallage_api::config::TemplateInstanceStatus;
 use stallage_platform::Error;
 use stallage_platform::install::digest;
 
-use super::{Instances, Pass};
+use super::{Instances, NAME, Pass};
 use crate::admission::not_offered;
 use crate::failure::{Failure, reason};
 use crate::objects::Claimant;
-use crate::render::{self, Draft, Inputs, Rendering};
+use crate::order::Order;
+use crate::render::{Draft, Rendering};
 use crate::snapshot::Snapshot;
 
 /// Why there is nothing to deploy now.
@@ -44,9 +45,11 @@ impl Instances {
     pub(super) async fn source(
         &self,
         pass: &Pass<'_>,
-        from_kiosk: Option<Vec<Value>>,
+        from_kiosk: Option<&[Value]>,
     ) -> Result<Snapshot, Halt> {
-        let (Claimant { instance, key, mandatory, template, .. }, status) = (&pass.claimant, pass.status);
+        let (Claimant { instance, mandatory, template, .. }, status) = (&pass.claimant, pass.status);
+        let unread = |unread| Failure::new(reason::TEMPLATE_NOT_FOUND, unread);
+        self.shared.templates.read(&instance.spec.template).map_err(unread)?;
         let this = (instance.uid(), instance.metadata.generation);
         let stays = *mandatory && !instance.spec.sync;
         let has_chart = template.is_some_and(|template| template.content.resources.helm.is_some());
@@ -62,20 +65,20 @@ impl Instances {
         }
 
         let snapshot = if let Some(manifests) = from_kiosk.filter(|_| stays)
-            && self.vouches_for(pass, &manifests).await?
+            && self.vouches_for(pass, manifests).await?
         {
-            let rendering = Rendering { manifests, ..Rendering::default() };
+            let rendering = Rendering { manifests: manifests.to_vec(), ..Rendering::default() };
             let template_version = status.template_resource_version.clone();
             Snapshot { instance: this, inputs: String::new(), template_version, rendering }
         } else {
-            let draft = draft(pass)?;
+            let order = order(pass)?;
+            let draft = self.draft(order).await?;
             let inputs = if keeps_snapshot { digest(&json!([this.0, draft])) } else { String::new() };
             let Draft { mut rendering, release } = draft;
             match (stored.as_ref().filter(|stored| stored.inputs == inputs), release) {
                 (Some(stored), _) => rendering = stored.rendering.clone(),
                 (None, Some(release)) => {
-                    let account = pass.namespace.account.as_deref().unwrap_or_default();
-                    let Poll::Ready(manifests) = self.helm.poll(key, account, release) else {
+                    let Poll::Ready(manifests) = self.helm.poll(order, &release) else {
                         return Err(Halt::Rendering);
                     };
                     rendering.manifests.extend(manifests?);
@@ -91,6 +94,14 @@ impl Instances {
         Ok(snapshot)
     }
 
+    async fn draft(&self, order: &Order) -> Result<Draft, Failure> {
+        let attempts = self.attempts.lock().clone();
+        let attempt = order.begin(&attempts, NAME).await?;
+        let draft = order.draft();
+        attempt.pass();
+        draft
+    }
+
     /// Whether a mandatory instance can stay at what kiosk recorded. A tenant may have made the instance or
     /// changed the objects, so its spec must always have been the Account's, and the objects must match.
     async fn vouches_for(&self, pass: &Pass<'_>, manifests: &[Value]) -> Result<bool, Error> {
@@ -100,27 +111,16 @@ impl Instances {
     }
 }
 
-fn draft(pass: &Pass<'_>) -> Result<Draft, Failure> {
-    let (Claimant { instance, mandatory, template, .. }, namespace) = (&pass.claimant, pass.namespace);
-    let (name, account) = (&instance.spec.template, namespace.account.as_deref());
-    let template = template.ok_or_else(|| {
+fn order<'a>(pass: &'a Pass<'_>) -> Result<&'a Order, Failure> {
+    let (name, account) = (&pass.claimant.instance.spec.template, pass.namespace.account.as_deref());
+    let order = pass.order.as_ref().ok_or_else(|| {
         Failure::new(
             reason::TEMPLATE_NOT_FOUND,
             format!("The specified template '{name}' couldn't be found."),
         )
     })?;
-    if !mandatory && !template.is_offered_to(account) {
-        return Err(Failure::new(reason::NOT_ALLOWED, not_offered(template, account)));
+    if !order.mandatory && !order.template.is_offered_to(account) {
+        return Err(Failure::new(reason::NOT_ALLOWED, not_offered(&order.template, account)));
     }
-    let inputs = Inputs {
-        values: &instance.spec.parameters,
-        values_are_trusted: *mandatory,
-        namespace: &namespace.name,
-        namespace_labels: Some(&namespace.labels),
-        namespace_annotations: Some(&namespace.annotations),
-        account,
-        account_labels: pass.account.map(|account| account.labels()),
-        account_annotations: pass.account.map(|account| account.annotations()),
-    };
-    render::draft(template, &inputs)
+    Ok(order)
 }

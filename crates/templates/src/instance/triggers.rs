@@ -11,6 +11,10 @@ pub(super) fn connect(shared: &Shared, queue: &Queue) {
         let (queue, instances) = (queue.clone(), instances.clone());
         move |namespace: &str| {
             instances.in_namespace(namespace).iter().for_each(|instance| queue.add(&key_of(instance)));
+            if instances.check_namespace(namespace).is_err() {
+                let is_inside = |key: &&String| key.split('/').next() == Some(namespace);
+                instances.unread_keys().iter().filter(is_inside).for_each(|key| queue.add(key));
+            }
         }
     };
 
@@ -35,6 +39,9 @@ pub(super) fn connect(shared: &Shared, queue: &Queue) {
             keys.add(&key_of(instance));
         }
     });
+
+    let keys = queue.clone();
+    instances.subscribe_unread(move |key| keys.add(key));
 
     let (keys, users) = (queue.clone(), instances.clone());
     templates.subscribe(move |change| {

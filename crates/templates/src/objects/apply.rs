@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use stallage_api::config::InventoryEntry;
 use stallage_platform::json::items;
-use stallage_platform::{Call, Error, Revision, cache_key};
+use stallage_platform::{Call, Error, Revision, cache_key, slim};
 use stallage_serving::Refusal;
 
 use super::claim::Claim;
@@ -29,9 +29,13 @@ impl Objects {
         known: Option<&InventoryEntry>,
     ) -> Result<InventoryEntry, String> {
         let InventoryEntry { namespace, name, .. } = &wanted.entry;
+        let (served, key) = (&wanted.served, cache_key(namespace, name));
         let cache =
-            if wanted.served.watchable { Some(self.tracker.cache(&wanted.served).await?) } else { None };
-        let key = cache_key(namespace, name);
+            if served.watchable { Some(self.tracker.cache(served, Some(claimant.key)).await?) } else { None };
+        if cache.as_ref().is_some_and(|cache| cache.read(&key).is_err()) {
+            // Without a record, a change does not tell whose the object is.
+            self.tracker.interests.register(&wanted.path(), claimant.key);
+        }
         let mut live = cache.as_ref().and_then(|cache| cache.get(&key)).map(|live| Live::clone(&live));
         let read = async || Live::read(&self.reader, &wanted.path()).await.map_err(|error| error.to_string());
         // Whatever lacks Stallage's label is not in the cache.
@@ -134,7 +138,7 @@ impl Objects {
             return Ok(());
         };
         let stored: Value =
-            self.reader.get(&owner.path).metadata_only().optional().await?.unwrap_or_default();
+            slim::optional(self.reader.get(&owner.path).metadata_only()).await?.unwrap_or_default();
         if stored["metadata"]["uid"] == owner.uid && stored["metadata"]["deletionTimestamp"].is_null() {
             return Ok(());
         }
@@ -152,7 +156,8 @@ impl Objects {
     /// Makes the fields that kiosk or a replacement wrote count as applied, so that a later apply prunes them.
     async fn inherit(&self, claimant: &Claimant<'_>, wanted: &Wanted, live: &Live) -> Result<Live, Error> {
         self.confirm_owner(wanted, live).await?;
-        let stored: Value = self.reader.get(&wanted.path()).metadata_only().send().await?;
+        let stored = self.reader.get(&wanted.path()).metadata_only().text().await?;
+        let stored: Value = stallage_api::json::parse(&stored)?;
         let entries = items(&stored["metadata"]["managedFields"]).iter().cloned();
         let (inherited, mut entries): (Vec<_>, Vec<_>) = entries.partition(|entry| {
             (entry["manager"] == kiosk::FIELD_MANAGER || entry["manager"] == FIELD_MANAGER)
@@ -178,11 +183,11 @@ impl Objects {
     ) -> Result<bool, Error> {
         for manifest in manifests {
             let Ok(wanted) = self.complete(claimant, manifest.clone(), &[]).await else { return Ok(false) };
-            let Some(stored) = self.reader.get(&wanted.path()).optional::<Value>().await? else {
+            let Some(stored) = slim::optional::<Value>(self.reader.get(&wanted.path())).await? else {
                 return Ok(false);
             };
-            match self.applying(&wanted, &wanted.manifest).dry_run(true).send::<Value>().await {
-                Ok(applied) if content(&applied).eq(content(&stored)) => {}
+            match slim::optional::<Value>(self.applying(&wanted, &wanted.manifest).dry_run(true)).await {
+                Ok(Some(applied)) if content(&applied).eq(content(&stored)) => {}
                 Err(error) if !error.is_definite() => return Err(error),
                 _ => return Ok(false),
             }

@@ -9,7 +9,8 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use stallage_api::config::{InventoryEntry, TemplateInstance};
 use stallage_api::keys;
-use stallage_platform::{Error, NamespaceRecord, SpaceSetup, path};
+use stallage_platform::watch::{self, Event, Source};
+use stallage_platform::{Error, NamespaceRecord, SpaceSetup, cache_key, path, slim};
 use stallage_serving::Refusal;
 
 use super::live::Live;
@@ -50,21 +51,25 @@ impl Objects {
 
     pub(super) async fn follow_bindings(&self) -> Result<(), Error> {
         for served in Served::bindings() {
-            self.tracker.cache(&Arc::new(served)).await.map_err(Refusal::unavailable)?;
+            self.tracker.cache(&Arc::new(served), None).await.map_err(Refusal::unavailable)?;
         }
         Ok(())
     }
 
     /// A consistent read of the instance at `key`, unless it or its namespace is being deleted.
-    async fn read_instance(&self, key: &str) -> Result<Option<TemplateInstance>, Error> {
+    pub(crate) async fn read_instance(&self, key: &str) -> Result<Option<TemplateInstance>, Error> {
         let Some((namespace, name)) = key.split_once('/') else { return Ok(None) };
         if self.shared.platform.read_namespace(namespace).await?.is_none_or(|namespace| namespace.terminating)
         {
             return Ok(None);
         }
         let path = path::item(&path::within::<TemplateInstance>(namespace), name);
-        let instance: Option<TemplateInstance> = self.reader.get(&path).optional().await?;
+        let instance: Option<TemplateInstance> = slim::optional(self.reader.get(&path)).await?;
         Ok(instance.filter(|instance| instance.metadata.deletion_timestamp.is_none()))
+    }
+
+    pub(crate) async fn has_outside_bindings(&self, key: &str) -> Result<bool, Error> {
+        Ok(self.outside(key).await?.iter().any(|(served, _)| served.is_binding()))
     }
 
     /// Has `amend` change the subjects of each outside binding of the instance at `key`, given with its namespace.
@@ -75,7 +80,7 @@ impl Objects {
     ) -> Result<(), Error> {
         for (served, live) in self.outside(key).await?.iter().filter(|(served, _)| served.is_binding()) {
             let path = live.path(served);
-            let Some(stored) = self.reader.get(&path).optional::<Value>().await? else { continue };
+            let Some(stored) = slim::optional::<Value>(self.reader.get(&path)).await? else { continue };
             let mut amended = stored.clone();
             amend(&mut amended, &live.namespace);
             if amended != stored {
@@ -87,17 +92,34 @@ impl Objects {
     }
 
     /// Another instance that uses this outside object, and so takes it over.
-    pub(super) fn heir(&self, served: &Served, live: &Live) -> Option<String> {
-        let (holder, template) = (live.outside_holder()?, live.template.as_ref()?);
-        let namespaces = &self.shared.platform.namespaces;
-        let uses_it = |instance: &&Arc<TemplateInstance>| {
+    pub(super) async fn heir(&self, served: &Served, live: &Live) -> Result<Option<String>, Error> {
+        let Some((holder, template)) = live.outside_holder().zip(live.template.as_ref()) else {
+            return Ok(None);
+        };
+        let (namespaces, instances) = (&self.shared.platform.namespaces, &self.shared.instances);
+        let uses_it = |instance: &TemplateInstance| {
             let mut inventory = instance.status.iter().flat_map(|status| &status.inventory);
             inventory.any(|entry| is_entry_of(entry, served, live))
+                && instance.spec.template == *template
+                && key_of(instance) != holder
                 && instance.metadata.deletion_timestamp.is_none()
                 && namespaces.get(namespace_of(instance)).is_some_and(|namespace| !namespace.terminating)
         };
-        let instances = self.shared.instances.find(template);
-        instances.iter().filter(uses_it).map(|instance| key_of(instance)).find(|key| key != holder)
+        let mut heir = instances.find(template).iter().find(|it| uses_it(it)).map(|it| key_of(it));
+        if heir.is_none() && instances.check_namespace("").is_err() {
+            // An instance that has no record may use it too.
+            let mut look = |event: Event<'_>| {
+                if let Event::Put(identity, object) = event
+                    && let key = cache_key(&identity.namespace, &identity.name)
+                    && instances.read(&key).is_err()
+                    && slim::parse(object).is_ok_and(|instance| uses_it(&instance))
+                {
+                    heir = Some(key);
+                }
+            };
+            watch::list(&self.reader, &Source::new(path::all::<TemplateInstance>()), &mut look).await?;
+        }
+        Ok(heir)
     }
 
     /// Marks what kiosk deployed outside the namespace, so that it can be found when the instance has gone.
@@ -112,7 +134,7 @@ impl Objects {
             if served.holds_data() || !served.watchable || !claimant.inherits(&live, true) {
                 continue;
             }
-            self.tracker.cache(&served).await.map_err(Refusal::unavailable)?;
+            self.tracker.cache(&served, None).await.map_err(Refusal::unavailable)?;
             let mut metadata = live.version();
             metadata["name"] = live.name.as_str().into();
             metadata["labels"] = json!({ keys::TEMPLATED: "true" });
@@ -135,6 +157,9 @@ impl Objects {
 #[async_trait]
 impl SpaceSetup for Objects {
     async fn prepare(&self, namespace: &NamespaceRecord) -> Result<(), Error> {
+        for served in Served::bindings() {
+            self.tracker.cache(&Arc::new(served), None).await.map_err(Refusal::unavailable)?.fresh()?;
+        }
         for (served, live) in self.outside(&namespace.name).await? {
             // An instance that exists sweeps before it deploys.
             if served.is_binding()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use stallage_api::config::InventoryEntry;
 use stallage_api::{Syntax, keys};
-use stallage_platform::{Error, path};
+use stallage_platform::{Error, path, slim};
 use stallage_serving::Refusal;
 
 use super::live::Live;
@@ -66,7 +66,7 @@ impl Objects {
         if (served.group(), served.kind.as_str()) != ("apps", "StatefulSet") {
             return Ok(false);
         }
-        let set: Value = self.reader.get(&live.path(served)).optional().await?.unwrap_or_default();
+        let set: Value = slim::optional(self.reader.get(&live.path(served))).await?.unwrap_or_default();
         Ok(set["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete")
     }
 
@@ -87,7 +87,7 @@ impl Objects {
     /// Deletes an object, or passes it on to another instance that uses it.
     pub(super) async fn discard(&self, served: &Served, live: &Live) -> Result<(), Error> {
         let (path, mut version) = (live.path(served), live.version());
-        let call = if let Some(heir) = self.heir(served, live) {
+        let call = if let Some(heir) = self.heir(served, live).await? {
             version["annotations"] = json!({ keys::INSTANCE: heir });
             self.writer.merge(&path, &json!({ "metadata": version }))
         } else {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use stallage_api::keys;
+use stallage_platform::watch::Source;
 use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term};
 use stallage_serving::Refusal;
 
@@ -63,15 +64,14 @@ impl Survey {
         let Some(served) = shared.discovery.about(api_version, kind).await?.find(api_version, kind) else {
             return Ok(());
         };
-        // Version 0 is served from kube-apiserver's cache, where a selector costs etcd nothing.
-        let call = reader.get(&served.collection("")).query("labelSelector", keys::TEMPLATED);
-        let objects = match Live::list(call.query("resourceVersion", "0")).await {
+        let (source, mut is_needed) = (Source::new(served.collection("")).labelled(keys::TEMPLATED), false);
+        match Live::each(reader, source, |live| is_needed |= goes_with_its_instance(&served, &live)).await {
             // What Stallage may not list, it cannot have applied.
             Err(error) if matches!(error.code(), Some(400 | 403..=406)) => return Ok(()),
             outcome => outcome?,
-        };
-        if objects.iter().any(|live| goes_with_its_instance(&served, live)) {
-            tracker.cache(&served).await.map_err(Refusal::unavailable)?;
+        }
+        if is_needed {
+            tracker.cache(&served, None).await.map_err(Refusal::unavailable)?;
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 use serde_json::json;
 use stallage_api::config::{GroupResource, Template, TemplateInstance};
+use stallage_platform::watch::Source;
 use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term, path};
 
 use super::Objects;
@@ -79,9 +80,12 @@ impl Upgrade {
         for resource in ["persistentvolumeclaims", "persistentvolumes", "namespaces"].map(GroupResource::from)
         {
             let within = |namespace: &str| path::collection(&resource, "v1", namespace);
-            let objects = Live::list(self.0.reader.get(&within(""))).await?;
-            let with_path = |live: Live| (path::item(&within(&live.namespace), &live.name), live);
-            owned.extend(objects.into_iter().filter(Live::has_own_owner).map(with_path));
+            let keep = |live: Live| {
+                if live.has_own_owner() {
+                    owned.push((path::item(&within(&live.namespace), &live.name), live));
+                }
+            };
+            Live::each(&self.0.reader, Source::new(within("")), keep).await?;
         }
         Ok(owned)
     }

@@ -115,7 +115,53 @@ async fn one_account_s_backlog_holds_up_no_other() {
 
     other.sync("db", &single(&store, &json!({ "key": "k" }))).await;
     assert!(vault.calls("data/db") < BACKLOG / 2, "most of the backlog is still waiting");
+    assert!(shared().metric(0, r#"stallage_controller_backlog{controller="external-secrets"}"#) > 100.0);
+    assert_eq!(shared().replica(0).probe("/healthz").0, 200);
     stuck.wait_for_failure("db-0", "did not answer within 10s").await;
     stuck.member.delete(&stuck.path("secretstores/vault")).await.ok();
     stuck.member.delete(&stuck.path("externalsecrets?propagationPolicy=Background")).await.ok();
+}
+
+#[tokio::test]
+async fn a_failed_sync_or_check_is_logged_once_and_counted() {
+    let vault = Stub::vault(|_| absent());
+    let (team, spec) = team_of("counted", &vault).await;
+    team.fail("db", &spec, "not found in the store").await;
+    let mut unusable = vault.provider();
+    unusable["vault"]["auth"]["tokenSecretRef"]["key"] = "absent".into();
+    team.try_store("unusable", &unusable).await.ok();
+    team.wait_for_condition("secretstores/unusable", "InvalidProviderConfig", "absent").await;
+    eventually("it has been tried three times", async || vault.calls("data/db") >= 3).await;
+
+    let log = std::fs::read_to_string(&shared().replica(0).log).unwrap();
+    for (controller, key) in [("external-secrets", "counted/db"), ("secret-stores", "counted/unusable")] {
+        assert_eq!(log.lines().filter(|line| line.contains(key)).count(), 1, "{key}");
+        for series in [
+            format!(r#"stallage_reconcile_errors_total{{controller="{controller}"}}"#),
+            format!(r#"stallage_failing_objects{{controller="{controller}",reason="tenant"}}"#),
+        ] {
+            assert!(shared().metric(0, &series) > 0.0, "{series}");
+        }
+    }
+    team.assert_nothing_leaked(shared()).await;
+}
+
+#[tokio::test]
+async fn a_secret_that_cannot_be_loaded_is_not_overwritten() {
+    let calls = AtomicUsize::new(0);
+    let vault = Stub::vault(move |_| {
+        Answer::vault(&json!({ "password": format!("hush-{}", calls.fetch_add(1, Relaxed)) }))
+    });
+    let (team, spec) = team_of("unloaded-secret", &vault).await;
+    let data = team.sync("db", &with(spec, &json!({ "refreshPolicy": "CreatedOnce" }))).await;
+    let fields: Value = (0..30_000).map(|key| (format!("f:{key}"), json!({ "f:a": {} }))).collect();
+    let entry = json!({
+        "manager": "filler", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": fields,
+    });
+    let managed_by = |entry: Value| json!({ "metadata": { "managedFields": [entry] } });
+    team.member.merge(&team.secret("db"), &managed_by(entry)).await.ok();
+    team.wait_for_failure("db", "has not loaded secrets").await;
+    team.member.merge(&team.secret("db"), &managed_by(json!({}))).await.ok();
+    team.wait_until_ready("db").await;
+    assert_eq!(team.data("db").await, data);
 }

@@ -1,0 +1,29 @@
+//! Reading an object that a tenant can write, without its `managedFields`. Parsed, those can take 100 MiB.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::{Call, Error};
+
+/// The JSON of `object` without its `managedFields`.
+pub fn text(object: &RawValue) -> serde_json::Result<Box<RawValue>> {
+    let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(object.get())?;
+    let mut metadata: BTreeMap<String, &RawValue> =
+        serde_json::from_str(fields.get("metadata").copied().map_or("{}", RawValue::get))?;
+    metadata.remove("managedFields");
+    let metadata = to_raw_value(&metadata)?;
+    fields.insert("metadata".into(), &metadata);
+    to_raw_value(&fields)
+}
+
+/// Parses [`text`], within the limit on one parsed object.
+pub fn parse<T: DeserializeOwned>(object: &RawValue) -> Result<T, Error> {
+    Ok(stallage_api::json::parse(text(object)?.get())?)
+}
+
+/// The object that `call` returns, as [`parse`] reads it. "Not found" is `None`.
+pub async fn optional<T: DeserializeOwned>(call: Call<'_>) -> Result<Option<T>, Error> {
+    call.optional::<Box<RawValue>>().await?.as_deref().map(parse).transpose()
+}

@@ -1,0 +1,117 @@
+//! Watching the templated objects of each kind in use.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stallage_api::keys;
+use stallage_platform::watch::Source;
+use stallage_platform::{Cache, Change, Cluster, Queue, path};
+
+use super::live::Live;
+use super::outside::goes_with_its_instance;
+use crate::discovery::Served;
+use crate::watches::{Interests, Watch, Watches};
+
+/// Spaces out the repairs when another controller keeps changing a field back.
+const REPAIR_DELAY: Duration = Duration::from_millis(250);
+
+/// Queues the instance of an object that drifts, and of one that turns up outside the instance's namespace.
+pub(crate) struct Tracker {
+    cluster: Cluster,
+    queue: Queue,
+    pub(crate) watches: Watches<Kind>,
+    pub(super) interests: Interests,
+}
+
+/// The watch of one kind.
+#[derive(Clone)]
+pub(crate) struct Kind {
+    served: Arc<Served>,
+    cache: Cache<Live>,
+    queue: Queue,
+}
+
+impl Tracker {
+    pub(super) fn new(cluster: Cluster, queue: Queue) -> Self {
+        Self { cluster, queue, watches: Watches::default(), interests: Interests::default() }
+    }
+
+    /// The objects outside the namespace of the instance with this key, or of the instances in this namespace.
+    pub(super) fn outside(&self, holder: &str) -> Vec<(Arc<Served>, Arc<Live>)> {
+        let found =
+            |kind: Kind| kind.cache.find(holder).into_iter().map(move |live| (kind.served.clone(), live));
+        self.watches.all().into_iter().flat_map(found).collect()
+    }
+
+    pub(super) fn outside_holders(&self) -> Vec<String> {
+        self.watches.all().iter().flat_map(Kind::outside_holders).collect()
+    }
+
+    /// `instance` is the key of the one that has its objects of this kind repaired, if any does.
+    pub(super) async fn cache(
+        &self,
+        served: &Arc<Served>,
+        instance: Option<&str>,
+    ) -> Result<Cache<Live>, String> {
+        let start =
+            || Kind::start(self.cluster.clone(), served.clone(), self.queue.clone(), self.interests.clone());
+        Ok(self.watches.get(&served.collection(""), instance, start).await?.cache)
+    }
+}
+
+impl Kind {
+    async fn start(cluster: Cluster, served: Arc<Served>, queue: Queue, interests: Interests) -> Self {
+        let source = Source::new(served.collection("")).labelled(keys::TEMPLATED).metadata_only();
+        let cache = Cache::start(&cluster, source, Live::parse, Live::index_terms).await;
+        let kind = Self { served, cache, queue };
+        let (served, queue, waiting) = (kind.served.clone(), kind.queue.clone(), interests.clone());
+        kind.cache.subscribe_unread(move |key| {
+            let (namespace, name) = key.split_once('/').unwrap_or(("", key));
+            waiting.wake(&path::item(&served.collection(namespace), name), &queue);
+        });
+        let (served, queue) = (kind.served.clone(), kind.queue.clone());
+        kind.cache.subscribe(move |change| {
+            // Its instance may have gone before the watch showed it.
+            if let Some(holder) = change.new.and_then(|new| new.outside_holder())
+                && change.alters(|live| &live.holder)
+            {
+                queue.add_after(holder, REPAIR_DELAY);
+            }
+            let Some(old) =
+                change.old.filter(|_| change.alters(|live| (&live.uid, &live.applied, &live.fields)))
+            else {
+                return;
+            };
+            interests.wake(&old.path(&served), &queue);
+            if !is_an_update_by_its_instance(change) {
+                old.holder.iter().for_each(|holder| queue.add_after(holder, REPAIR_DELAY));
+            }
+        });
+        kind
+    }
+
+    fn outside_holders(&self) -> Vec<String> {
+        self.cache.all().iter().filter_map(|live| live.outside_holder().map(str::to_owned)).collect()
+    }
+}
+
+impl Watch for Kind {
+    fn announce(&self) {
+        self.outside_holders().iter().for_each(|holder| self.queue.add(holder));
+    }
+
+    /// Only the watch finds an outside object once its instance has gone. Every new Space looks for bindings.
+    fn is_needed(&self) -> bool {
+        self.served.is_binding() || self.cache.all().iter().any(|it| goes_with_its_instance(&self.served, it))
+    }
+
+    fn stop(&self) {
+        self.cache.stop();
+    }
+}
+
+fn is_an_update_by_its_instance(change: &Change<'_, Live>) -> bool {
+    change.old.zip(change.new).is_some_and(|(old, new)| {
+        old.holder == new.holder && !new.applied.is_empty() && new.applied != old.applied
+    })
+}
