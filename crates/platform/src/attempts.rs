@@ -36,8 +36,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3);
 const PASSES_TO_CLEAR: u8 = 3;
 /// How long the end of an attempt waits to share a write with the next beginning.
 const CLEAR_DELAY: Duration = Duration::from_millis(20);
-/// As many as fit into an annotation.
-const MOST_NOTED: usize = 400;
+/// Half of what an annotation holds. A note that is too large would cost the leader its Lease.
+const NOTE_BYTES: usize = 128 << 10;
 const MOST_PASSED: usize = 50_000;
 
 /// The work that is under way in one term, and the work that is skipped.
@@ -163,7 +163,11 @@ impl Attempts {
     /// The text for the Lease, and the number to pass to [`Self::confirm`] once it is there.
     pub(crate) fn note(&self, identity: &str) -> (String, u64) {
         let state = self.0.state.lock();
-        let attempts = state.under_way.values().rev().take(MOST_NOTED).cloned().collect();
+        let mut room = NOTE_BYTES;
+        let fits = |attempt: &&Suspect| {
+            room.checked_sub(json!(attempt).to_string().len()).inspect(|left| room = *left).is_some()
+        };
+        let attempts = state.under_way.values().rev().filter(fits).cloned().collect();
         let note = Note { leader: identity.into(), deaths: self.deaths(), attempts };
         (json!(note).to_string(), state.last_number)
     }
@@ -262,6 +266,14 @@ mod tests {
         written_ahead(&attempts, step("x")).await.0.pass();
         assert!(attempts.begin(step("x"), &Some("x")).now_or_never().is_some());
         assert!(Attempts::after(Some(&attempts.note("first").0), "second").skipped().is_empty());
+    }
+
+    #[tokio::test]
+    async fn what_does_not_fit_on_the_lease_is_left_out() {
+        let attempts = Attempts::default();
+        let (_first, small) = written_ahead(&attempts, step("x")).await;
+        let (_second, note) = written_ahead(&attempts, Work { key: "k".repeat(1 << 20), ..step("y") }).await;
+        assert_eq!(note, small);
     }
 
     #[tokio::test]

@@ -133,7 +133,11 @@ impl Controller {
             tokio::select! {
                 biased;
                 () = term.ended() => break,
-                Some((key, outcome)) = running.next() => self.conclude(key, outcome, &mut retries),
+                Some((key, outcome)) = running.next() => {
+                    self.conclude(key, outcome, &mut retries);
+                    // A backlog of keys that need no call would otherwise keep the thread from requests.
+                    tokio::task::yield_now().await;
+                }
                 key = self.queue.take(), if running.len() < self.concurrency => {
                     running.push(async {
                         let outcome = self.reconcile(&key, &term.attempts).await;

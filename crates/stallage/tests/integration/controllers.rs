@@ -11,6 +11,7 @@ use crate::{own_rig, scratch};
 
 const SKIPPED: &str = "/api/v1/namespaces/stallage-system/configmaps/stallage-skipped";
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/stallage-system/leases/stallage";
+const SECRETS: &str = "/apis/external-secrets.io/v1/namespaces/work";
 const INSTANCES: &str = "/apis/config.kiosk.sh/v1alpha1/namespaces/work/templateinstances";
 
 /// It kills the process that started it if the values say `fatal`, unless there is a file `mended` beside it.
@@ -54,6 +55,7 @@ async fn what_kills_a_leader_is_skipped_and_named() {
     admin.wait_for_code(SKIPPED, 404).await;
     assert!(rig.metric(0, "stallage_skipped_objects") < 1.0);
 
+    an_innocent_sync_only_pauses(&rig, &admin).await;
     any_reconciler_is_found(&rig, &admin).await;
     rig.stallage().run("uninstall").ok();
     admin.get(SKIPPED).await.refused(404, "not found");
@@ -90,6 +92,43 @@ async fn kill_by_instance(rig: &Rig, admin: &Client, name: &str) {
     assert!(log.lines().any(|line| line.contains("skipping") && line.contains(&key)), "{log}");
 }
 
+/// No template kills a leader, so the Lease is put back as a death during the rendering would have left it.
+async fn an_innocent_sync_only_pauses(rig: &Rig, admin: &Client) {
+    const ATTEMPTS: &str = "stallage.dev/attempts";
+    let object = |kind: &str, spec: Value| json!({ "apiVersion": "external-secrets.io/v1", "kind": kind, "metadata": { "name": "innocent" }, "spec": spec });
+    let store = json!({ "provider": { "fake": { "data": [{ "key": "k", "value": "v" }] } } });
+    admin.post(&format!("{SECRETS}/secretstores"), &object("SecretStore", store)).await.ok();
+    let external = json!({
+        "secretStoreRef": { "name": "innocent" }, "data": [{ "secretKey": "a", "remoteRef": { "key": "k" } }],
+        "target": { "template": { "data": { "b": "{{ .a }}" } } },
+    });
+    let leases = LEASE.replace("/leases/", "/leases?watch=true&fieldSelector=metadata.name=");
+    let mut watch = admin.watch(&leases).await;
+    admin.post(&format!("{SECRETS}/externalsecrets"), &object("ExternalSecret", external)).await.ok();
+    let mut step = loop {
+        let event = watch.next().await.unwrap();
+        let note: Value =
+            serde_json::from_str(event["object"]["metadata"]["annotations"][ATTEMPTS].as_str().unwrap())
+                .unwrap();
+        let is_step = |it: &&Value| it["work"]["key"] == "work/innocent" && it["work"]["input"].is_string();
+        if let Some(step) = note["attempts"].as_array().unwrap().iter().find(is_step) {
+            break step.clone();
+        }
+    };
+    let path = format!("{SECRETS}/externalsecrets/innocent");
+    admin.wait_until_ready(&path).await;
+
+    rig.replica(0).process.kill();
+    let first = step.clone();
+    step["work"]["key"] = "work/deleted".into();
+    let note = json!({ "leader": "killed", "deaths": 0, "attempts": [first, step] }).to_string();
+    admin.merge(LEASE, &json!({ "metadata": { "annotations": { ATTEMPTS: note } } })).await.ok();
+    replace_leader(rig, admin).await;
+    admin.wait_for(&path, |it| it["status"].to_string().contains("skips work/innocent until")).await;
+    admin.wait_until_ready(&path).await;
+    admin.wait_for_code(SKIPPED, 404).await;
+}
+
 /// The check of a store is not written ahead. Here the leader dies whenever it calls this one.
 async fn any_reconciler_is_found(rig: &Rig, admin: &Client) {
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -104,7 +143,7 @@ async fn any_reconciler_is_found(rig: &Rig, admin: &Client) {
         "apiVersion": "external-secrets.io/v1", "kind": "SecretStore", "metadata": { "name": "fatal" },
         "spec": { "provider": { "vault": vault } },
     });
-    admin.post("/apis/external-secrets.io/v1/namespaces/work/secretstores", &store).await.ok();
+    admin.post(&format!("{SECRETS}/secretstores"), &store).await.ok();
     for _ in 0..6 {
         let observe = async || (server.accept().ok(), skipped(admin).await.contains("work/fatal"));
         let (call, is_skipped) = until("it is called or skipped", observe, |it| it.0.is_some() || it.1).await;

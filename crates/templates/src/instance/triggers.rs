@@ -1,6 +1,7 @@
 //! The changes that make an instance worth another look, besides those of its objects.
 
 use kube::ResourceExt;
+use stallage_api::config::{TemplateInstance, TemplateInstanceStatus};
 use stallage_platform::Queue;
 
 use crate::{Shared, key_of, namespace_of};
@@ -18,13 +19,19 @@ pub(super) fn connect(shared: &Shared, queue: &Queue) {
         }
     };
 
-    let (keys, neighbours) = (queue.clone(), queue_namespace.clone());
+    let (keys, neighbours, all) = (queue.clone(), queue_namespace.clone(), instances.clone());
     instances.subscribe(move |change| {
         let Some(instance) = change.subject() else { return };
         if change.alters(|instance| (instance.mandatory_as(), &instance.metadata.uid)) && change.old.is_some()
         {
-            // A look-alike that was passed over, or an instance that wanted this one's objects, can go on.
-            neighbours(namespace_of(instance));
+            if change.both().any(|instance| instance.mandatory_as().is_some()) {
+                // A look-alike that was passed over can go on.
+                neighbours(namespace_of(instance));
+            } else {
+                // So can one that wanted this one's objects. Queueing all would make a mass deletion quadratic.
+                let others = all.in_namespace(namespace_of(instance));
+                others.iter().filter(|other| !is_deployed(other)).for_each(|other| keys.add(&key_of(other)));
+            }
         }
         if change.alters(|instance| {
             let metadata = &instance.metadata;
@@ -71,4 +78,8 @@ pub(super) fn connect(shared: &Shared, queue: &Queue) {
         },
         queue_namespace,
     );
+}
+
+fn is_deployed(instance: &TemplateInstance) -> bool {
+    instance.status.as_ref().is_some_and(|status| status.status == TemplateInstanceStatus::DEPLOYED)
 }

@@ -110,14 +110,16 @@ impl Live {
         self.owners.len() > self.foreign_owners.len()
     }
 
-    /// The key of its instance, if that is in another namespace. A tenant can write any text there.
-    pub(super) fn outside_holder(&self) -> Option<&str> {
+    /// The key of its instance, if the mark can be one. A tenant can write any text there.
+    pub(super) fn valid_holder(&self) -> Option<&str> {
         let holder = self.holder.as_deref()?;
         let (namespace, name) = holder.split_once('/')?;
-        (namespace != self.namespace
-            && Syntax::DnsLabel.accepts(namespace)
-            && Syntax::DnsSubdomain.accepts(name))
-        .then_some(holder)
+        (Syntax::DnsLabel.accepts(namespace) && Syntax::DnsSubdomain.accepts(name)).then_some(holder)
+    }
+
+    /// The key of its instance, if that is in another namespace.
+    pub(super) fn outside_holder(&self) -> Option<&str> {
+        self.valid_holder().filter(|holder| holder.split('/').next() != Some(&self.namespace))
     }
 
     /// An outside object is indexed by the key of its instance, and by the namespace of that.

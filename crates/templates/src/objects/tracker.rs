@@ -84,7 +84,7 @@ impl Kind {
             };
             interests.wake(&old.path(&served), &queue);
             if !is_an_update_by_its_instance(change) {
-                old.holder.iter().for_each(|holder| queue.add_after(holder, REPAIR_DELAY));
+                old.valid_holder().into_iter().for_each(|holder| queue.add_after(holder, REPAIR_DELAY));
             }
         });
         kind

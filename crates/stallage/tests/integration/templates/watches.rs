@@ -63,8 +63,10 @@ async fn a_failed_deployment_is_logged_and_counted() {
 async fn an_instance_that_cannot_be_loaded_keeps_its_objects_and_is_not_ready() {
     let admin = shared().admin().await;
     admin.post(TEMPLATES, &template("unloaded", &[cluster_role("unloaded", "get")])).await.ok();
-    admin.post(NAMESPACES, &named("unloaded")).await.ok();
-    deploy(&admin, "unloaded", "i", &json!({ "template": "unloaded", "sync": true })).await;
+    for namespace in ["unloaded-first", "unloaded"] {
+        admin.post(NAMESPACES, &named(namespace)).await.ok();
+        deploy(&admin, namespace, "i", &json!({ "template": "unloaded", "sync": true })).await;
+    }
     let (path, role) = (format!("{}/i", instances("unloaded")), format!("{RBAC}/clusterroles/unloaded"));
     let before = admin.get(&role).await.ok();
 
@@ -75,8 +77,11 @@ async fn an_instance_that_cannot_be_loaded_keeps_its_objects_and_is_not_ready() 
     });
     admin.merge(&path, &json!({ "metadata": { "managedFields": [entry] } })).await.ok();
     admin.wait_for(&path, |it| it["status"]["conditions"][0]["reason"] == "NotLoaded").await;
-    assert_eq!(admin.get(&role).await.ok(), before);
+    admin.delete(&format!("{}/i", instances("unloaded-first"))).await.ok();
+    let is_passed_on = |it: &Value| it["metadata"]["annotations"]["stallage.dev/instance"] == "unloaded/i";
+    assert_eq!(admin.wait_for(&role, is_passed_on).await["metadata"]["uid"], before["metadata"]["uid"]);
 
     admin.merge(&path, &json!({ "metadata": { "managedFields": [{}] } })).await.ok();
     admin.wait_until_ready(&path).await;
+    assert_eq!(admin.get(&role).await.ok()["metadata"]["uid"], before["metadata"]["uid"]);
 }
