@@ -51,6 +51,12 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Leaders have died while the {{ $labels.controller }} controller worked on an object, so it is skipped. ConfigMap stallage-skipped names it.
+  - alert: StallageObjectsUnreadable
+    expr: max by (resource) (stallage_unreadable_objects) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Stallage cannot load some {{ $labels.resource }}, and refuses what depends on them. Its log names them and the cause.
   - alert: StallageRequestErrors
     expr: sum(rate(stallage_requests_total{code=~"5.."}[5m])) / sum(rate(stallage_requests_total[5m])) > 0.05
     for: 10m

@@ -29,7 +29,7 @@ impl Lanes {
 
 pub(crate) struct Lane {
     /// Templates take a thread each.
-    pub(crate) rendering: Semaphore,
+    pub(crate) rendering: Arc<Semaphore>,
     calls: Budget,
     events: Budget,
 }
@@ -37,7 +37,7 @@ pub(crate) struct Lane {
 impl Default for Lane {
     fn default() -> Self {
         Self {
-            rendering: Semaphore::new(1),
+            rendering: Arc::new(Semaphore::new(1)),
             calls: Budget::new(Duration::from_millis(10), 2000),
             events: Budget::new(Duration::from_secs(1), 25),
         }

@@ -199,8 +199,10 @@ impl Syncer {
         let attempts = self.attempts.lock().clone();
         // Before the wait for a thread, so that the Account's syncs share a write of the Lease.
         let attempt = attempts.begin(work, &(version, input, &fetched.sets, &fetched.singles)).await?;
-        let (_turn, external) = (lane.rendering.acquire().await, external.clone());
+        let (turn, external) = (lane.rendering.clone().acquire_owned().await, external.clone());
         let composing = tokio::task::spawn_blocking(move || {
+            // The thread goes on if the sync is dropped, and so keeps the turn.
+            let _turn = turn;
             let content = Content::compose(&external.object, fetched);
             attempt.pass();
             content

@@ -88,8 +88,12 @@ impl Objects {
         are_complete: bool,
     ) -> Outcome {
         if manifests.len() > MOST_OBJECTS {
-            let failure =
-                Failure::new(reason::APPLYING, format!("a Template may make at most {MOST_OBJECTS} objects"));
+            let failure = Failure::new(
+                reason::APPLYING,
+                format!(
+                    "a Template may make at most {MOST_OBJECTS} objects: split it into several Templates"
+                ),
+            );
             return Outcome { inventory, failure: Some(failure), ..Outcome::default() };
         }
         manifests
