@@ -57,6 +57,12 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Stallage cannot load some {{ $labels.resource }}, and refuses what depends on them. Its log names them and the cause.
+  - alert: StallageCacheStale
+    expr: stallage_cache_age_seconds > 15
+    for: 2m
+    labels: {severity: warning}
+    annotations:
+      summary: A replica cannot watch {{ $labels.resource }}, and answers 503 for what depends on them.
   - alert: StallageRequestErrors
     expr: sum(rate(stallage_requests_total{code=~"5.."}[5m])) / sum(rate(stallage_requests_total[5m])) > 0.05
     for: 10m
