@@ -1,11 +1,10 @@
 //! Events as text for people and spreadsheets. Whoever made a request chose most of that text, so it stays inert.
 
-use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use serde_json::Value;
 use stallage_api::audit::is_dry_run;
-use stallage_platform::{is_unprintable, printable};
+use stallage_api::text::{inert_json, is_unprintable, printable};
 
 const TABLE_HEADER: [&str; 7] = ["TIME", "NAMESPACE", "USER", "VERB", "OBJECT", "CODE", "REASON"];
 /// One long value must not push every other row's columns off the screen.
@@ -98,18 +97,6 @@ fn not_a_formula(text: &str) -> String {
         if is_formula { format!("'{part}") } else { part.to_owned() }
     };
     text.split(';').map(quote).collect::<Vec<_>>().join(";")
-}
-
-/// JSON with what could steer a terminal escaped. Only strings can hold any of that, so it means the same.
-pub fn inert_json(json: &str) -> String {
-    json.chars().fold(String::with_capacity(json.len()), |mut inert, c| {
-        if c != '\n' && is_unprintable(c) {
-            write!(inert, "\\u{:04x}", u32::from(c)).ok();
-        } else {
-            inert.push(c);
-        }
-        inert
-    })
 }
 
 /// The value as one line that cannot steer a terminal.

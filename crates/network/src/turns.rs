@@ -2,28 +2,16 @@
 //!
 //! A large policy takes a tenth of a second and several copies of itself, which only its own Account should wait for.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
-
-use parking_lot::Mutex;
-use stallage_platform::Error;
+use stallage_platform::{Error, InUse};
 use stallage_serving::Refusal;
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 #[derive(Default)]
-pub(crate) struct Turns(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+pub(crate) struct Turns(InUse<Mutex<()>>);
 
 impl Turns {
     pub(crate) async fn take(&self, account: String) -> Turn {
-        Turn(self.lock_of(account).lock_owned().await)
-    }
-
-    fn lock_of(&self, account: String) -> Arc<tokio::sync::Mutex<()>> {
-        let mut locks = self.0.lock();
-        locks.retain(|_, lock| lock.strong_count() > 0);
-        let lock = locks.get(&account).and_then(Weak::upgrade).unwrap_or_default();
-        locks.insert(account, Arc::downgrade(&lock));
-        lock
+        Turn(self.0.get(&account, Mutex::default).lock_owned().await)
     }
 }
 

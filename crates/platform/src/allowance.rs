@@ -4,21 +4,19 @@
 //! outgrows what its Account has left is dropped, and started again when there is room. Pausing it would keep its
 //! memory, and whatever else it holds.
 
-use std::collections::HashMap;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::pin::pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use futures::FutureExt;
-use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use crate::memory::weigh;
-use crate::{Cache, NamespaceRecord, account_of_key};
+use crate::{Cache, InUse, NamespaceRecord, account_of_key};
 
 /// What each piece of work may hold without asking. Most never hold more.
 const FREE_BYTES: usize = 128 << 10;
@@ -30,7 +28,7 @@ const WAKE_EVERY: Duration = Duration::from_secs(30);
 pub struct Allowances {
     namespaces: Cache<NamespaceRecord>,
     /// A permit is a byte.
-    by_account: Mutex<HashMap<String, Weak<Semaphore>>>,
+    by_account: InUse<Semaphore>,
 }
 
 /// The part of an allowance that some work has taken. Keep it for as long as the work's result.
@@ -39,22 +37,13 @@ pub struct Allowed(Vec<OwnedSemaphorePermit>);
 
 impl Allowances {
     pub fn new(namespaces: Cache<NamespaceRecord>) -> Self {
-        Self { namespaces, by_account: Mutex::default() }
+        Self { namespaces, by_account: InUse::default() }
     }
 
     /// Runs the work that `start` makes, within the allowance of the Account of `key`. It may be started again.
     pub async fn run<F: Future>(&self, key: &str, start: impl Fn() -> F) -> (F::Output, Allowed) {
-        run(self.of(account_of_key(&self.namespaces, key)), start).await
-    }
-
-    fn of(&self, account: String) -> Arc<Semaphore> {
-        let mut by_account = self.by_account.lock();
-        by_account.get(&account).and_then(Weak::upgrade).unwrap_or_else(|| {
-            by_account.retain(|_, allowance| allowance.strong_count() > 0);
-            let allowance = Arc::new(Semaphore::new(SHARED_BYTES as usize));
-            by_account.insert(account, Arc::downgrade(&allowance));
-            allowance
-        })
+        let account = account_of_key(&self.namespaces, key);
+        run(self.by_account.get(&account, || Semaphore::new(SHARED_BYTES as usize)), start).await
     }
 }
 

@@ -22,7 +22,7 @@ mod reviewer;
 mod stored;
 
 pub use self::guards::POD_GUARD;
-pub(crate) use self::install::{EXPLAIN, ISOLATE, manifests};
+pub(crate) use self::install::{ISOLATE, manifests};
 pub(crate) use self::reviewer::{Explainer, Isolator};
 pub use self::stored::{Breach, RESOURCES, Snapshot};
 

@@ -27,10 +27,10 @@ use std::sync::Arc;
 use stallage_api::policy::{AccountPolicy, SpacePolicy};
 use stallage_platform::install::ProbeResponder;
 use stallage_platform::{Capability, Platform};
-use stallage_serving::admission::{Endpoint, MUTATE, Reviewer, VALIDATE, Validator};
+use stallage_serving::admission::{EXPLAIN, Endpoint, MUTATE, Reviewer, VALIDATE, Validator};
 
 pub use self::install::manifests;
-use self::isolation::{EXPLAIN, Explainer, ISOLATE, Isolator};
+use self::isolation::{Explainer, ISOLATE, Isolator};
 use self::reviewer::{Enforcer, Mutator, UnownedMutator};
 use self::store::Store;
 use self::vetting::Vetting;

@@ -4,16 +4,14 @@
 //! quota's review asks them first. The others have effects or call a tenant, so they must be asked only once. They
 //! write their refusal to the ledger before they answer.
 
-use std::collections::HashMap;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use stallage_api::webhook::{SpaceWebhook, WebhookType};
 use stallage_platform::install::Routing;
 use stallage_platform::watch::Identity;
-use stallage_platform::{Platform, path};
+use stallage_platform::{InUse, Platform, path};
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Operation, Review, Reviewer};
 use tokio::sync::watch;
@@ -46,7 +44,7 @@ pub struct Refusals {
     routing: Routing,
     judges: Vec<Arc<dyn Reviewer>>,
     /// By the new object's UID, the creates that this replica is reviewing.
-    attempts: Mutex<HashMap<String, Weak<Attempt>>>,
+    attempts: InUse<Attempt>,
 }
 
 /// What this replica's reviews of one create know of each other.
@@ -72,7 +70,7 @@ impl Refusals {
             limits: limits.clone(),
             routing: Routing::follow(&platform.cluster, judges.configuration).await,
             judges: judges.reviewers,
-            attempts: Mutex::default(),
+            attempts: InUse::default(),
         })
     }
 
@@ -98,13 +96,7 @@ impl Refusals {
     }
 
     pub(crate) fn attempt(&self, uid: &str) -> Arc<Attempt> {
-        let mut attempts = self.attempts.lock();
-        attempts.get(uid).and_then(Weak::upgrade).unwrap_or_else(|| {
-            attempts.retain(|_, attempt| attempt.strong_count() > 0);
-            let attempt = Arc::default();
-            attempts.insert(uid.to_owned(), Arc::downgrade(&attempt));
-            attempt
-        })
+        self.attempts.get(uid, Attempt::default)
     }
 
     /// The Account and the new object's UID, if `review` is of a create that reserves quota.

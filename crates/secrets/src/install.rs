@@ -5,9 +5,6 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use k8s_openapi::api::admissionregistration::v1::{
-    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
-};
 use serde_json::{Value, json};
 use stallage_api::secrets::{ClusterSecretStore, ExternalSecret, GROUP, SecretStore, definition};
 use stallage_platform::install::{self, Installation, Reach, is_managed};
@@ -128,7 +125,7 @@ fn operator_s_webhooks(installation: &Installation, webhook: &Value) -> Vec<Valu
         .collect()
 }
 
-/// The controller that removes the webhooks and guards that `mode` lacks. CRDs and roles stay, as on uninstalling.
+/// The controller that removes the guards that `mode` lacks. CRDs and roles stay, as on uninstalling.
 pub(crate) fn sweeper(platform: &Arc<Platform>, mode: Mode) -> Controller {
     Controller::new(
         "secrets-mode",
@@ -149,16 +146,7 @@ impl Reconciler for Sweeper {
         vec![WEBHOOKS.into()]
     }
 
-    async fn reconcile(&self, name: &str) -> Result<Next, Error> {
-        // Stallage 0.1 set `orphan` finalizers with this configuration.
-        let mut paths = vec![path::of::<MutatingWebhookConfiguration>(name)];
-        paths.extend((self.mode == Mode::Off).then(|| path::of::<ValidatingWebhookConfiguration>(name)));
-        let cluster = &self.platform.cluster;
-        for path in paths {
-            if let Some(stored) = cluster.get(&path).metadata_only().optional::<Value>().await? {
-                cluster.delete_exactly(&path, text(&stored["metadata"]["uid"])).await?;
-            }
-        }
+    async fn reconcile(&self, _: &str) -> Result<Next, Error> {
         if self.mode != Mode::External {
             store_guard::withdraw(&self.platform).await?;
         }

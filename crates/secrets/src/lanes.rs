@@ -30,6 +30,10 @@ impl Lanes {
 pub(crate) struct Lane {
     /// Templates take a thread each.
     pub(crate) rendering: Arc<Semaphore>,
+    /// The thread on which its reviews compile patterns and parse templates.
+    pub(crate) review: Arc<Semaphore>,
+    /// Held by the one sync that fetches much.
+    pub(crate) large_sync: Arc<Semaphore>,
     calls: Budget,
     events: Budget,
 }
@@ -38,6 +42,8 @@ impl Default for Lane {
     fn default() -> Self {
         Self {
             rendering: Arc::new(Semaphore::new(1)),
+            review: Arc::new(Semaphore::new(1)),
+            large_sync: Arc::new(Semaphore::new(1)),
             calls: Budget::new(Duration::from_millis(10), 2000),
             events: Budget::new(Duration::from_secs(1), 25),
         }

@@ -23,7 +23,6 @@ use crate::spec::{
     check_entries, check_push, check_store, check_target, cluster_stores, entries, faults, provider,
     store_key, store_of,
 };
-use crate::sync_limits::Turns;
 use crate::{Shared, withholding};
 
 pub(crate) struct SecretsReviewer {
@@ -191,7 +190,7 @@ async fn in_turn<T: Send + 'static>(
     lane: Arc<Lane>,
     job: impl FnOnce(&dyn Fn() -> bool) -> T + Send + 'static,
 ) -> Option<T> {
-    let turn = Turns::of(&lane).review.acquire_owned().await;
+    let turn = lane.review.clone().acquire_owned().await;
     let (sender, receiver) = oneshot::channel();
     tokio::task::spawn_blocking(move || {
         let result = job(&|| !sender.is_closed());

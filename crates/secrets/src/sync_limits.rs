@@ -1,11 +1,10 @@
 //! What one sync may take of memory and of a processor, beside the other syncs of its Account.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OnceCell, OwnedSemaphorePermit};
 
 use crate::failure::Failure;
 use crate::lanes::Lane;
@@ -13,28 +12,6 @@ use crate::lanes::Lane;
 /// What every sync may hold at once. Only one sync of an Account holds more.
 const SMALL_BYTES: usize = 256 << 10;
 const TIME: Duration = Duration::from_secs(5);
-
-/// What an Account has one of.
-#[derive(Clone)]
-pub(crate) struct Turns {
-    /// The thread on which its reviews compile patterns and parse templates.
-    pub(crate) review: Arc<Semaphore>,
-    large_sync: Arc<Semaphore>,
-}
-
-impl Turns {
-    /// They last as long as `lane` does.
-    pub(crate) fn of(lane: &Arc<Lane>) -> Self {
-        static BY_LANE: Mutex<BTreeMap<usize, (Weak<Lane>, Turns)>> = Mutex::new(BTreeMap::new());
-        let (mut by_lane, address) = (BY_LANE.lock(), Arc::as_ptr(lane).addr());
-        if !by_lane.contains_key(&address) {
-            by_lane.retain(|_, (lane, _)| lane.strong_count() > 0);
-        }
-        let one = || Arc::new(Semaphore::new(1));
-        let new = || (Arc::downgrade(lane), Self { review: one(), large_sync: one() });
-        by_lane.entry(address).or_insert_with(new).1.clone()
-    }
-}
 
 pub(crate) struct SyncLimits {
     pub(crate) lane: Arc<Lane>,
@@ -50,9 +27,7 @@ impl SyncLimits {
     /// Waits until the sync may hold `bytes`. A sync that has had to wait keeps its turn to the end.
     pub(crate) async fn make_room(&self, bytes: usize) {
         if bytes > SMALL_BYTES {
-            self.large
-                .get_or_init(async || Turns::of(&self.lane).large_sync.acquire_owned().await.ok())
-                .await;
+            self.large.get_or_init(async || self.lane.large_sync.clone().acquire_owned().await.ok()).await;
         }
     }
 
@@ -61,9 +36,11 @@ impl SyncLimits {
         &self,
         job: impl FnOnce(Clock) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let _turn = self.lane.rendering.acquire().await;
+        let turn = self.lane.rendering.clone().acquire_owned().await;
         let earlier = *self.computed.lock();
         let timed = move || {
+            // The thread goes on if the sync is dropped, and so keeps the turn.
+            let _turn = turn;
             let clock = Clock { earlier, started: Instant::now() };
             (clock.check().and_then(|()| job(clock)), clock.elapsed())
         };

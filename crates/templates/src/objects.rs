@@ -20,7 +20,7 @@ mod wanted;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use stallage_api::config::{InventoryEntry, Template, TemplateInstance};
+use stallage_api::config::{InventoryEntry, MOST_OBJECTS, Template, TemplateInstance};
 use stallage_platform::{Cluster, Queue};
 
 pub(crate) use self::prune::Removal;
@@ -31,7 +31,6 @@ use crate::{Shared, discovery};
 
 /// Apart from Stallage's own, which may hold other fields of the same object.
 const FIELD_MANAGER: &str = "stallage-templates";
-const MOST_OBJECTS: usize = 1000;
 
 /// An instance, as it deals with objects.
 pub(crate) struct Claimant<'a> {

@@ -1,15 +1,13 @@
 //! AuditEvents, as each caller may see them.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 use stallage_api::audit::{AuditEvent, GROUP, MAX_PAGE, VERSION};
 use stallage_api::schema;
-use stallage_platform::{Permission, Principal};
+use stallage_platform::{InUse, Permission, Principal};
 use stallage_serving::rest::{Access, Column, FieldTest, JournalPage, JournalQuery, Resource};
 use stallage_serving::{Caller, Refusal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -66,13 +64,13 @@ const fn column(
 
 /// Keeps one team's slow searches from taking another's connections, and all teams' from taking those of the intake.
 pub(super) struct Lanes {
-    by_team: Mutex<HashMap<String, Weak<Semaphore>>>,
+    by_team: InUse<Semaphore>,
     all: Arc<Semaphore>,
 }
 
 impl Default for Lanes {
     fn default() -> Self {
-        Self { by_team: Mutex::default(), all: Semaphore::new(store::READERS - 1).into() }
+        Self { by_team: InUse::default(), all: Semaphore::new(store::READERS - 1).into() }
     }
 }
 
@@ -84,16 +82,7 @@ impl Lanes {
             Reader::Member(accounts) if let Some((account, _)) = accounts.first() => account,
             _ => &caller.name,
         };
-        let lane = {
-            let mut lanes = self.by_team.lock();
-            lanes.retain(|_, lane| lane.strong_count() > 0);
-            let lane = lanes
-                .get(team)
-                .and_then(Weak::upgrade)
-                .unwrap_or_else(|| Semaphore::new(Self::PER_TEAM).into());
-            lanes.insert(team.clone(), Arc::downgrade(&lane));
-            lane
-        };
+        let lane = self.by_team.get(team, || Semaphore::new(Self::PER_TEAM));
         Some([lane.acquire_owned().await.ok()?, self.all.clone().acquire_owned().await.ok()?])
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use stallage_platform::install::{Hook, Installation, IsolationMode, Phase, Reach};
-use stallage_serving::admission::Endpoint;
+use stallage_serving::admission::{EXPLAIN, Endpoint};
 
 use super::backends::{ENDPOINT_SLICES, ENDPOINTS, PLAIN_ROUTES};
 use super::controls::{self, BASELINE};
@@ -11,7 +11,6 @@ use crate::decide::{CLAIMS, HOST_RESOURCES, PODS};
 
 /// Admitting a host reserves it.
 pub(crate) const ISOLATE: Endpoint = Endpoint { name: "isolation", side_effects: true };
-pub(crate) const EXPLAIN: Endpoint = Endpoint { name: "unsafe-pods", side_effects: false };
 
 /// Kubernetes' controllers list only the pods that a Service selects, or what was admitted as Endpoints.
 const ENDPOINT_CONTROLLERS: [&str; 4] = [

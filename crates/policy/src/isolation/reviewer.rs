@@ -2,16 +2,17 @@
 
 mod lookup;
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Weak};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use serde_json::Value;
 use stallage_api::config::{Exemption, Isolation};
+use stallage_platform::InUse;
 use stallage_platform::install::IsolationMode;
 use stallage_serving::Refusal;
 use stallage_serving::admission::{Admitted, Review, Reviewer};
+use tokio::sync::Mutex;
 
 use super::backends::{ENDPOINT_SLICES, ENDPOINTS};
 use super::controls::{self, BASELINE, Control};
@@ -31,9 +32,9 @@ const ATTEMPTS: usize = 30;
 pub(crate) struct Isolator {
     store: Arc<Store>,
     /// This replica's reservations wait for each other, so that they do not spoil each other's writes.
-    reserving: tokio::sync::Mutex<()>,
+    reserving: Mutex<()>,
     /// By Account. Its reviews wait for each other, since each may list all Services or wait to reserve.
-    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    turns: InUse<Mutex<()>>,
 }
 
 #[async_trait]
@@ -60,21 +61,14 @@ fn answer(store: &Store, outcome: Result<(), Refusal>) -> Result<Admitted, Refus
 
 impl Isolator {
     pub(crate) fn new(store: Arc<Store>) -> Self {
-        Self { store, reserving: tokio::sync::Mutex::default(), turns: Mutex::default() }
-    }
-
-    fn turn_of(&self, account: &str) -> Arc<tokio::sync::Mutex<()>> {
-        let mut turns = self.turns.lock();
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        let turn = turns.get(account).and_then(Weak::upgrade).unwrap_or_default();
-        turns.insert(account.to_owned(), Arc::downgrade(&turn));
-        turn
+        Self { store, reserving: Mutex::default(), turns: InUse::default() }
     }
 
     async fn judge(&self, review: &Review<'_>) -> Result<(), Refusal> {
         let Some(site) = locate(&self.store, review).await? else { return Ok(()) };
         let Some(isolation) = site.isolation() else { return Ok(()) };
-        let _turn = self.turn_of(site.namespace.bound_by().unwrap_or_default()).lock_owned().await;
+        let _turn =
+            self.turns.get(site.namespace.bound_by().unwrap_or_default(), Mutex::default).lock_owned().await;
         let subject = Subject::of(review)?;
         let request = subject.request();
         let mut objections = self.objections(&site, &isolation, &request).await?;

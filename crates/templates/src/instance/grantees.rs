@@ -9,14 +9,12 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::rbac::v1::Subject;
 use serde::Deserialize;
 use serde_json::Value;
-use stallage_api::config::{Grantee, Membership, TemplateInstance};
+use stallage_api::config::{Grantee, MOST_GRANTEES, Membership, TemplateInstance};
 use stallage_platform::json::{items, text};
 use stallage_platform::{AccountRecord, Principal};
 
 use crate::failure::{Failure, reason};
 use crate::namespace_of;
-
-const MOST_GRANTEES: usize = 1000;
 
 /// What the bindings of one optional instance are held to.
 pub(super) struct Terms<'a> {
