@@ -44,6 +44,11 @@ impl Memory {
         self.book.lock().admit(account, resource)
     }
 
+    /// Why `account` may have no more of some resource, if so.
+    pub fn exceeded(&self, account: &str) -> Option<Exceeded> {
+        self.book.lock().refusal(account).map(|(exceeded, _)| exceeded)
+    }
+
     fn revise_guards(&self) {
         self.queue.add_after(guard::SET, guard::BATCH);
     }

@@ -61,8 +61,7 @@ pub(super) fn memory<'a>(survey: &'a Survey, notes: &mut Notes) -> Result<(), &'
     for guard in survey.lists.policies.as_ref()? {
         if guard["metadata"]["labels"][SET] == MEMORY && !name(guard).ends_with("-probe") {
             let size = r#""${ACCOUNT_MEMORY:?}""#;
-            let (setting, flag) =
-                (format!("env.STALLAGE_ACCOUNT_MEMORY={size}"), format!("--account-memory {size}"));
+            let (setting, flag) = (format!("accountMemory={size}"), format!("--account-memory {size}"));
             let subject = format!("ValidatingAdmissionPolicy {}", name(guard));
             let cause = text(&guard["spec"]["validations"][0]["message"]);
             notes.add(Severity::Warning, &subject, cause, installation::reconfigure(survey, &setting, &flag));

@@ -114,20 +114,21 @@ impl Book {
         Err(Exceeded { account: account.into(), limit: self.limit, largest: largest.into() })
     }
 
-    /// Each Account that is at its limit, with the resources of which it may have no more.
+    /// The [`Self::refusal`] of each Account that has one.
     pub(super) fn refusals(&self) -> Vec<(Exceeded, Vec<String>)> {
-        let refusal = |account: &str| {
-            let verdicts = self.usage(account).into_keys().filter_map(|resource| {
-                self.admit(account, resource).err().map(|exceeded| (exceeded, resource.to_owned()))
-            });
-            let (mut exceeded, resources): (Vec<_>, _) = verdicts.unzip();
-            Some((exceeded.pop()?, resources))
-        };
-        self.charged()
-            .into_iter()
-            .filter(|account| self.total(account) >= self.limit)
-            .filter_map(refusal)
-            .collect()
+        self.charged().into_iter().filter_map(|account| self.refusal(account)).collect()
+    }
+
+    /// If `account` is at its limit, the resources of which it may have no more.
+    pub(super) fn refusal(&self, account: &str) -> Option<(Exceeded, Vec<String>)> {
+        if self.total(account) < self.limit {
+            return None;
+        }
+        let verdicts = self.usage(account).into_keys().filter_map(|resource| {
+            self.admit(account, resource).err().map(|exceeded| (exceeded, resource.to_owned()))
+        });
+        let (mut exceeded, resources): (Vec<_>, _) = verdicts.unzip();
+        Some((exceeded.pop()?, resources))
     }
 
     /// The Accounts for which anything is kept.

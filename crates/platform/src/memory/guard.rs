@@ -10,7 +10,6 @@ use async_trait::async_trait;
 use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
-use kube::Resource;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use stallage_api::config::GroupResource;
@@ -18,8 +17,7 @@ use stallage_api::keys;
 
 use super::{Exceeded, Memory};
 use crate::install::{GuardAction, Installation, Registrar};
-use crate::status::{EventType, record_event};
-use crate::{AccountRecord, Cache, Cluster, Controller, Error, Next, Platform, Reconciler, Term, path};
+use crate::{Cluster, Controller, Error, Next, Platform, Reconciler, Term, path};
 
 /// The name of the set of guards, and the one key of the controller.
 pub(super) const SET: &str = "stallage-memory";
@@ -38,7 +36,6 @@ pub(crate) fn controller(platform: &Platform) -> Controller {
         cluster: platform.cluster.clone(),
         installation: platform.installation.clone(),
         registrar: platform.registrar.clone(),
-        accounts: platform.accounts.clone(),
         published: Mutex::default(),
     };
     let Memory { queue, .. } = &platform.cluster.memory;
@@ -49,7 +46,6 @@ struct Guards {
     cluster: Cluster,
     installation: Installation,
     registrar: Arc<Registrar>,
-    accounts: Cache<AccountRecord>,
     /// What is known to be enforced in this term.
     published: Mutex<Option<Refusals>>,
 }
@@ -75,7 +71,7 @@ impl Reconciler for Guards {
         }
         for (exceeded, _) in &refusals {
             if !earlier.iter().any(|(earlier, _)| earlier.account == exceeded.account) {
-                self.announce(exceeded).await;
+                tracing::warn!(account = exceeded.account, "{exceeded}");
             }
         }
         let has_changed = earlier != refusals;
@@ -92,14 +88,6 @@ impl Guards {
     fn outdated_by(&self, refusals: &Refusals) -> Option<Refusals> {
         let mut published = self.published.lock();
         (published.as_ref() != Some(refusals)).then(|| published.take().unwrap_or_default())
-    }
-
-    async fn announce(&self, exceeded: &Exceeded) {
-        tracing::warn!(account = exceeded.account, "{exceeded}");
-        if let Some(account) = self.accounts.get(&exceeded.account) {
-            let (reference, message) = (json!(account.object_ref(&())), exceeded.to_string());
-            record_event(&self.cluster, &reference, EventType::Warning, "MemoryLimitReached", &message).await;
-        }
     }
 }
 

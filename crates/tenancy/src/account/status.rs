@@ -6,7 +6,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use stallage_api::config::{AccountNamespace, AccountSpec};
-use stallage_platform::memory::Exceeded;
 use stallage_platform::status::{self, Finding};
 use stallage_platform::{Controller, Error, NamespaceRecord, Next, Platform, Queue, Reconciler, Term, tasks};
 
@@ -19,20 +18,6 @@ const BATCH: Duration = Duration::from_millis(200);
 const MEMORY_CHECK_EVERY: Duration = Duration::from_secs(2);
 /// The reason of the condition Exceeded while an Account is at its limit on memory.
 const OUT_OF_MEMORY: &str = "MemoryLimitReached";
-/// What a tenant can fill its Account's memory with.
-const CHARGED: [&str; 11] = [
-    "namespaces",
-    "pods",
-    "services",
-    "secrets",
-    "roles.rbac.authorization.k8s.io",
-    "rolebindings.rbac.authorization.k8s.io",
-    "networkpolicies.networking.k8s.io",
-    "templateinstances.config.kiosk.sh",
-    "spacepolicies.stallage.dev",
-    "spacewebhooks.stallage.dev",
-    "externalsecrets.external-secrets.io",
-];
 
 pub(crate) fn controller(
     platform: &Arc<Platform>,
@@ -93,16 +78,12 @@ async fn follow_memory(platform: Arc<Platform>, queue: Queue) {
         for account in platform.accounts.all() {
             let mut conditions = account.status.iter().flat_map(|status| &status.conditions);
             if conditions.any(|it| it.reason == OUT_OF_MEMORY)
-                != lack_of_memory(&platform, &account.name).is_some()
+                != platform.cluster.memory.exceeded(&account.name).is_some()
             {
                 queue.add(&account.name);
             }
         }
     }
-}
-
-fn lack_of_memory(platform: &Platform, account: &str) -> Option<Exceeded> {
-    CHARGED.iter().find_map(|resource| platform.cluster.memory.admit(account, resource).err())
 }
 
 struct Accounts {
@@ -140,7 +121,7 @@ impl Reconciler for Accounts {
                 findings(&account.spec, spaces, fault, |role| self.rbac.cluster_roles.get(role).is_some())
             }
         };
-        if let Some(exceeded) = lack_of_memory(&self.platform, name) {
+        if let Some(exceeded) = self.platform.cluster.memory.exceeded(name) {
             findings.retain(|finding| finding.kind != "Exceeded");
             findings.push(Finding::abnormal("Exceeded", OUT_OF_MEMORY, exceeded.to_string()));
         }
