@@ -6,6 +6,7 @@
 mod pool;
 mod processor;
 mod registry;
+mod worker;
 
 use std::time::Duration;
 

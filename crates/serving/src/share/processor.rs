@@ -1,7 +1,7 @@
 //! The processor time of one Account's requests.
 //!
-//! Each poll of a request is timed. Light work stays on the runtime's threads. Heavy work leaves them, and takes one
-//! other thread at a time, so that other Accounts never wait for it.
+//! Each poll of a request is timed. Light work stays on the runtime's threads. Heavy work goes to the Account's own
+//! [`Worker`], so that other Accounts never wait for it.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -11,6 +11,8 @@ use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
+
+use super::worker::Worker;
 
 /// Time that was used is forgiven at half the clock's speed, so an Account gets half a core in the long run.
 const SECONDS_TO_FORGIVE_ONE: u32 = 2;
@@ -27,8 +29,7 @@ const HEAVY_FOR: Duration = Duration::from_mins(1);
 #[derive(Default)]
 pub(crate) struct Processor {
     usage: Arc<Mutex<Usage>>,
-    /// Held by the one heavy poll that is running.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    worker: Worker,
     /// Held by the next heavy request that is to begin. Those that have begun thus wait for at most one new one,
     /// which matters because they may hold locks that other Accounts need.
     entrance: tokio::sync::Mutex<()>,
@@ -116,20 +117,7 @@ impl Processor {
             usage.lock().charge(used.min(now - started), large, now);
             output
         };
-        if !self.is_heavy(large) {
-            return timed();
-        }
-        let turn = self.turn.clone().lock_owned().await;
-        let running = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            timed()
-        });
-        match running.await.map_err(tokio::task::JoinError::try_into_panic) {
-            Ok(output) => output,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // The runtime is shutting down, and drops this future next.
-            Err(Err(_)) => std::future::pending().await,
-        }
+        if self.is_heavy(large) { self.worker.call(timed).await } else { timed() }
     }
 
     fn is_heavy(&self, large: bool) -> bool {
