@@ -91,6 +91,8 @@ struct Term {
 struct World {
     rng: Rng,
     sabotage: Option<Sabotage>,
+    /// Whether requests have owners, and other webhooks refuse some.
+    has_refusals: bool,
     quotas: [Arc<QuotaRecord>; 2],
     now: i64,
     revision: Revision,
@@ -123,12 +125,13 @@ fn take_any<T>(rng: &mut Rng, items: &mut Vec<T>) -> Option<T> {
 }
 
 impl World {
-    fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
+    fn new(seed: u64, sabotage: Option<Sabotage>, has_refusals: bool) -> Self {
         let quota =
             |name: &str, hard: u64| QuotaRecord::example(name, "blue", &json!({ "hard": { name: hard } }));
         let mut world = Self {
             rng: Rng::with_seed(seed),
             sabotage,
+            has_refusals,
             quotas: [quota("pods", MAX_PODS), quota("cpu", MAX_CPU)],
             now: 0,
             revision: 1,
@@ -146,6 +149,7 @@ impl World {
 
     /// Each seed has its own odds, so that some have a slow watch, others a fast clock, and so on.
     fn odds(&mut self) -> Vec<Action> {
+        let refusing = usize::from(self.has_refusals);
         let usual: [(usize, Action); 12] = [
             (8, Self::receive_requests),
             (8, |world, _| world.deliver()),
@@ -155,12 +159,13 @@ impl World {
             (10, Self::watch),
             (4, Self::check_old_reservations),
             (3, |world, _| world.now += world.rng.i64(1..15)),
-            (4, Self::refuse),
-            (1, Self::write_as_earlier_release),
+            (4 * refusing, Self::refuse),
+            (refusing, Self::write_as_earlier_release),
             (1, Self::elect),
             (1, Self::restart_watch),
         ];
-        usual.into_iter().flat_map(|(weight, action)| vec![action; weight * self.rng.usize(1..=5)]).collect()
+        let possible = usual.into_iter().filter(|(weight, _)| *weight > 0);
+        possible.flat_map(|(weight, action)| vec![action; weight * self.rng.usize(1..=5)]).collect()
     }
 
     fn receive_requests(&mut self, replica: usize) {
@@ -176,11 +181,11 @@ impl World {
         let replaces = old.map(|old| old.identity.revision);
         let subject = Subject { resource: PODS.into(), namespace, name, replaces, ..Subject::default() };
         let uid = old.map_or_else(|| format!("uid-{ticket}"), |old| old.identity.uid.clone());
-        let refusal = (self.rng.u8(..5) == 0).then(|| self.rng.bool());
+        let refusal = (self.has_refusals && self.rng.u8(..5) == 0).then(|| self.rng.bool());
         self.refusals
             .extend(refusal.map(|fails_closed| (uid.clone(), fails_closed)).filter(|_| old.is_none()));
         Request {
-            owner: ["", "web", "job"][self.rng.usize(..3)],
+            owner: if self.has_refusals { ["", "web", "job"][self.rng.usize(..3)] } else { "" },
             is_doomed: refusal == Some(true),
             demand: Demand {
                 new: cost(cpu),
@@ -373,11 +378,11 @@ impl World {
     }
 }
 
-#[test]
-fn no_disorder_passes_a_limit_and_everything_is_released_in_the_end() {
+/// Checks every seed, and returns how many runs reached a limit.
+fn run_all(has_refusals: bool) -> u64 {
     let mut reached = 0;
     for seed in 0..SEEDS {
-        let mut world = World::new(seed, None);
+        let mut world = World::new(seed, None, has_refusals);
         reached +=
             u64::from(world.run().unwrap_or_else(|step| panic!("seed {seed} is unsafe at step {step}")));
         world.recover();
@@ -387,7 +392,20 @@ fn no_disorder_passes_a_limit_and_everything_is_released_in_the_end() {
         let (pods, cpu) = world.usage();
         assert_eq!((used["pods"], used["cpu"]), (Quantity::from(pods), Quantity::from(cpu)), "seed {seed}");
     }
+    reached
+}
+
+#[test]
+fn no_disorder_passes_a_limit_and_everything_is_released_in_the_end() {
+    let reached = run_all(false);
     assert!(reached > SEEDS / 2, "only {reached} runs reached a limit, which proves little");
+}
+
+#[test]
+fn the_same_holds_while_webhooks_refuse_and_owners_are_held_back() {
+    // Fewer requests land, so fewer runs come to a limit.
+    let reached = run_all(true);
+    assert!(reached > SEEDS / 4, "only {reached} runs reached a limit, which proves little");
 }
 
 #[test]
@@ -403,7 +421,7 @@ fn breaking_any_rule_is_noticed() {
     ] {
         // It stops at the first seed that notices, and some rules matter in only one of hundreds.
         assert!(
-            (0..20 * SEEDS).any(|seed| World::new(seed, Some(sabotage)).run().is_err()),
+            (0..20 * SEEDS).any(|seed| World::new(seed, Some(sabotage), true).run().is_err()),
             "{sabotage:?} went unnoticed"
         );
     }
