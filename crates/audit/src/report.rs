@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::Value;
 use stallage_api::audit::is_dry_run;
-use stallage_api::text::{inert_json, is_unprintable, printable};
+use stallage_api::text::{inert_json, printable};
 
 const TABLE_HEADER: [&str; 7] = ["TIME", "NAMESPACE", "USER", "VERB", "OBJECT", "CODE", "REASON"];
 /// One long value must not push every other row's columns off the screen.

@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::filling::Filling;
 pub(crate) use self::registry::Caches;
+pub use self::registry::Freshness;
 use self::registry::Health;
 use self::unread::Cause;
 pub use self::unread::Unread;

@@ -37,7 +37,7 @@ mod tenants;
 pub use access::{Permission, Verdict};
 pub use allowance::{Allowances, Allowed, weighed};
 pub use attempts::{Attempt, Attempts, Skipped, Work};
-pub use cache::{Cache, Change, Unread, cache_key};
+pub use cache::{Cache, Change, Freshness, Unread, cache_key};
 pub use certificates::{CertificateError, CertificateSource, Issued};
 pub use cluster::{Call, Cluster, Error, root_cause};
 pub use controller::{Controller, Fault, Next, Reconciler};

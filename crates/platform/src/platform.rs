@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use stallage_api::config::{Account, Isolation};
 use stallage_serving::admission::{Endpoint, Reviewer};
 use stallage_serving::rest::View;
-use stallage_serving::{FrontProxy, FrontProxyError};
+use stallage_serving::{FrontProxy, FrontProxyError, Refusal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -199,10 +199,12 @@ impl Platform {
         Ok(object.map(|object| NamespaceRecord::parse(&object, &self.installation)).transpose()?)
     }
 
-    /// A consistent read of an Account.
+    /// A consistent read of an Account. One that cannot be parsed is an error that names the field.
     pub async fn read_account(&self, name: &str) -> Result<Option<AccountRecord>, Error> {
-        let object: Option<Box<RawValue>> = self.cluster.get(&path::of::<Account>(name)).optional().await?;
-        Ok(object.as_deref().map(AccountRecord::parse).transpose()?)
+        match self.salvage_account(name).await? {
+            Some(AccountRecord { fault: Some(cause), .. }) => Err(Refusal::internal(cause).into()),
+            account => Ok(account),
+        }
     }
 
     /// Why this replica should be restarted, if so.

@@ -8,7 +8,7 @@ use parking_lot::{Mutex, RwLock};
 use stallage_api::config::GroupResource;
 use stallage_platform::memory::Meter;
 use stallage_platform::watch::{Event, Identity, Source, follow};
-use stallage_platform::{Cache, Cluster, Error, path, tasks};
+use stallage_platform::{Cache, Cluster, Error, Freshness, path, tasks};
 use tokio::sync::watch;
 
 use crate::control::served_version;
@@ -30,6 +30,8 @@ pub(crate) struct Hosts {
     cluster: Cluster,
     pub(crate) index: RwLock<Index>,
     seen: Mutex<Seen>,
+    /// Of the resources that are served.
+    freshness: Mutex<HashMap<&'static str, Freshness>>,
     /// The resources that have been listed, or found not to exist.
     known: watch::Sender<BTreeSet<&'static str>>,
 }
@@ -62,9 +64,10 @@ impl Hosts {
             cluster: cluster.clone(),
             index: RwLock::default(),
             seen: Mutex::default(),
+            freshness: Mutex::default(),
             known: watch::Sender::default(),
         });
-        let source = Source::new(DEFINITIONS.into()).metadata_only();
+        let source = Source::new(DEFINITIONS.into()).metadata_only().background();
         let definitions = Cache::start(cluster, source, |_| Ok(()), |()| Vec::new()).await;
         for resource in HOST_RESOURCES {
             tasks::spawn(
@@ -75,12 +78,13 @@ impl Hosts {
         hosts
     }
 
-    /// Waits, briefly, until every resource has been listed.
+    /// Waits, briefly, until every resource has been listed. It fails if a watch is stale.
     pub(crate) async fn listed(&self) -> Result<(), Error> {
         let mut known = self.known.subscribe();
         let all = known.wait_for(|known| known.len() == HOST_RESOURCES.len());
         let outcome = tokio::time::timeout(LIST_PATIENCE, all).await.map(drop);
-        outcome.map_err(|_| Error::Unreachable("Ingresses and routes have not been listed yet".into()))
+        outcome.map_err(|_| Error::Unreachable("Ingresses and routes have not been listed yet".into()))?;
+        Ok(self.freshness.lock().values().try_for_each(Freshness::fresh)?)
     }
 
     /// Those of the applicant's hosts that are someone else's.
@@ -110,8 +114,10 @@ impl Hosts {
             let mut absorb = |event: Event<'_>| self.absorb(event, &mut tracked);
             match served_version(&self.cluster, &group_resource).await {
                 Ok(Some(version)) => {
-                    let source = Source::new(path::collection(&group_resource, &version, ""));
+                    let mut source = Source::new(path::collection(&group_resource, &version, ""));
+                    self.freshness.lock().insert(resource, Freshness::of(&self.cluster, &mut source));
                     follow(&self.cluster, &source, &mut absorb).await;
+                    self.freshness.lock().remove(resource);
                     pause = REDISCOVERY.0;
                 }
                 Ok(None) => {

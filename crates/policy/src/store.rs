@@ -165,7 +165,9 @@ impl Store {
         if let Some(name) = &site.namespace.account
             && site.account.as_ref().is_none_or(|account| account.name != *name)
             && !site.namespace.labels.contains_key(keys::DEPARTED)
-            && let Some(account) = self.platform.read_account(name).await?
+            && let Some(account) = self.platform.salvage_account(name).await?
+            // The Spaces of one that cannot be parsed are held to what they last recorded.
+            && account.fault.is_none()
         {
             site = Site::new(Some(Arc::new(account)), Some(name.clone()), site.namespace.clone());
         }

@@ -12,8 +12,8 @@ use prometheus_client::metrics::MetricType;
 use stallage_serving::Refusal;
 use tokio_util::sync::CancellationToken;
 
-use crate::path;
 use crate::watch::{Age, Proof, Source};
+use crate::{Cluster, path};
 
 #[derive(Debug)]
 pub(super) struct Health {
@@ -35,6 +35,22 @@ impl Health {
     }
 }
 
+/// The age of a collection that requests are answered from, and that is followed without a cache. While it is held,
+/// it counts for the replica's readiness as a cache does.
+pub struct Freshness(Arc<Health>);
+
+impl Freshness {
+    /// Follow `source` after this.
+    pub fn of(cluster: &Cluster, source: &mut Source) -> Self {
+        Self(cluster.caches.add(source, true, CancellationToken::new()))
+    }
+
+    /// As [`super::Cache::fresh`].
+    pub fn fresh(&self) -> Result<(), Refusal> {
+        self.0.fresh()
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Caches {
     all: Arc<Mutex<Vec<Weak<Health>>>>,
@@ -44,7 +60,10 @@ pub(crate) struct Caches {
 impl Caches {
     /// Gives `source` its [`Age`]. A replica answers from the caches that it starts before it serves.
     pub(super) fn register(&self, source: &mut Source, stopped: CancellationToken) -> Arc<Health> {
-        let is_answering = !source.is_background && !self.is_serving.load(Relaxed);
+        self.add(source, !source.is_background && !self.is_serving.load(Relaxed), stopped)
+    }
+
+    fn add(&self, source: &mut Source, is_answering: bool, stopped: CancellationToken) -> Arc<Health> {
         source.age = if is_answering { Age::answering() } else { Age::default() };
         let health = Arc::new(Health {
             resource: path::resource_of(&source.path).to_string(),

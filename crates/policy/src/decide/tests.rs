@@ -124,7 +124,7 @@ fn neither_a_tenant_s_policies_nor_a_decision_under_them_take_much_memory() {
         assert!(kept < 2 << 20, "{index}: {kept} bytes are kept");
         let (rules, mut outcome) = (set.rules(BLUE), None);
         let taken = allocation_counter::measure(|| {
-            outcome = Some(rules.validate(&create(PODS, &pod), &Taken::default()))
+            outcome = Some(rules.validate(&create(PODS, &pod), &Taken::default()));
         });
         assert_eq!(outcome, Some(Err(Undecided::TooCostly)), "{index}");
         assert!(taken.bytes_max < 16 << 20, "{index}: {} bytes are taken", taken.bytes_max);

@@ -183,7 +183,7 @@ fn marks_follow_the_mode_and_go_without_a_trace() {
         isolation: &isolation,
         account_labels: &account_labels,
         policies: &[],
-        is_departed: false,
+        keeps_level: false,
     };
     let own = Labels::from([(ENFORCE.into(), "privileged".into())]);
     let (mut labels, mut annotations) = (own.clone(), Labels::new());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stallage_testkit::objects::{LEASES, NAMESPACES, POLICIES, QUOTAS, SPACES, allowing, pod};
-use stallage_testkit::{Client, Cut, Rig, Setup, eventually, until};
+use stallage_testkit::{Client, Cut, Reply, Rig, Setup, eventually, until};
 use tokio::time::sleep;
 
 use crate::{PROGRAM, scratch};
@@ -135,7 +135,10 @@ async fn a_replica_trusts_no_clock_but_its_own_and_no_silent_connection() {
     let rig = linked_rig("partition-single", 1).await;
     #[cfg(target_os = "linux")]
     every_socket_has_a_keepalive(&rig).await;
+    // It goes stale while the next part waits.
+    rig.link(0).cut(Cut::Watch("ingresses"));
     a_peer_is_waited_for_while_its_lease_changes(&rig).await;
+    no_host_is_given_out_from_a_stale_index(&rig).await;
     with_no_peer_to_turn_to_callers_are_told_why(&rig).await;
 }
 
@@ -189,6 +192,19 @@ async fn a_peer_is_waited_for_while_its_lease_changes(rig: &Rig) {
 
     admin.delete(&format!("{LEASES}/{slow}")).await.ok();
     admin.wait_until_ready(&policy).await;
+}
+
+async fn no_host_is_given_out_from_a_stale_index(rig: &Rig) {
+    let ingress = json!({ "metadata": { "name": "web" }, "spec": { "rules": [{ "host": "web.test" }] } });
+    let path = format!("/apis/networking.k8s.io/v1/namespaces/{TEAM}/ingresses?dryRun=All");
+    let admin = rig.admin().await;
+    let create = async || admin.post(&path, &ingress).await;
+    let reply =
+        until("an Ingress is refused", create, |reply| reply.message().contains("cannot watch ingresses"));
+    assert_eq!(reply.await.code, 503);
+    rig.link(0).heal();
+    until("it is admitted again", create, Reply::is_ok).await.ok();
+    await_readiness(rig, 0, 200).await;
 }
 
 async fn with_no_peer_to_turn_to_callers_are_told_why(rig: &Rig) {

@@ -1,7 +1,9 @@
 //! Objects that Stallage has no record of keep nobody's access, and open nothing.
 
 use serde_json::{Value, json};
-use stallage_testkit::objects::{ACCOUNTS, NAMESPACES, RBAC, SPACES, STORED_ACCOUNTS, binding, space, user};
+use stallage_testkit::objects::{
+    ACCOUNTS, NAMESPACES, POLICIES, RBAC, SPACES, STORED_ACCOUNTS, allowing, binding, pod, space, user,
+};
 use stallage_testkit::{Client, Run, eventually, until};
 
 use crate::{own_rig, shared};
@@ -152,6 +154,8 @@ async fn an_account_that_cannot_be_parsed_keeps_no_former_member_and_loses_nothi
     leaver.post(&bindings("odd"), &binding("own", "admin", &user("leaver"))).await.ok();
     let (namespace, stored) = (format!("{NAMESPACES}/odd"), format!("{STORED_ACCOUNTS}/odd"));
     let labels = admin.get(&namespace).await.ok()["metadata"]["labels"].take();
+    admin.post(POLICIES, &allowing("other")).await.ok();
+    admin.wait_until_ready(&format!("{POLICIES}/images")).await;
 
     // As a later release would store it.
     rig.replica(0).process.kill();
@@ -182,6 +186,17 @@ async fn an_account_that_cannot_be_parsed_keeps_no_former_member_and_loses_nothi
     member.delete(&own).await.refused(403, "cannot read");
     assert_eq!(admin.get(&namespace).await.ok()["metadata"]["labels"], labels);
     admin.get("/apis/networking.k8s.io/v1/namespaces/odd/networkpolicies/stallage-isolation").await.ok();
+    // Its workloads go on under the policies that bound them.
+    let (pods, mut banned) = (format!("{namespace}/pods?dryRun=All"), pod("banned"));
+    banned["spec"]["containers"][0]["image"] = "banned".into();
+    until(
+        "the policy refuses",
+        async || member.post(&pods, &banned).await,
+        |it| it.message().contains("images"),
+    )
+    .await
+    .refused(403, "is not allowed");
+    member.post(&pods, &pod("allowed")).await.ok();
 
     let mended = json!({ "spec": { "subjects": [user("odd"), user("leaver")], "isolation": null } });
     admin.merge(&format!("{ACCOUNTS}/odd"), &mended).await.ok();
