@@ -22,7 +22,7 @@ hostNetwork: false
 isolation: ""
 # Names that no new Space may have; * stands for any characters. Default: those that add-ons usually take. [] frees them.
 reservedSpaceNames: null
-# How much of each replica's memory one Account's objects may take (docs/operations.md). Default: 32Mi.
+# How much of each replica's memory one Account's objects may take (docs/limits.md). Default: 32Mi.
 accountMemory: ""
 
 # Who syncs ExternalSecrets: auto, builtin, external or "off" (docs/secrets.md).
