@@ -17,6 +17,10 @@ impl Tenants for Platform {
         })
     }
 
+    fn is_stallage(&self, user: &str) -> bool {
+        user == self.installation.identity
+    }
+
     fn stored_size(&self, name: &str) -> usize {
         let namespace =
             self.namespaces.read(name).map(|it| it.map_or(0, |it| parsed_size(&it.to_json().to_string())));

@@ -46,15 +46,23 @@ impl Exchange {
     pub(crate) async fn serve(self, request: Request<Body>, shares: &Shares) -> Result<Response, Refusal> {
         let timeout = timeout_in(request.uri().query().unwrap_or_default());
         let mut body = Incoming::begin(request.into_body(), MAX_REVIEW_MIB).await?;
-        let Head { uid, namespace, user } = Head::of(body.arrived());
+        let Head { uid, namespace, user, is_whole } = Head::of(body.arrived());
+        // Mutation comes before names are validated, and a name that fills the head hides whose the review is.
+        if uid.is_some() && namespace.is_none() && !is_whole && body.size() > body.arrived().len() {
+            body.discard().await;
+            return Err(Refusal::bad_request(
+                "the object's name is thousands of characters long: shorten it",
+            ));
+        }
+        let by_stallage = user.as_deref().is_some_and(|user| shares.tenants.is_stallage(user));
         let holder = match namespace.as_deref().and_then(|it| shares.tenants.account_of_namespace(it)) {
+            Some(account) if by_stallage => Holder::Stallage(account),
             Some(account) => Holder::Account(account),
-            // A name that fills the whole head hides the namespace, and is no valid name.
             None if namespace.is_none() && user.is_none() => Holder::Others,
             None => Holder::Unowned,
         };
-        let may_fail_open =
-            !matches!(holder, Holder::Account(_)) || [RELAY, EXPLAIN].contains(&self.endpoint);
+        let may_fail_open = !matches!(holder, Holder::Account(_) | Holder::Stallage(_))
+            || [RELAY, EXPLAIN].contains(&self.endpoint);
         let by_controller = user.is_some_and(|user| Caller::is_shared_controller(&user));
         let patience = if by_controller { CONTROLLER_PATIENCE.min(timeout / 2) } else { timeout / 2 };
 

@@ -11,6 +11,8 @@ pub(super) struct Head {
     pub(super) uid: Option<String>,
     pub(super) namespace: Option<String>,
     pub(super) user: Option<String>,
+    /// Whether the text goes on beyond the place of the namespace.
+    pub(super) is_whole: bool,
 }
 
 impl Head {
@@ -56,6 +58,7 @@ impl<'de> Visitor<'de> for &mut Head {
 
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<(), M::Error> {
         while let Some(field) = map.next_key()? {
+            self.is_whole |= matches!(field, Field::UserInfo | Field::Object);
             match field {
                 Field::Request => map.next_value_seed(&mut *self)?,
                 Field::Uid => self.uid = map.next_value()?,
@@ -82,7 +85,7 @@ mod tests {
             ("[", "- - -"),
             (&r#"{"request":"#.repeat(10_000), "- - -"),
         ] {
-            let Head { uid, namespace, user } = Head::of(text.as_bytes());
+            let Head { uid, namespace, user, .. } = Head::of(text.as_bytes());
             let found = [uid, namespace, user].map(|field| field.unwrap_or_else(|| "-".into()));
             assert_eq!(found.join(" "), expected, "{text:.80}");
         }

@@ -24,6 +24,11 @@ pub trait Tenants: Send + Sync {
 
     fn account_of_caller(&self, caller: &Caller) -> Option<String>;
 
+    /// Whether `user` is Stallage itself.
+    fn is_stallage(&self, _user: &str) -> bool {
+        false
+    }
+
     /// The bytes that the stored object of this name, which a view shows, takes once it is parsed.
     fn stored_size(&self, _name: &str) -> usize {
         0
@@ -34,6 +39,8 @@ pub trait Tenants: Send + Sync {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Holder {
     Account(String),
+    /// Reviews of Stallage's own writes in an Account's Spaces. They end people's access, so no flood may hold them up.
+    Stallage(String),
     /// Kubernetes' controllers and the group `system:masters`.
     Cluster,
     /// Reviews of what is in no Space.
@@ -45,6 +52,7 @@ impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Account(name) => write!(f, "account {name}"),
+            Self::Stallage(name) => write!(f, "Stallage's own share in account {name}"),
             Self::Cluster => f.write_str("the share of Kubernetes' controllers and system:masters"),
             Self::Unowned => f.write_str("the share of objects outside the Spaces"),
             Self::Others => f.write_str("the share of callers who are in no Account"),

@@ -25,6 +25,10 @@ impl Tenants for Namesakes {
     fn account_of_caller(&self, _: &Caller) -> Option<String> {
         None
     }
+
+    fn is_stallage(&self, user: &str) -> bool {
+        user == "stallage"
+    }
 }
 
 #[derive(Default)]
@@ -88,11 +92,15 @@ async fn a_full_share_refuses_only_its_own_large_reviews_and_as_their_webhook_fa
             (closed, ["default", "b", "a"], &large),
             ("/validate", ["blue", "b", "a"], &small),
             ("/validate", ["red", "b", "a"], &large),
+            (closed, ["blue", "b", "stallage"], &large),
         ];
         join_all(cases.map(|(path, about, object)| submit(&routes, path, about, object))).await
     };
     let replies = tokio::select! { _ = join_all(held) => unreachable!(), replies = others => replies };
-    assert_eq!(replies.iter().map(|(code, _)| *code).collect::<Vec<_>>(), [200, 200, 429, 429, 200, 200]);
+    assert_eq!(
+        replies.iter().map(|(code, _)| *code).collect::<Vec<_>>(),
+        [200, 200, 429, 429, 200, 200, 200]
+    );
     let verdict = |index: usize| &replies[index].1["response"];
     let message = verdict(0)["status"]["message"].as_str().unwrap();
     assert!(message.starts_with("account blue has reached the limit on memory for writes"), "{message}");
@@ -100,10 +108,20 @@ async fn a_full_share_refuses_only_its_own_large_reviews_and_as_their_webhook_fa
         let status = &verdict(index)["status"];
         assert_eq!((&status["code"], &status["details"]["retryAfterSeconds"]), (&json!(429), &retry));
     }
-    assert!(verdict(4)["allowed"] == true && verdict(5)["allowed"] == true);
+    assert!((4..7).all(|index| verdict(index)["allowed"] == true));
 
     // The callers of those that were held have gone, and their memory is free.
     assert_eq!(submit(&routes, "/validate", ["blue", "b", "a"], &large).await.1["response"]["allowed"], true);
+}
+
+#[tokio::test]
+async fn a_review_whose_name_hides_its_namespace_takes_nobody_s_share() {
+    let beginning = format!(r#"{{"request":{{"uid":"u","name":"{}"#, "x".repeat(100 * KIB));
+    let parts = [beginning, r#"","namespace":"blue"}}"#.into()].map(Ok::<_, std::io::Error>);
+    let request = Request::post("/validate").body(Body::from_stream(futures::stream::iter(parts))).unwrap();
+    let (head, body) = routes(&Arc::default()).handle(Sender::Stranger, request).await.into_parts();
+    let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
+    assert!(head.status == 400 && String::from_utf8_lossy(&body).contains("shorten it"), "{body:?}");
 }
 
 #[tokio::test]
