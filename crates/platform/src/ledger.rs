@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
+use serde_json::value::RawValue;
 use stallage_serving::Refusal;
 use tokio::time::Instant;
 
@@ -28,7 +29,8 @@ use self::desk::{Desks, Job};
 pub(crate) use self::keeper::Keeper;
 pub use self::store::LABEL;
 use self::store::Store;
-use crate::{Cluster, Queue, Term};
+use crate::watch::Identity;
+use crate::{Cluster, Queue, Term, path};
 
 /// How long the leader gathers changes before it writes, unless an admission writes sooner.
 const SETTLE_DELAY: Duration = Duration::from_millis(100);
@@ -47,6 +49,16 @@ pub trait Counter: Send + Sync {
 
 /// What a request costs under an Account's current limits. It is asked again whenever they may have changed.
 pub type Price = Arc<dyn Fn(&BTreeMap<String, Limit>) -> Result<Charges, Denial> + Send + Sync>;
+
+impl Subject {
+    /// Where its object is, if that has been stored.
+    fn path(&self) -> String {
+        path::item(
+            &path::collection(&self.resource.as_str().into(), &self.version, &self.namespace),
+            &self.name,
+        )
+    }
+}
 
 /// Every Account's ledger.
 pub struct Ledgers {
@@ -111,7 +123,7 @@ impl Ledgers {
     /// [`Self::reserve`] for a request of `owner`, which waits its turn if that has much that is unconfirmed.
     pub async fn reserve_for(
         self: &Arc<Self>,
-        owner: &str,
+        mut owner: &str,
         account: &str,
         claim: Claim,
         price: Price,
@@ -126,6 +138,11 @@ impl Ledgers {
                 Err(Denial::Unconfirmed { latest, .. }) if !self.desks.is_overdue(account, *latest) => {
                     PACING_PATIENCE
                 }
+                // Only the leader confirms, so while there is none, an object that is stored is proof enough.
+                Err(Denial::Unconfirmed { latest, .. }) if self.is_stored(account, *latest).await => {
+                    owner = "";
+                    continue;
+                }
                 _ => Duration::ZERO,
             };
             if started.elapsed() >= patience {
@@ -133,6 +150,17 @@ impl Ledgers {
             }
             tokio::time::sleep(RECHECK).await;
         }
+    }
+
+    /// Whether the object that the reservation with this `ticket` is for has been stored.
+    async fn is_stored(&self, account: &str, ticket: u32) -> bool {
+        let ledger = self.latest(account).and_then(|stored| stored.ledger.clone()).unwrap_or_default();
+        let Some(reservation) = ledger.reservations.iter().find(|it| it.ticket == ticket) else {
+            return false;
+        };
+        let stored =
+            self.store.cluster.get(&reservation.subject.path()).metadata_only().send::<Box<RawValue>>().await;
+        stored.is_ok_and(|object| Identity::of(&object).is_ok_and(|it| reservation.uids.contains(&it.uid)))
     }
 
     /// Gives back a claim whose write has certainly failed. If this fails too, the reservation lapses.

@@ -21,8 +21,8 @@ use crate::owner::Owner;
 use crate::refusals::Refusals;
 use crate::words;
 
-/// How long a review waits for Stallage's other reviews of its request. kube-apiserver waits for 10 s.
-const PATIENCE: Duration = Duration::from_secs(8);
+/// How long a review waits for the others of its request. It holds memory meanwhile that those may need.
+const PATIENCE: Duration = Duration::from_secs(1);
 /// kube-apiserver reports the refusal that arrives first, which should be that of the webhook whose reason it is.
 const DEFERENCE: Duration = Duration::from_millis(50);
 
@@ -36,7 +36,6 @@ pub(crate) struct QuotaReviewer {
 #[async_trait]
 impl Reviewer for QuotaReviewer {
     async fn review(&self, review: &Review<'_>) -> Result<Admitted, Refusal> {
-        let deadline = Instant::now() + PATIENCE;
         let Some(object) = review.object else { return Ok(Admitted::default()) };
         let Some(account) = self.account_of(&review.namespace).await? else { return Ok(Admitted::default()) };
         let resource = review.group_resource();
@@ -64,7 +63,7 @@ impl Reviewer for QuotaReviewer {
             })?;
         // This webhook fails closed, so a refusal that it repeats is certain, whichever webhook it came from.
         if let (Some(attempt), Ok(_) | Err(Denial::Refused)) = (attempt, &verdict)
-            && let Some(refusal) = attempt.refusal(deadline).await
+            && let Some(refusal) = attempt.refusal(Instant::now() + PATIENCE).await
         {
             ledgers.cancel(&account, claim).await;
             return repeat(refusal).await;

@@ -176,9 +176,7 @@ impl Keeper {
     /// Finds out by a consistent read what became of a reservation's object.
     async fn lapse(&self, reservation: &Reservation) -> Result<Option<Lapse>, Error> {
         let subject = &reservation.subject;
-        let collection =
-            path::collection(&subject.resource.as_str().into(), &subject.version, &subject.namespace);
-        let call = self.ledgers.store.cluster.get(&path::item(&collection, &subject.name));
+        let call = self.ledgers.store.cluster.get(&subject.path());
         let stored = call.metadata_only().optional::<Value>().await?.as_ref().map(revision_of);
         // An object in a namespace that the leader has not heard of is not in its count.
         let countable = stored.is_none()

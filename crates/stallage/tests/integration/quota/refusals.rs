@@ -7,11 +7,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures::future::join_all;
 use serde_json::{Value, json};
-use stallage_testkit::objects::{ACCOUNTS, named, pod, space_webhook, space_webhooks};
+use stallage_testkit::objects::{ACCOUNTS, LEASES, named, pod, space_webhook, space_webhooks};
 use stallage_testkit::{Reply, WebhookServer, eventually, until};
 
 use super::Team;
-use crate::shared;
+use crate::{own_rig, shared};
 
 const STRANGERS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 
@@ -191,4 +191,18 @@ async fn healthy_bursts_fill_a_quota_without_a_refusal() {
     let pods = team.path(0, "pods");
     let replies = join_all((0..20).map(|_| team.member.post(&pods, &generated))).await;
     assert!(replies.iter().all(Reply::is_ok), "{replies:?}");
+}
+
+#[tokio::test]
+async fn an_owner_fills_a_quota_while_no_leader_confirms() {
+    let rig = own_rig("quota-leaderless", 1, &[]);
+    let team = Team::limited(&rig, "leaderless", 1, json!({ "pods": 10 })).await;
+    let retired = json!({ "spec": { "holderIdentity": stallage_platform::RETIRED } });
+    team.admin.merge(&format!("{LEASES}/stallage"), &retired).await.ok();
+    eventually("no replica leads", async || rig.metric(0, "stallage_leader") == 0.0).await;
+    let generated = json!({ "metadata": { "generateName": "job-" }, "spec": pod("")["spec"] });
+    for _ in 0..10 {
+        team.member.post(&team.path(0, "pods"), &generated).await.ok();
+    }
+    team.member.post(&team.path(0, "pods"), &generated).await.refused(403, "exceeded quota");
 }
