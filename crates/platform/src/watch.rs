@@ -36,6 +36,8 @@ pub struct Source {
     pub metadata_only: bool,
     /// Whether a cache of it is never answered from, though every replica has one.
     pub is_background: bool,
+    /// Whether a cache of it takes every object, even of an Account that is beyond its limit on memory.
+    pub is_indispensable: bool,
     /// [`follow`] keeps it.
     pub age: Age,
 }
@@ -59,6 +61,11 @@ impl Source {
 
     pub fn background(self) -> Self {
         Self { is_background: true, ..self }
+    }
+
+    /// For a kind whose every write is reviewed, so that the limit on memory is kept there.
+    pub fn indispensable(self) -> Self {
+        Self { is_indispensable: true, ..self }
     }
 
     fn request<'a>(&self, cluster: &'a Cluster) -> Call<'a> {

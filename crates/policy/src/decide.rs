@@ -24,7 +24,7 @@ use serde_json::Value;
 use stallage_api::policy::expand;
 use stallage_api::{Pattern, keys};
 
-pub(crate) use self::enforce::{ANY_HOST, CLAIMS, GATEWAYS, HOST_RESOURCES, hostnames};
+pub(crate) use self::enforce::{ANY_HOST, CLAIMS, GATEWAYS, HOST_RESOURCES, hostnames, usual_resources};
 pub use self::mutate::{diff, field_of};
 pub(crate) use self::policy::selects;
 pub use self::policy::{Policy, PolicyId};

@@ -9,7 +9,7 @@ use stallage_platform::install::{Hook, Reach};
 use stallage_serving::admission::{Endpoint, MUTATE, VALIDATE};
 
 use crate::MUTATE_UNOWNED;
-use crate::decide::{PODS, Policy};
+use crate::decide::{PODS, Policy, usual_resources};
 
 /// False for a report of status or a change of finalizers that alters nothing a rule can see. Those must not
 /// wait for Stallage, or fail with it.
@@ -63,6 +63,14 @@ impl<'a> Routing<'a> {
         *named = together;
         self.add(policy, &Reach::Accounts([account.into()].into()));
         Ok(())
+    }
+
+    /// Adds what a SpacePolicy of `account` that cannot be read is likely to judge, so that it is refused.
+    pub(crate) fn add_unread(&mut self, account: &str) {
+        let reach = Reach::Accounts([account.into()].into());
+        for resource in usual_resources() {
+            widen(self.validated.entry(resource).or_insert_with(|| reach.clone()), &reach);
+        }
     }
 
     pub(crate) fn mutating(&self) -> Vec<Hook> {

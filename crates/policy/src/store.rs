@@ -95,7 +95,7 @@ impl Store {
             ),
             Cache::start(
                 &platform.cluster,
-                Source::new(path::all::<SpacePolicy>()),
+                Source::new(path::all::<SpacePolicy>()).indispensable(),
                 |object| Record::parse(object, |policy: &mut SpacePolicy| policy.status.take()),
                 |_| Vec::new(),
             ),

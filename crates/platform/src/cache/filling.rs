@@ -141,7 +141,9 @@ impl<T: Send + Sync + 'static> Filling<T> {
         let growth = bytes.saturating_sub(contents.records.get(key).map_or(0, |old| old.bytes));
         drop(contents);
         match self.meter.has_room(namespace_in(key), growth) {
-            Err(exceeded) if is_namespaced && growth > 0 && !is_protected(object) => {
+            Err(exceeded)
+                if is_namespaced && growth > 0 && !self.source.is_indispensable && !is_protected(object) =>
+            {
                 Err(Cause::NoRoom { exceeded, bytes })
             }
             _ => Ok(Entry { revision, bytes, record }),

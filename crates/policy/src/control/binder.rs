@@ -46,8 +46,10 @@ impl Binder {
         let queue = Queue::default();
         let changes = queue.clone();
         store.subscribe(move |_| changes.add_after(NAME, BATCH));
-        let changes = queue.clone();
-        store.account_policies.subscribe_unread(move |_| changes.add_after(NAME, BATCH));
+        for cache in [&store.account_policies, &store.space_policies] {
+            let changes = queue.clone();
+            cache.subscribe_unread(move |_| changes.add_after(NAME, BATCH));
+        }
         let (changes, known) = (queue.clone(), store.clone());
         store.platform.accounts.subscribe(move |change| {
             let matters = change.alters(|account| (labels_of(account), &account.members, account.is_live()));
@@ -119,6 +121,11 @@ impl Binder {
                 guards.extend(cel::manifests(installation, policy, &exact));
             }
             roles.extend(readers::manifests(policy, &selected));
+        }
+
+        for key in self.store.space_policies.unread_keys() {
+            let space = key.split_once('/').and_then(|(namespace, _)| platform.namespaces.get(namespace));
+            space.iter().filter_map(|space| space.bound_by()).for_each(|account| routing.add_unread(account));
         }
 
         // Mutation first, or validation would miss what it forces.

@@ -31,6 +31,12 @@ pub(super) fn resources(rules: &Enforcement) -> BTreeSet<&str> {
     resources
 }
 
+/// The resources that a rule under `enforce` can look at without naming them, but for devices.
+pub(crate) fn usual_resources() -> impl Iterator<Item = &'static str> {
+    let workloads = WORKLOADS.map(|(workload, _)| workload);
+    [PODS, CLAIMS, SERVICES, NETWORK_POLICIES].into_iter().chain(workloads).chain(HOST_RESOURCES)
+}
+
 pub(super) fn checks_only_metadata(rules: &Enforcement, resource: &str) -> bool {
     !with_checked_spec(rules).contains(resource)
         && WORKLOADS.iter().all(|(workload, _)| *workload != resource)

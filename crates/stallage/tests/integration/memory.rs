@@ -114,19 +114,33 @@ async fn what_a_policy_that_is_not_loaded_may_bind_is_refused() {
     }
     assert!((50..70).contains(&stored.len()), "{} policies", stored.len());
 
-    // Under a lower limit, the last of them do not fit.
+    // Under a lower limit they all still bind.
     rig.arguments().push("--account-memory=1Mi".into());
     rig.restart(0);
     let (last, space) = (&stored[47], spaces[2]);
-    admin.wait_for(last, |policy| policy["status"]["conditions"][0]["reason"] == "NotLoaded").await;
-    let refusal =
-        until_answered(&blue, &maps(space), &labelled, "has not loaded spacepolicies.stallage.dev").await;
-    refusal.refused(403, REACHED);
+    assert!(rig.metric(0, UNREAD) == 0.0);
+    blue.post(&maps(space), &named("bare")).await.refused(403, "metadata.labels[team]: is required");
     for path in stored.iter().filter(|path| *path != last) {
         admin.delete(path).await.ok();
     }
-    admin.wait_until_ready(last).await;
-    until_answered(&blue, &maps(space), &labelled, "").await.ok();
+
+    // This makes the last one too large to parse.
+    let junk: Value = (0..30_000).map(|field| (format!("f:{field}"), json!({ "f:a": {} }))).collect();
+    let manager = json!({
+        "manager": "junk", "operation": "Update", "apiVersion": "stallage.dev/v1alpha1", "fieldsType": "FieldsV1", "fieldsV1": junk,
+    });
+    admin
+        .merge(last, &json!({ "metadata": { "managedFields": [manager], "labels": { "a": "b" } } }))
+        .await
+        .ok();
+    admin.wait_for(last, |policy| policy["status"]["conditions"][0]["reason"] == "NotLoaded").await;
+    let service = json!({ "metadata": { "name": "web" }, "spec": { "ports": [{ "port": 80 }] } });
+    let services = format!("{NAMESPACES}/{space}/services");
+    let refusal =
+        until_answered(&blue, &services, &service, "has not loaded spacepolicies.stallage.dev").await;
+    refusal.refused(403, "the limit on one object is 16 MiB");
+    admin.delete(last).await.ok();
+    until_answered(&blue, &services, &service, "").await.ok();
 
     // A later release may have stored what this one cannot parse.
     let required =
