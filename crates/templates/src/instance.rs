@@ -47,6 +47,8 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 /// quota or served its CRD. So a first deployment gets this many more attempts before it counts as failed.
 const GRACE_ATTEMPTS: u32 = 5;
 const RECHECK: Duration = Duration::from_millis(250);
+/// No cache tells of a change to an Account that it has no record of.
+const UNREAD_ACCOUNT_RECHECK: Duration = Duration::from_secs(10);
 
 pub(crate) fn controller(
     shared: &Shared,
@@ -134,6 +136,11 @@ impl Instances {
         let Shared { platform, templates, instances, .. } = &self.shared;
         let namespace = key.split_once('/').and_then(|(namespace, _)| platform.namespaces.get(namespace));
         let namespace = namespace.as_ref().filter(|namespace| !namespace.terminating);
+        if let Some(owner) = namespace.and_then(|namespace| namespace.account.as_deref())
+            && platform.accounts.read(owner).is_err()
+        {
+            return self.await_account(key, owner).await;
+        }
         let instance = match (instances.read(key), namespace) {
             (Err(unread), Some(namespace)) => return self.leave_alone(key, namespace, &unread).await,
             (instance, _) => instance.ok().flatten().filter(|it| it.metadata.deletion_timestamp.is_none()),
@@ -196,6 +203,17 @@ impl Instances {
         swept.and(next)
     }
 
+    /// An Account that cannot be parsed has not gone, so only those whom it does not name lose their access.
+    async fn await_account(&self, key: &str, owner: &str) -> Result<Next, Error> {
+        if self.objects.has_outside_bindings(key).await?
+            && let Some(instance) = self.objects.read_instance(key).await?
+        {
+            let account = self.shared.platform.salvage_account(owner).await?.filter(AccountRecord::is_live);
+            self.withdraw_outside(&Terms { instance: &instance, account: account.as_ref() }).await?;
+        }
+        Ok(Next::After(UNREAD_ACCOUNT_RECHECK))
+    }
+
     /// An instance that has no record keeps its objects as they are. Those who have left still lose their access.
     async fn leave_alone(
         &self,
@@ -237,6 +255,10 @@ impl Instances {
             return self.stay(pass, inventory, memory).await;
         }
 
+        // Rendering may wait long for its turn, and a leaver's access must not.
+        if !mandatory {
+            self.withdraw_outside(&pass.terms()).await?;
+        }
         let from_kiosk = record.as_ref().map(|record| &record.manifests[..]);
         let (source, _allowed) = self.allowances.run(key, || Box::pin(self.source(pass, from_kiosk))).await;
         let mut source = match source {

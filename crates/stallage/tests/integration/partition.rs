@@ -135,8 +135,6 @@ async fn a_replica_trusts_no_clock_but_its_own_and_no_silent_connection() {
     let rig = linked_rig("partition-single", 1).await;
     #[cfg(target_os = "linux")]
     every_socket_has_a_keepalive(&rig).await;
-    // It goes stale while the next part waits.
-    rig.link(0).cut(Cut::Watch("ingresses"));
     a_peer_is_waited_for_while_its_lease_changes(&rig).await;
     no_host_is_given_out_from_a_stale_index(&rig).await;
     with_no_peer_to_turn_to_callers_are_told_why(&rig).await;
@@ -198,6 +196,7 @@ async fn no_host_is_given_out_from_a_stale_index(rig: &Rig) {
     let ingress = json!({ "metadata": { "name": "web" }, "spec": { "rules": [{ "host": "web.test" }] } });
     let path = format!("/apis/networking.k8s.io/v1/namespaces/{TEAM}/ingresses?dryRun=All");
     let admin = rig.admin().await;
+    rig.link(0).cut(Cut::Watch("ingresses"));
     let create = async || admin.post(&path, &ingress).await;
     let reply =
         until("an Ingress is refused", create, |reply| reply.message().contains("cannot watch ingresses"));

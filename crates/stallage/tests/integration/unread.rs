@@ -156,6 +156,22 @@ async fn an_account_that_cannot_be_parsed_keeps_no_former_member_and_loses_nothi
     let labels = admin.get(&namespace).await.ok()["metadata"]["labels"].take();
     admin.post(POLICIES, &allowing("other")).await.ok();
     admin.wait_until_ready(&format!("{POLICIES}/images")).await;
+    let mut outside = binding("odd-viewers", "view", &Value::Null);
+    outside["subjects"] = json!([user("odd"), user("leaver")]);
+    outside["roleRef"]["name"] = "system:basic-user".into();
+    (outside["apiVersion"], outside["kind"]) =
+        ("rbac.authorization.k8s.io/v1".into(), "ClusterRoleBinding".into());
+    let config = "config.kiosk.sh/v1alpha1";
+    let template = json!({
+        "apiVersion": config, "kind": "Template", "metadata": { "name": "outside" }, "resources": { "manifests": [outside] },
+    });
+    admin.post(&format!("/apis/{config}/templates"), &template).await.ok();
+    let instance = json!({
+        "apiVersion": config, "kind": "TemplateInstance", "metadata": { "name": "outside" }, "spec": { "template": "outside" },
+    });
+    let instances = format!("/apis/{config}/namespaces/odd/templateinstances");
+    admin.post(&instances, &instance).await.ok();
+    admin.wait_until_ready(&format!("{instances}/outside")).await;
 
     // As a later release would store it.
     rig.replica(0).process.kill();
@@ -175,6 +191,9 @@ async fn an_account_that_cannot_be_parsed_keeps_no_former_member_and_loses_nothi
     leaver.post(SPACES, &space("odd-2")).await.refused(400, "member of no Account");
     stranger.post(SPACES, &space("odd-2")).await.refused(403, "another Account's spec.space.namePrefix");
 
+    let outside = format!("{RBAC}/clusterrolebindings/odd-viewers");
+    let outside = admin.wait_for(&outside, |binding| binding["subjects"][1].is_null()).await;
+    assert_eq!(outside["subjects"], json!([user("odd")]));
     member.get(&secrets("odd")).await.ok();
     assert_eq!(member.get(ACCOUNTS).await.names(), ["odd"]);
     let own = format!("{SPACES}/odd");
