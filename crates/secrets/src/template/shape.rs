@@ -2,6 +2,7 @@
 //!
 //! The engine's parser recurses for each `else if` without counting it, and its tree takes hundreds of times the
 //! source. This scan does not recurse. It reads a source as the engine's lexer does, wherever that accepts it.
+//! It also refuses blocks that do not pair up, where the engine would drop the rest of the text without a word.
 
 use crate::failure::Failure;
 
@@ -27,14 +28,26 @@ pub(super) fn measure(source: &str) -> Result<usize, Failure> {
             Failure::invalid(format!("line {line}: {why}"))
         })?;
     }
+    if !scan.blocks.is_empty() {
+        return Err(Failure::invalid(
+            "the template ends inside an if, range or with: close it with {{ end }}",
+        ));
+    }
     Ok(scan.tokens)
 }
 
 struct Scan<'a> {
     rest: &'a str,
-    /// For each open block, how many levels it and its `else if`s take.
-    blocks: Vec<usize>,
+    blocks: Vec<Block>,
     tokens: usize,
+}
+
+/// An `if`, `range` or `with` that is open.
+struct Block {
+    /// One, and one for each `else if` and `else with`.
+    levels: usize,
+    /// Whether its plain `else` has begun.
+    is_in_last_branch: bool,
 }
 
 impl Scan<'_> {
@@ -48,9 +61,15 @@ impl Scan<'_> {
         }
         let (keyword, rest) = split_word(self.rest);
         match (keyword, split_word(rest.trim_start()).0) {
-            ("if" | "range" | "with", _) => self.blocks.push(1),
-            ("else", "if" | "with") => self.blocks.last_mut().into_iter().for_each(|levels| *levels += 1),
-            ("end", _) => drop(self.blocks.pop()),
+            ("if" | "range" | "with", _) => self.blocks.push(Block { levels: 1, is_in_last_branch: false }),
+            ("else", next) => {
+                let block = self.blocks.last_mut().filter(|block| !block.is_in_last_branch);
+                let block =
+                    block.ok_or("this else has no if, range or with, or follows its last else: remove it")?;
+                block.is_in_last_branch = !matches!(next, "if" | "with");
+                block.levels += usize::from(!block.is_in_last_branch);
+            }
+            ("end", _) => drop(self.blocks.pop().ok_or("this end has no if, range or with: remove it")?),
             ("define" | "template" | "block", _) => return Err(NO_CALLS.into()),
             _ => {}
         }
@@ -105,7 +124,7 @@ impl Scan<'_> {
             Err(format!(
                 "the template nests blocks and parentheses more than {MAX_NESTING} deep: keep parts in variables"
             ))
-        } else if self.blocks.iter().sum::<usize>() + parentheses > MAX_DEPTH {
+        } else if self.blocks.iter().map(|block| block.levels).sum::<usize>() + parentheses > MAX_DEPTH {
             Err(format!(
                 "the template is more than {MAX_DEPTH} levels deep, with one for each else if and else with: look the \
                  value up in a dict, or end the chain and begin another"
@@ -155,6 +174,19 @@ mod tests {
             measure(&chain(190).repeat(2)).unwrap();
             assert!(measure(&chain(200)).unwrap_err().to_string().contains("200 levels deep"), "{link}");
         }
+    }
+
+    #[test]
+    fn blocks_must_pair_up() {
+        for (source, reason) in [
+            ("{{if .a}}x{{end}}\n{{end}}y", "line 2: this end has no if"),
+            ("a{{else}}b", "line 1: this else has no if"),
+            ("{{if .a}}{{else}}{{else if .b}}{{end}}", "follows its last else"),
+            ("{{with .a}}{{if .b}}{{end}}x", "ends inside an if, range or with"),
+        ] {
+            assert!(measure(source).unwrap_err().to_string().contains(reason), "{source}");
+        }
+        measure("{{if .a}}{{range .}}{{else}}{{end}}{{else if .b}}{{- else -}}{{end}}").unwrap();
     }
 
     #[test]
