@@ -53,6 +53,12 @@ impl Owner {
         };
         let mut key = digest(&json!([review.namespace, review.resource.resource, identity, description]));
         key.truncate(12);
+        // A ReplicaSet is named after its Deployment.
+        if let Some(reference) = reference.filter(|it| &*it.kind == "ReplicaSet")
+            && let Some((parent, _)) = reference.name.rsplit_once('-')
+        {
+            key = format!("{:.12}/{key}", digest(&json!([review.namespace, parent])));
+        }
         Ok(Self {
             key,
             description: stallage_platform::printable(&description),

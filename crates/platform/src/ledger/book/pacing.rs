@@ -12,18 +12,29 @@ const SHARE_PERCENT: u8 = 25;
 /// The same for an owner that has had as many confirmed as it has unconfirmed. Kubernetes' controllers double each
 /// batch that succeeds, which keeps them within that.
 const PROVEN_SHARE_PERCENT: u8 = 75;
+/// The same for an owner that has none, while its siblings have. Each edit of a Deployment makes a new ReplicaSet.
+const SIBLING_SHARE_PERCENT: u8 = 50;
+
+/// Owners are siblings if their names are the same up to a slash.
+fn parent(owner: &str) -> &str {
+    owner.split_once('/').map_or(owner, |(parent, _)| parent)
+}
 
 impl Ledger {
-    /// Holds back a request that fits, if its `owner` has too much that is unconfirmed. An owner's first always passes.
+    /// Holds back a request that fits, if its `owner` has too much that is unconfirmed. An owner's first passes,
+    /// unless its siblings have too much.
     pub(super) fn pace(&self, owner: &str, subject: &Subject, charges: &Charges) -> Result<(), Denial> {
         if owner.is_empty() || self.reservations.iter().any(|it| it.subject == *subject) {
             return Ok(());
         }
-        let own: Vec<u32> =
-            self.reservations.iter().filter(|it| it.owner == owner).map(|it| it.ticket).collect();
-        let Some(&latest) = own.last() else { return Ok(()) };
+        let family = || self.reservations.iter().filter(|it| parent(&it.owner) == parent(owner));
+        let mut own: Vec<u32> = family().filter(|it| it.owner == owner).map(|it| it.ticket).collect();
         let is_proven = self.confirmed.get(owner).is_some_and(|confirmed| *confirmed >= own.len());
-        let share = if is_proven { PROVEN_SHARE_PERCENT } else { SHARE_PERCENT };
+        let mut share = if is_proven { PROVEN_SHARE_PERCENT } else { SHARE_PERCENT };
+        if own.is_empty() {
+            (own, share) = (family().map(|it| it.ticket).collect(), share.max(SIBLING_SHARE_PERCENT));
+        }
+        let Some(&latest) = own.last() else { return Ok(()) };
 
         let takes_more = |name: &str, resource: &str, requested: Quantity| {
             let limit = self.limits.get(name)?;
@@ -82,6 +93,15 @@ mod tests {
             }
             assert_eq!(burst(&mut ledger, "", 800, 1), left, "{owners} owners under {hard}");
         }
+    }
+
+    #[test]
+    fn the_revisions_of_one_failing_deployment_leave_half() {
+        let mut ledger = ledger(10, 0);
+        let admitted: Vec<u64> =
+            (0..10).map(|revision| burst(&mut ledger, &format!("web/{revision}"), 20, 1)).collect();
+        assert_eq!(admitted, [2, 1, 1, 1, 0, 0, 0, 0, 0, 0]);
+        assert_eq!((burst(&mut ledger, "api/0", 1, 1), burst(&mut ledger, "", 10, 1)), (1, 4));
     }
 
     #[test]

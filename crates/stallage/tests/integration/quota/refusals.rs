@@ -175,7 +175,15 @@ async fn controllers_that_a_stranger_s_webhook_refuses_leave_room_for_others() {
     reply.refused(429, "were admitted under quota and never stored");
     assert!(!reply.headers.contains_key("retry-after"), "a controller's worker would wait");
 
-    team.admits_pods(7).await;
+    // Each edit of a Deployment makes another ReplicaSet.
+    for revision in 0..5 {
+        sibling["metadata"]["name"] = format!("refuse-edit-{revision}").into();
+        let owner = &mut sibling["metadata"]["ownerReferences"][0];
+        (owner["name"], owner["uid"]) = (format!("refuse-a-{revision}").into(), format!("{revision}").into());
+        assert!([403, 429].contains(&team.member.post(&team.path(0, "pods"), &sibling).await.code));
+    }
+    assert!(team.reservations().await <= 5);
+    team.admits_pods(5).await;
     team.admin.delete(&format!("{STRANGERS}/{}", team.name)).await.ok();
 }
 
