@@ -13,10 +13,20 @@ pub struct FieldError {
 }
 
 impl FieldError {
-    /// Describes what is wrong with `field`.
+    /// Describes what is wrong with `field`. A long value that either quotes loses its middle, so the fix still shows.
     pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { field: field.into(), message: message.into() }
+        Self { field: shortened(field.into()), message: shortened(message.into()) }
     }
+}
+
+fn shortened(text: String) -> String {
+    const KEPT_AT_EACH_END: usize = 700;
+    if text.len() <= 2 * KEPT_AT_EACH_END {
+        return text;
+    }
+    let [start, end] =
+        [KEPT_AT_EACH_END, text.len() - KEPT_AT_EACH_END].map(|at| text.floor_char_boundary(at));
+    format!("{}…{}", &text[..start], &text[end..])
 }
 
 impl fmt::Display for FieldError {
@@ -77,5 +87,12 @@ mod tests {
         ] {
             assert_eq!(nearest(word, names), expected, "{word}");
         }
+    }
+
+    #[test]
+    fn a_long_value_does_not_push_out_the_fix() {
+        let error =
+            super::FieldError::new("spec", format!("Invalid value: {}: shorten it", "é".repeat(20_001)));
+        assert!(error.message.len() < 1500 && error.message.ends_with("é: shorten it"), "{error}");
     }
 }

@@ -163,7 +163,10 @@ fn parse(source: &str) -> Result<(ListNode, Survey), Failure> {
     let (mut tree, _) =
         Parser::new(source, "{{", "}}").and_then(Parser::parse).map_err(|error| match error {
             TemplateError::Parse { line, col, .. } | TemplateError::Lex { line, col, .. } => {
-                Failure::invalid(format!("the template has a syntax error at line {line}, column {col}"))
+                Failure::invalid(format!(
+                    "the template has a syntax error at line {line}, column {col}: check the quotes and parentheses \
+                     there, and write index . \"a-b\" for a key that is not a plain word"
+                ))
             }
             _ => Failure::invalid("the template has a syntax error"),
         })?;

@@ -100,7 +100,8 @@ pub(crate) fn no_property(property: &str) -> Failure {
     } else {
         ""
     };
-    Failure::invalid(format!("the value has no property {property:?}{hint}"))
+    let shown: String = property.chars().take(200).collect();
+    Failure::invalid(format!("the value has no property {shown:?}{hint}"))
 }
 
 /// The first segment of a path, in which `\` escapes, and the rest.

@@ -158,7 +158,7 @@ impl Faults {
                 "write a JSON pointer such as /metadata/labels/example.com~1team, with ~1 for / and ~0 for ~",
             )
         } else if path.matches('/').count() > MAX_POINTER_DEPTH {
-            Some("a pointer may be at most 32 levels deep")
+            Some("a pointer may be at most 32 levels deep: end it sooner, and put the rest into the value")
         } else if path.contains("/-/") || (last == "-" && *op != PatchVerb::Add) {
             Some("- means the end of a list, so it can only end the path of an add")
         } else if *op != PatchVerb::Test
