@@ -34,9 +34,9 @@ impl From<regex::Error> for RegexpError {
     fn from(error: regex::Error) -> Self {
         if let regex::Error::CompiledTooBig(_) = error {
             return Self::Limit(
-                "the regular expression is over the limit on its compiled size, which is 1 MiB, or less with over three \
-                 groups: write + or a smaller count for {n,m}, above all after a \\p class, and (?:…) for a group that \
-                 need not capture",
+                "the regular expression is over the limit on its compiled size, which is 1 MiB (10 in a Template), or \
+                 less with over three groups: write + or a smaller count for {n,m}, above all after a \\p class, and \
+                 (?:…) for a group that need not capture",
             );
         }
         Self::Syntax(

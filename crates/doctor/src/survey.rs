@@ -21,6 +21,7 @@ use stallage_api::{keys, tenancy};
 use stallage_platform::install::is_managed;
 use stallage_platform::json::{items, name, text};
 use stallage_platform::path::API_SERVICES;
+use stallage_platform::path::DEFINITIONS;
 use stallage_platform::{Cluster, Error, path};
 
 pub(crate) use self::details::{Backend, Details, KioskHome, Remains};
@@ -32,8 +33,6 @@ pub(crate) const TENANCY_API: &str = "v1alpha1.tenancy.kiosk.sh";
 pub(crate) const AUDIT_API: &str = "v1alpha1.audit.stallage.dev";
 /// The ConfigMap that names the objects on which a leader died.
 pub(crate) const SKIPPED: &str = "stallage-skipped";
-
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 /// What was read, or why it could not be.
 pub(crate) type Seen<T> = Result<T, Error>;

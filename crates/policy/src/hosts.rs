@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 use stallage_api::config::GroupResource;
 use stallage_platform::memory::Meter;
+use stallage_platform::path::DEFINITIONS;
 use stallage_platform::watch::{Event, Identity, Source, follow};
 use stallage_platform::{Cache, Cluster, Error, Freshness, path, tasks};
 use tokio::sync::watch;
@@ -17,7 +18,6 @@ use crate::isolation::Tenancy;
 use crate::isolation::hosts::{Applicant, Index, Server, claimed_by};
 use crate::lean;
 
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// How soon to look again for a resource that is defined, but not served.
 const REDISCOVERY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(30));
 const LIST_PATIENCE: Duration = Duration::from_secs(5);

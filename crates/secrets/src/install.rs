@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use stallage_api::secrets::{ClusterSecretStore, ExternalSecret, GROUP, SecretStore, definition};
 use stallage_platform::install::{self, Installation, Reach, is_managed};
 use stallage_platform::json::text;
+use stallage_platform::path::DEFINITIONS;
 use stallage_platform::{Cluster, Controller, Error, Next, Platform, Queue, Reconciler, Term, path};
 
 use crate::store_guard;
 
 const WEBHOOKS: &str = "stallage-secrets";
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const RESOURCES: [&str; 3] = ["externalsecrets", "secretstores", "clustersecretstores"];
 
 /// Who syncs ExternalSecrets.

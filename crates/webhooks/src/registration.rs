@@ -8,16 +8,14 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use stallage_api::webhook::{SpaceWebhook, SpaceWebhookStatus, WebhookReach, WebhookType};
+use stallage_api::webhook::{SpaceWebhook, WebhookReach, WebhookType};
 use stallage_platform::install::contains;
 use stallage_platform::status::{self, Finding};
 use stallage_platform::watch::{Identity, Source};
 use stallage_platform::{
-    AccountRecord, Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term, Unread, path,
-    revision_in,
+    AccountRecord, Cache, Controller, Error, Next, Platform, Queue, Reconciler, Term, path, revision_in,
 };
 
 use crate::approval::APPROVED_FOR;
@@ -131,7 +129,9 @@ impl Reconciler for Registration {
             Ok(Some(webhook)) => webhook,
             Ok(None) => return self.prune(key, &[]).await.map(|()| Next::OnChange),
             // Its configuration stays, so that what it would judge is refused rather than let through.
-            Err(unread) => return self.report_unread(key, &unread).await.map(|()| Next::OnChange),
+            Err(unread) => {
+                return status::report_unread::<SpaceWebhook>(&self.platform.cluster, key, &unread).await;
+            }
         };
         // Nor is a Space or an Account that has no record taken for one that has gone.
         let space = self.platform.namespaces.read(&webhook.space)?;
@@ -166,34 +166,6 @@ impl Reconciler for Registration {
 }
 
 impl Registration {
-    async fn report_unread(&self, key: &str, unread: &Unread) -> Result<(), Error> {
-        #[derive(Deserialize)]
-        struct Stored {
-            metadata: Metadata,
-            #[serde(default)]
-            status: SpaceWebhookStatus,
-        }
-        #[derive(Deserialize)]
-        struct Metadata {
-            generation: Option<i64>,
-        }
-
-        let (cluster, (space, name)) = (&self.platform.cluster, key.split_once('/').unwrap_or_default());
-        let path = path::item(&path::within::<SpaceWebhook>(space), name);
-        let Some(Stored { metadata, status }) = cluster.get(&path).optional().await? else { return Ok(()) };
-        let finding = Finding::not_ready("Unread", unread.to_string());
-        let conditions =
-            status::conditions(&status.conditions, vec![finding], metadata.generation, Timestamp::now());
-        // The message can give a position in the object, which this very write moves.
-        let is_reported = status.observed_generation == metadata.generation
-            && status.conditions.iter().any(|condition| condition.reason == "Unread");
-        if is_reported {
-            return Ok(());
-        }
-        let status = json!({ "observedGeneration": metadata.generation, "conditions": conditions });
-        cluster.merge(&format!("{path}/status"), &json!({ "status": status })).metadata_only().run().await
-    }
-
     /// A webhook goes as soon as its Space starts to, or it could block the deletion of its own server.
     fn owner(&self, webhook: &Record) -> Option<Arc<AccountRecord>> {
         let space = self.platform.namespaces.get(&webhook.space).filter(|space| !space.terminating)?;

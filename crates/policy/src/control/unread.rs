@@ -3,13 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use jiff::Timestamp;
-use kube::Resource;
-use kube::core::{ObjectMeta, PartialObjectMetaExt};
-use serde::Deserialize;
-use stallage_api::policy::{AccountPolicy, PolicyStatus, SpacePolicy};
-use stallage_platform::status::{self, Finding};
-use stallage_platform::{Cluster, Controller, Error, Next, Queue, Reconciler, Term, Unread, path};
+use stallage_api::policy::{AccountPolicy, SpacePolicy};
+use stallage_platform::status::report_unread;
+use stallage_platform::{Controller, Error, Next, Queue, Reconciler, Term};
 
 use crate::store::Store;
 
@@ -32,46 +28,10 @@ impl Reconciler for Reporter {
 
     async fn reconcile(&self, key: &str) -> Result<Next, Error> {
         let cluster = &self.0.platform.cluster;
-        if let Err(unread) = self.0.account_policies.read(key) {
-            report::<AccountPolicy>(cluster, &path::of::<AccountPolicy>(key), &unread).await?;
-        } else if let (Err(unread), Some((namespace, name))) =
-            (self.0.space_policies.read(key), key.split_once('/'))
-        {
-            let path = path::item(&path::within::<SpacePolicy>(namespace), name);
-            report::<SpacePolicy>(cluster, &path, &unread).await?;
+        match (self.0.account_policies.read(key), self.0.space_policies.read(key)) {
+            (Err(unread), _) => report_unread::<AccountPolicy>(cluster, key, &unread).await,
+            (_, Err(unread)) => report_unread::<SpacePolicy>(cluster, key, &unread).await,
+            _ => Ok(Next::OnChange),
         }
-        Ok(Next::OnChange)
     }
-}
-
-async fn report<K: Resource<DynamicType = ()>>(
-    cluster: &Cluster,
-    path: &str,
-    unread: &Unread,
-) -> Result<(), Error> {
-    #[derive(Deserialize)]
-    struct Stored {
-        metadata: Metadata,
-        #[serde(default)]
-        status: PolicyStatus,
-    }
-    // Not `ObjectMeta`, which would parse `managedFields`.
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Metadata {
-        name: Option<String>,
-        namespace: Option<String>,
-        uid: Option<String>,
-        resource_version: Option<String>,
-        generation: Option<i64>,
-    }
-
-    let Some(Stored { metadata, status: old }) = cluster.get(path).optional().await? else { return Ok(()) };
-    let Metadata { name, namespace, uid, resource_version, generation } = metadata;
-    let finding = Finding::not_ready("NotLoaded", unread.to_string());
-    let mut new = PolicyStatus::default();
-    new.conditions = status::conditions(&old.conditions, vec![finding], generation, Timestamp::now());
-    new.observed_generation = generation;
-    let metadata = ObjectMeta { name, namespace, uid, resource_version, ..ObjectMeta::default() };
-    status::report(cluster, &metadata.into_request_partial::<K>(), &old, &new).await
 }

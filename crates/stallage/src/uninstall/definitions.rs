@@ -12,13 +12,12 @@ use serde_json::{Value, json};
 use stallage_api::config::GroupResource;
 use stallage_api::keys;
 use stallage_platform::json::{name, text};
+use stallage_platform::path::DEFINITIONS;
 use stallage_platform::watch::{self, Event, Source};
 use stallage_platform::{Cluster, cache_key, path};
 
 use super::registered;
 use crate::steps::Step;
-
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 /// Kinds that the cluster serves, each with one of its versions.
 type Kinds = Vec<(GroupResource, String)>;

@@ -178,15 +178,15 @@ async fn one_account_s_changes_expire_no_other_account_s_watch() {
 
 #[tokio::test]
 async fn a_binding_of_ten_thousand_users_shows_the_space_to_each() {
-    let owner = shared().tenant("crowd", &json!({}), &["crowd-1"]).await;
-    let guest = shared().admin().await.as_user("crowd-7777");
+    let owner = shared().tenant("throng", &json!({}), &["throng-1"]).await;
+    let guest = shared().admin().await.as_user("throng-7777");
     let mut watch = guest.watch(&format!("{SPACES}?watch=true")).await;
-    let bindings = format!("{RBAC}/namespaces/crowd-1/rolebindings");
-    let mut crowd = binding("crowd", "view", &Value::Null);
-    crowd["subjects"] = (0..10_000).map(|index| user(&format!("crowd-{index}"))).collect();
-    owner.post(&bindings, &crowd).await.ok();
-    assert_eq!(watch.next_change().await, "ADDED crowd-1");
-    assert_eq!(guest.get(SPACES).await.names(), ["crowd-1"]);
-    owner.delete(&format!("{bindings}/crowd")).await.ok();
-    assert_eq!(watch.next_change().await, "DELETED crowd-1");
+    let bindings = format!("{RBAC}/namespaces/throng-1/rolebindings");
+    let mut throng = binding("throng", "view", &Value::Null);
+    throng["subjects"] = (0..10_000).map(|index| user(&format!("throng-{index}"))).collect();
+    owner.post(&bindings, &throng).await.ok();
+    assert_eq!(watch.next_change().await, "ADDED throng-1");
+    assert_eq!(guest.get(SPACES).await.names(), ["throng-1"]);
+    owner.delete(&format!("{bindings}/throng")).await.ok();
+    assert_eq!(watch.next_change().await, "DELETED throng-1");
 }

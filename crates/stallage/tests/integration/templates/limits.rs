@@ -16,7 +16,7 @@ fn config_maps(count: usize) -> Vec<Value> {
 #[tokio::test]
 async fn a_template_that_no_instance_could_deploy_is_refused_by_check_and_at_apply() {
     let with = |manifests: &[Value], more: Value| {
-        let mut template = template("beyond", manifests);
+        let mut template = template("undeployable", manifests);
         json_patch::merge(&mut template, &more);
         template
     };

@@ -304,7 +304,7 @@ async fn one_that_cannot_be_read_is_not_taken_for_deleted() {
     });
     member.merge(&path_of(&webhook), &json!({ "metadata": { "managedFields": [entry] } })).await.ok();
     member
-        .wait_for(&path_of(&webhook), |stored| stored["status"]["conditions"][0]["reason"] == "Unread")
+        .wait_for(&path_of(&webhook), |stored| stored["status"]["conditions"][0]["reason"] == "NotLoaded")
         .await;
     member.post(&maps("bloated-1"), &named("unjudged")).await.refused(500, "has not loaded spacewebhooks");
 
