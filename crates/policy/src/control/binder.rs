@@ -10,7 +10,8 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
 use parking_lot::Mutex;
-use stallage_platform::install::{Phase, Reach};
+use serde_json::json;
+use stallage_platform::install::{Phase, Reach, digest};
 use stallage_platform::{
     AccountRecord, Controller, Error, NamespaceRecord, Next, Queue, Reconciler, Term, path,
 };
@@ -33,6 +34,8 @@ pub(super) struct Binder {
     reports: Queue,
     /// By key, the latest version of each policy that a round has dealt with.
     outcomes: Mutex<HashMap<String, Outcome>>,
+    /// The digest of what the last round has registered, if all of it was accepted.
+    registered: Mutex<Option<String>>,
 }
 
 #[derive(PartialEq)]
@@ -67,7 +70,13 @@ impl Binder {
                 changes.add(NAME);
             }
         });
-        Arc::new(Self { store: store.clone(), queue, reports, outcomes: Mutex::default() })
+        Arc::new(Self {
+            store: store.clone(),
+            queue,
+            reports,
+            outcomes: Mutex::default(),
+            registered: Mutex::default(),
+        })
     }
 
     pub(super) fn controller(self: Arc<Self>) -> Controller {
@@ -128,11 +137,17 @@ impl Binder {
             space.iter().filter_map(|space| space.bound_by()).for_each(|account| routing.add_unread(account));
         }
 
+        let mutating = installation.hooks(Phase::Mutating, NAME, MUTATE, routing.mutating());
+        let validating = installation.hooks(Phase::Validating, NAME, VALIDATE, routing.validating());
+        // Most changes of a SpacePolicy alter none of this, and a round costs kube-apiserver a dozen calls.
+        let wanted = Some(digest(&json!([mutating, validating, roles, guards])));
+        if *self.registered.lock() == wanted {
+            return Ok(failures);
+        }
+        *self.registered.lock() = None;
         // Mutation first, or validation would miss what it forces.
-        registrar.publish(&installation.hooks(Phase::Mutating, NAME, MUTATE, routing.mutating())).await?;
-        registrar
-            .publish(&installation.hooks(Phase::Validating, NAME, VALIDATE, routing.validating()))
-            .await?;
+        registrar.publish(&mutating).await?;
+        registrar.publish(&validating).await?;
         let collections = [path::all::<ClusterRole>(), path::all::<ClusterRoleBinding>()];
         for (name, error) in registrar.publish_set("stallage-policy-readers", &collections, roles).await? {
             tracing::warn!(name, %error, "cannot let members read a policy");
@@ -145,6 +160,7 @@ impl Binder {
                 (0..cel::rules(policy).len()).find_map(|index| refused.get(&cel::name(policy, index)));
             failures.extend(error.map(|error| (policy.id.clone(), error.to_string())));
         }
+        *self.registered.lock() = wanted.filter(|_| refused.is_empty());
         Ok(failures)
     }
 
@@ -214,5 +230,6 @@ impl Reconciler for Binder {
 
     fn end(&self) {
         self.outcomes.lock().clear();
+        *self.registered.lock() = None;
     }
 }
