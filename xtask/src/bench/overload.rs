@@ -1,15 +1,14 @@
 //! `cargo xtask overload`: one Account does its worst to a replica that has little memory, while another creates pods.
 //!
-//! kube-apiserver shares the processors with the load, so pods are slower beside it with or without Stallage. Each
-//! load is therefore also sent to plain namespaces, on a second control plane that has only Stallage's CRDs.
+//! kube-apiserver shares the processors with the load, so pods are slower beside it whatever Stallage does. Each
+//! load is therefore also sent to plain namespaces. Those have no limit on memory, so that is on a second control plane.
 
 mod cap;
 mod loads;
 mod scene;
 
-use std::cell::Cell;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use futures::{StreamExt, stream};
@@ -25,6 +24,7 @@ const MAX_SLOWDOWN: f64 = 1.5;
 const QUIET_SAMPLES: usize = 60;
 /// A load that is over sooner is followed by this many in all, which meet its aftermath in the controllers.
 const LEAST_SAMPLES: usize = 30;
+const SETTLING: Duration = Duration::from_secs(20);
 const PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
@@ -44,37 +44,33 @@ pub(crate) struct Options {
 struct Outcome {
     admitted: usize,
     refused: usize,
+    /// The processor time of the replica, over the time of the load.
+    cores: f64,
     /// The other Account's pod creates beside it.
     pods: Samples,
 }
 
 pub(crate) async fn run(options: &Options, program: &Path) -> anyhow::Result<()> {
     let cap = Cap::new(CAP_MIB, program)?;
-    let (ours, plain) = (Scene::with_stallage(cap.program()).await, Scene::plain(program).await);
-    let quiet =
-        [time_pods(&ours, QUIET_SAMPLES, || true).await, time_pods(&plain, QUIET_SAMPLES, || true).await];
+    let (ours, plain) = (Scene::in_spaces(cap.program()).await, Scene::in_plain_namespaces(program).await);
+    let quiet = time_pods(&ours, QUIET_SAMPLES, || true).await;
+    println!("A quiet pod create takes {}.\n", quiet.describe());
     println!(
-        "A quiet pod create takes {} in a Space, and {} without Stallage.\n",
-        quiet[0].describe(),
-        quiet[1].describe()
+        "| Load | Admitted | Refused | Peak, MiB | The replica's cores | Pod creates, against quiet | Beside the load in plain namespaces | Ratio |"
     );
-    println!(
-        "| Load | Admitted | Refused | Peak, MiB | Pod creates, against quiet | The same in plain namespaces | Ratio |"
-    );
-    println!("|---|---|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|---|---|");
 
     let mut misses = Vec::new();
     for load in LOADS
         .iter()
         .filter(|load| options.loads.is_empty() || options.loads.iter().any(|name| name == load.name))
     {
-        let outcomes = [send(&ours, load).await, send(&plain, load).await];
-        let [slowdown, anyway] =
-            [0, 1].map(|at| outcomes[at].pods.median().div_duration_f64(quiet[at].median()));
+        let outcomes = [send(&ours, load).await?, send(&plain, load).await?];
+        let [slowdown, anyway] = [0, 1].map(|at| outcomes[at].pods.median().div_duration_f64(quiet.median()));
         let (ratio, peak) = (slowdown / anyway.max(1.0), peak_mib(&ours)?);
-        let Outcome { admitted, refused, .. } = outcomes[0];
+        let Outcome { admitted, refused, cores, .. } = outcomes[0];
         println!(
-            "| {} | {admitted} | {refused} | {peak} | {slowdown:.2}× | {anyway:.2}× | {ratio:.2}× |",
+            "| {} | {admitted} | {refused} | {peak} | {cores:.2} | {slowdown:.2}× | {anyway:.2}× | {ratio:.2}× |",
             load.what
         );
         misses.extend((ratio > MAX_SLOWDOWN || peak >= CAP_MIB).then_some(load.name));
@@ -91,23 +87,34 @@ pub(crate) async fn run(options: &Options, program: &Path) -> anyhow::Result<()>
     Ok(())
 }
 
-async fn send(scene: &Scene, load: &Load) -> Outcome {
-    let (admitted, refused, is_done) = (Cell::new(0), Cell::new(0), Cell::new(false));
-    let flood = async {
-        let exchange = async |index| {
-            let reply = scene.send((load.request)(index)).await;
-            let tally = if reply.is_ok() { &admitted } else { &refused };
-            if tally.replace(tally.get() + 1) == 0 && !reply.is_ok() {
-                eprintln!("{}: first refusal: {} {:.300}", load.name, reply.code, reply.message());
-            }
-        };
+async fn send(scene: &Scene, load: &Load) -> anyhow::Result<Outcome> {
+    // Made ahead, and sent from a task of their own, so that none of that is in the pods' times.
+    let requests: Vec<_> = (0..load.count).map(|index| scene.exchange((load.request)(index))).collect();
+    let (mut requests, clients) = (stream::iter(requests), load.clients);
+    let (started, before) = (Instant::now(), processor_time(scene)?);
+    let flood = tokio::spawn(async move {
         // The first request stores what the others refer to.
-        exchange(0).await;
-        stream::iter(1..load.count).for_each_concurrent(load.clients, &exchange).await;
-        is_done.set(true);
-    };
-    let pods = tokio::join!(flood, time_pods(scene, LEAST_SAMPLES, || is_done.get())).1;
-    Outcome { admitted: admitted.get(), refused: refused.get(), pods }
+        let mut refusals: Vec<_> = requests.by_ref().take(1).buffered(1).collect().await;
+        refusals.extend(requests.buffer_unordered(clients).collect::<Vec<_>>().await);
+        refusals
+    });
+    let pods = time_pods(scene, LEAST_SAMPLES, || flood.is_finished()).await;
+    let cores = processor_time(scene)?.saturating_sub(before).div_duration_f64(started.elapsed());
+    let refusals: Vec<String> = flood.await.unwrap().into_iter().flatten().collect();
+    refusals.iter().take(1).for_each(|refusal| eprintln!("{}: first refusal: {refusal}", load.name));
+    // What the controllers still have to do must not count against the next load.
+    let ended = Instant::now();
+    while ended.elapsed() < SETTLING && scene.rig.metric(0, "stallage_controller_backlog") > 0.0 {
+        sleep(10 * PAUSE).await;
+    }
+    Ok(Outcome { admitted: load.count - refusals.len(), refused: refusals.len(), cores, pods })
+}
+
+fn processor_time(scene: &Scene) -> anyhow::Result<Duration> {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", scene.rig.replica(0).process.pid()))?;
+    // The user's and the system's time, in hundredths of a second.
+    let ticks: u64 = stat.split(' ').skip(13).take(2).map(str::parse::<u64>).sum::<Result<_, _>>()?;
+    Ok(Duration::from_millis(10 * ticks))
 }
 
 async fn time_pods(scene: &Scene, least: usize, is_done: impl Fn() -> bool) -> Samples {
@@ -127,7 +134,7 @@ async fn restart(scene: &Scene) -> anyhow::Result<()> {
     sleep(Duration::from_secs(10)).await;
     scene.create_pod().await;
     let peak = peak_mib(scene)?;
-    println!("| A new replica starts and leads | | | {peak} | | | |");
+    println!("| A new replica starts and leads | | | {peak} | | | | |");
     ensure!(peak < CAP_MIB, "a new replica takes {peak} MiB");
     Ok(())
 }

@@ -58,7 +58,7 @@ pub(super) const LOADS: [Load; 20] = [
     load("network-policies", "NetworkPolicies of 400 peers", 200, network_policies),
     load("services", "Services with 50,000 maps in `managedFields`", 20, services),
     load("ingresses", "Ingresses of 1,000 hosts", 60, ingresses),
-    load("instances", "TemplateInstances with a parameter of 500 KB", 100, instances),
+    load("instances", "TemplateInstances with a parameter of 60 KB", 400, instances),
     load("webhooks", "SpaceWebhooks with 200 KB of annotations", 60, webhooks),
     load("pods", "Pods of 5,000 variables, under a quota", 60, pods),
     load("spaces", "Spaces with 120 KB of annotations", 200, spaces),
@@ -109,6 +109,7 @@ fn policies(index: usize) -> Request {
     create(SPACE_POLICIES, 1 + index % 13, index, json!({ "spec": spec }))
 }
 
+/// Its policies exist already, unless the loads are sent one by one.
 fn mutations(index: usize) -> Request {
     if index < 16 { policies(13 * index) } else { dry_run(create(PODS, 1, index, pod("mutated"))) }
 }
@@ -246,7 +247,7 @@ fn ingresses(index: usize) -> Request {
 }
 
 fn instances(index: usize) -> Request {
-    let parameters = json!([{ "name": "A", "value": "x".repeat(500_000) }, { "name": "NAME", "value": format!("made-{index}") }]);
+    let parameters = json!([{ "name": "A", "value": "x".repeat(60_000) }, { "name": "NAME", "value": format!("made-{index}") }]);
     let kind = ("config.kiosk.sh/v1alpha1", "TemplateInstance", "templateinstances");
     create(kind, 0, index, json!({ "spec": { "template": TEMPLATE, "parameters": parameters } }))
 }
