@@ -156,18 +156,20 @@ async fn an_account_that_cannot_be_parsed_keeps_no_former_member_and_loses_nothi
     let labels = admin.get(&namespace).await.ok()["metadata"]["labels"].take();
     admin.post(POLICIES, &allowing("other")).await.ok();
     admin.wait_until_ready(&format!("{POLICIES}/images")).await;
-    let mut outside = binding("odd-viewers", "view", &Value::Null);
+    // Outside a Space, a subject counts as the tenant's if a parameter names it.
+    let mut outside = binding("odd-viewers", "system:basic-user", &Value::Null);
     outside["subjects"] = json!([user("odd"), user("leaver")]);
-    outside["roleRef"]["name"] = "system:basic-user".into();
     (outside["apiVersion"], outside["kind"]) =
         ("rbac.authorization.k8s.io/v1".into(), "ClusterRoleBinding".into());
     let config = "config.kiosk.sh/v1alpha1";
     let template = json!({
         "apiVersion": config, "kind": "Template", "metadata": { "name": "outside" }, "resources": { "manifests": [outside] },
+        "parameters": [{ "name": "WHO" }],
     });
     admin.post(&format!("/apis/{config}/templates"), &template).await.ok();
     let instance = json!({
-        "apiVersion": config, "kind": "TemplateInstance", "metadata": { "name": "outside" }, "spec": { "template": "outside" },
+        "apiVersion": config, "kind": "TemplateInstance", "metadata": { "name": "outside" },
+        "spec": { "template": "outside", "parameters": [{ "name": "WHO", "value": "odd,leaver" }] },
     });
     let instances = format!("/apis/{config}/namespaces/odd/templateinstances");
     admin.post(&instances, &instance).await.ok();
