@@ -35,7 +35,7 @@ impl From<regex::Error> for RegexpError {
         if let regex::Error::CompiledTooBig(_) = error {
             return Self::Limit(
                 "the regular expression is over the limit on its compiled size, which is 1 MiB (10 in a Template), or \
-                 less with over three groups: write + or a smaller count for {n,m}, above all after a \\p class, and \
+                 less with many groups: write + or a smaller count for {n,m}, above all after a \\p class, and \
                  (?:…) for a group that need not capture",
             );
         }
