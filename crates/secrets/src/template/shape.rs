@@ -69,7 +69,7 @@ impl Scan<'_> {
                 block.is_in_last_branch = !matches!(next, "if" | "with");
                 block.levels += usize::from(!block.is_in_last_branch);
             }
-            ("end", _) => drop(self.blocks.pop().ok_or("this end has no if, range or with: remove it")?),
+            ("end", _) => _ = self.blocks.pop().ok_or("this end has no if, range or with: remove it")?,
             ("define" | "template" | "block", _) => return Err(NO_CALLS.into()),
             _ => {}
         }
